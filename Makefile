@@ -1,13 +1,13 @@
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
-STAMP := -X godel.dev/godel/internal/version.stamp=$(VERSION)
+STAMP := -X godel.dev/godel/internal/base/version.stamp=$(VERSION)
 PREFIX ?= $(if $(filter 0,$(shell id -u)),/usr/local,$(HOME)/.local)
 PLATFORMS ?= linux-amd64 linux-arm64 darwin-arm64
 # The pure cores, which start no goroutine.
 CORES := $(addprefix godel.dev/godel/,services/scheduler/internal/core services/health/internal/policy services/rollout/internal/plan \
-	internal/ledger internal/tenancy internal/catalog)
+	internal/state/ledger internal/state/tenancy internal/state/catalog)
 # All that shares state between goroutines.
 RACE := ./pkg/... $(addprefix ./services/,scheduler/... gateway billing/... snapshot health/... rollout/... rlm rlm/internal/...) \
-	$(addprefix ./internal/,guest guestclient guestwire joblog relay)
+	$(addprefix ./internal/,guest node/guestclient wire/guestwire store/joblog base/relay)
 # `make lint` has go vet, which would read all dependencies again for each set of flags.
 TEST := go test -vet off -p 2
 
@@ -92,7 +92,7 @@ load: build ## Hold 1,000 live sandboxes, or what BACKEND has room for, and meas
 
 generate: ## Write the JSON Schemas and docs/reference from the code, and add what is new to the baselines
 	go test ./pkg/events -run TestSchemas -update
-	go test ./internal/contract ./internal/cli ./cmd/godeld -run TestContract -generate
+	go test ./internal/testkit/contract ./internal/cli ./cmd/godeld -run TestContract -generate
 
 clean:
 	rm -rf bin dist

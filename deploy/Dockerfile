@@ -10,7 +10,7 @@ COPY go.mod go.sum ./
 RUN go mod download
 COPY . .
 ARG TARGETARCH VERSION
-RUN GOARCH=$TARGETARCH go build -trimpath -ldflags "-s -X godel.dev/godel/internal/version.stamp=$VERSION" -o /out/ ./cmd/...
+RUN GOARCH=$TARGETARCH go build -trimpath -ldflags "-s -X godel.dev/godel/internal/base/version.stamp=$VERSION" -o /out/ ./cmd/...
 
 FROM debian:bookworm-slim AS base
 RUN apt-get update \

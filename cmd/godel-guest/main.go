@@ -9,10 +9,10 @@ import (
 	"os"
 	"runtime"
 
-	"godel.dev/godel/internal/filesync"
+	"godel.dev/godel/internal/confine/jail"
 	"godel.dev/godel/internal/guest"
-	"godel.dev/godel/internal/jail"
-	"godel.dev/godel/internal/work"
+	"godel.dev/godel/internal/workspace/filesync"
+	"godel.dev/godel/internal/workspace/gitwork"
 )
 
 // The jailer changes the cgroups and namespaces of single threads, which must never be the main one.
@@ -36,7 +36,7 @@ func main() {
 	case "jailer":
 		err = jail.Serve()
 	case "work":
-		os.Exit(work.Tool(os.Args[2:], os.Stdout, os.Stderr))
+		os.Exit(gitwork.Tool(os.Args[2:], os.Stdout, os.Stderr))
 	case "sync":
 		err = filesync.Tool(os.Stdin, os.Stdout)
 	default:

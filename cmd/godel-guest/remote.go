@@ -5,7 +5,7 @@ import (
 	"net"
 	"os"
 
-	"godel.dev/godel/internal/remoteguest"
+	"godel.dev/godel/internal/guest/remoteguest"
 )
 
 // serveRemote takes what remote.Arguments returns.

@@ -6,10 +6,10 @@ import (
 	"syscall"
 	"time"
 
+	"godel.dev/godel/internal/confine/jail"
 	"godel.dev/godel/internal/guest"
-	"godel.dev/godel/internal/jail"
-	"godel.dev/godel/internal/vminit"
-	"godel.dev/godel/internal/vmwire"
+	"godel.dev/godel/internal/guest/vminit"
+	"godel.dev/godel/internal/wire/vmwire"
 	"godel.dev/godel/pkg/api"
 )
 

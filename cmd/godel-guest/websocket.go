@@ -7,8 +7,7 @@ import (
 	"os"
 	"syscall"
 
-	"godel.dev/godel/internal/remoteguest"
-	"godel.dev/godel/internal/wsaccept"
+	"godel.dev/godel/internal/guest/remoteguest"
 )
 
 // serveWebSocket is serveRemote behind a proxy that passes only HTTP. Started as root, it becomes the user.
@@ -34,5 +33,5 @@ func serveWebSocket(arguments []string) error {
 	if err != nil {
 		return err
 	}
-	return remoteguest.Serve(wsaccept.Listener{Listener: listener}, remoteguest.Config{KeyDigest: arguments[1], Dir: arguments[2]})
+	return remoteguest.Serve(remoteguest.WebSocketListener{Listener: listener}, remoteguest.Config{KeyDigest: arguments[1], Dir: arguments[2]})
 }

@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"godel.dev/godel/internal/stack"
+	"godel.dev/godel/internal/daemon/stack"
 )
 
 func rebuildCommand(config *stack.Config) *cobra.Command {

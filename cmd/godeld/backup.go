@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"godel.dev/godel/internal/stack"
+	"godel.dev/godel/internal/daemon/stack"
 	"godel.dev/godel/pkg/events"
 )
 

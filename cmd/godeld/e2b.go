@@ -1,7 +1,7 @@
 package main
 
 import (
-	"godel.dev/godel/internal/stack"
+	"godel.dev/godel/internal/daemon/stack"
 	e2b "godel.dev/godel/services/e2b-driver"
 )
 

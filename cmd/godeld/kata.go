@@ -1,7 +1,7 @@
 package main
 
 import (
-	"godel.dev/godel/internal/stack"
+	"godel.dev/godel/internal/daemon/stack"
 	kata "godel.dev/godel/services/kata-driver"
 )
 

@@ -11,9 +11,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	_ "godel.dev/godel/internal/cloudblob" // for --snapshot-store
-	"godel.dev/godel/internal/stack"
-	"godel.dev/godel/internal/version"
+	"godel.dev/godel/internal/base/version"
+	_ "godel.dev/godel/internal/daemon/cloudblob" // for --snapshot-store
+	"godel.dev/godel/internal/daemon/stack"
 	kata "godel.dev/godel/services/kata-driver"
 	"godel.dev/godel/services/rlm/sdk"
 	worktree "godel.dev/godel/services/worktree-driver"

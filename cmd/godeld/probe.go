@@ -6,7 +6,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"godel.dev/godel/internal/stack"
+	"godel.dev/godel/internal/daemon/stack"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/driver"
 	worktree "godel.dev/godel/services/worktree-driver"

@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"godel.dev/godel/internal/configfile"
+	"godel.dev/godel/internal/cli/configfile"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/client"
 )

@@ -12,7 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"godel.dev/godel/internal/version"
+	"godel.dev/godel/internal/base/version"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/client"
 )

@@ -3,7 +3,7 @@ package cli
 import (
 	"testing"
 
-	"godel.dev/godel/internal/contract"
+	"godel.dev/godel/internal/testkit/contract"
 )
 
 func TestContract(t *testing.T) {

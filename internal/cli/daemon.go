@@ -12,7 +12,7 @@ import (
 	"syscall"
 	"time"
 
-	"godel.dev/godel/internal/home"
+	"godel.dev/godel/internal/base/home"
 )
 
 func start(ctx context.Context, local home.Home, settings, flags []string) (home.Stack, error) {

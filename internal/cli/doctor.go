@@ -15,7 +15,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"godel.dev/godel/deploy/apparmor"
-	"godel.dev/godel/internal/home"
+	"godel.dev/godel/internal/base/home"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/client"
 )

@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"godel.dev/godel/internal/mcp"
+	"godel.dev/godel/internal/cli/mcp"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/client"
 )

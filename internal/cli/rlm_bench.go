@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"godel.dev/godel/internal/oolong"
+	"godel.dev/godel/internal/cli/oolong"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/client"
 )

@@ -12,7 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"godel.dev/godel/internal/hosttool"
+	"godel.dev/godel/internal/confine/hosttool"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/client"
 )

@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"godel.dev/godel/internal/home"
+	"godel.dev/godel/internal/base/home"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/client"
 )

@@ -10,8 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"godel.dev/godel/internal/archive"
-	"godel.dev/godel/internal/home"
+	"godel.dev/godel/internal/base/home"
+	"godel.dev/godel/internal/store/auditlog"
 	"godel.dev/godel/pkg/api"
 )
 
@@ -52,14 +52,14 @@ last head and the keys in $GODEL_HOME are used.`,
 }
 
 // findArchive fills in from the home what the user has left open.
-func findArchive(dir, headFile string, keys []string) (found archive.Archive, head api.Seal, err error) {
+func findArchive(dir, headFile string, keys []string) (found auditlog.Archive, head api.Seal, err error) {
 	for _, key := range keys {
-		if found.Keys = append(found.Keys, strings.ToLower(key)); !archive.IsKey(key) {
+		if found.Keys = append(found.Keys, strings.ToLower(key)); !auditlog.IsKey(key) {
 			return found, head, fmt.Errorf("--key: %.80q is not 64 hex digits", key)
 		}
 	}
 	if headFile != "" {
-		if head, err = archive.ReadHead(headFile); err != nil {
+		if head, err = auditlog.ReadHead(headFile); err != nil {
 			return found, head, fmt.Errorf("--head: %w", err)
 		}
 		if len(keys) == 0 {
@@ -68,8 +68,8 @@ func findArchive(dir, headFile string, keys []string) (found archive.Archive, he
 	}
 	if found.Dir = dir; dir != "" {
 		// The blob folder will do too.
-		if _, err := os.Stat(archive.Dir(dir)); err == nil {
-			found.Dir = archive.Dir(dir)
+		if _, err := os.Stat(auditlog.Dir(dir)); err == nil {
+			found.Dir = auditlog.Dir(dir)
 		}
 		if _, err := os.Stat(dir); err != nil || len(found.Keys) > 0 {
 			return found, head, err
@@ -79,15 +79,15 @@ func findArchive(dir, headFile string, keys []string) (found archive.Archive, he
 	if err != nil {
 		return found, head, err
 	}
-	if found.Dir = cmp.Or(found.Dir, archive.Dir(blobDirOf(state))); len(found.Keys) > 0 {
+	if found.Dir = cmp.Or(found.Dir, auditlog.Dir(blobDirOf(state))); len(found.Keys) > 0 {
 		return found, head, nil
 	}
-	if found.Keys, err = archive.ReadKeys(state.Path(archive.KeysFile)); err != nil {
+	if found.Keys, err = auditlog.ReadKeys(state.Path(auditlog.KeysFile)); err != nil {
 		return found, head, err
 	} else if len(found.Keys) == 0 {
 		return found, head, fmt.Errorf("no audit service has run in %s, so say whose signature to trust: give --head or --key", state)
 	}
-	if head, err = archive.ReadHead(state.Path(archive.HeadFile)); errors.Is(err, fs.ErrNotExist) {
+	if head, err = auditlog.ReadHead(state.Path(auditlog.HeadFile)); errors.Is(err, fs.ErrNotExist) {
 		err = nil
 	}
 	return found, head, err
@@ -105,7 +105,7 @@ func blobDirOf(state home.Home) string {
 	return cmp.Or(os.Getenv(variable), dir)
 }
 
-func printVerdict(report archive.Report, head api.Seal) {
+func printVerdict(report auditlog.Report, head api.Seal) {
 	for _, problem := range report.Problems {
 		fmt.Println(plain(problem.File + ": " + problem.Message))
 	}

@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"godel.dev/godel/internal/version"
+	"godel.dev/godel/internal/base/version"
 )
 
 func versionCommand() *cobra.Command {

@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"godel.dev/godel/internal/guestwire"
-	"godel.dev/godel/internal/relay"
+	"godel.dev/godel/internal/base/relay"
+	"godel.dev/godel/internal/wire/guestwire"
 	"godel.dev/godel/pkg/api"
 )
 

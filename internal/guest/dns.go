@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/net/dns/dnsmessage"
 
-	"godel.dev/godel/internal/guestwire"
+	"godel.dev/godel/internal/wire/guestwire"
 	"godel.dev/godel/pkg/api"
 )
 

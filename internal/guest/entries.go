@@ -15,8 +15,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"godel.dev/godel/internal/frame"
-	"godel.dev/godel/internal/tree"
+	"godel.dev/godel/internal/base/frame"
+	"godel.dev/godel/internal/workspace/tarcopy"
 	"godel.dev/godel/pkg/api"
 )
 
@@ -199,8 +199,8 @@ func moveByCopy(from, to string) error {
 	defer os.RemoveAll(stage)
 	archive, packing := io.Pipe()
 	defer archive.Close()
-	go func() { packing.CloseWithError(tree.Pack(packing, from)) }()
-	if err := tree.Unpack(archive, stage+"/copy"); err != nil {
+	go func() { packing.CloseWithError(tarcopy.Pack(packing, from)) }()
+	if err := tarcopy.Unpack(archive, stage+"/copy"); err != nil {
 		return err
 	}
 	if err := unix.Rename(stage+"/copy", to); err != nil {

@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"godel.dev/godel/internal/frame"
+	"godel.dev/godel/internal/base/frame"
 	"godel.dev/godel/pkg/api"
 )
 

@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"godel.dev/godel/internal/guestclient"
+	"godel.dev/godel/internal/node/guestclient"
 	"godel.dev/godel/pkg/api"
 )
 

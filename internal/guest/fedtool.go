@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"godel.dev/godel/internal/guestwire"
+	"godel.dev/godel/internal/wire/guestwire"
 )
 
 // tidyTime is how long a tool whose caller has gone has to remove what it had half written.

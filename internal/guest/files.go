@@ -10,8 +10,8 @@ import (
 	"strings"
 	"syscall"
 
-	"godel.dev/godel/internal/frame"
-	"godel.dev/godel/internal/tree"
+	"godel.dev/godel/internal/base/frame"
+	"godel.dev/godel/internal/workspace/tarcopy"
 	"godel.dev/godel/pkg/api"
 )
 
@@ -117,11 +117,11 @@ func (g *guest) writeFile(c *call, path string) error {
 }
 
 func (g *guest) readTree(c *call, path string) error {
-	return tree.PackAs(c.replies.Stream(frame.Data), path, tree.TopName(string(c.Path)))
+	return tarcopy.PackAs(c.replies.Stream(frame.Data), path, tarcopy.TopName(string(c.Path)))
 }
 
 func (g *guest) writeTree(c *call, path string) error {
-	if err := tree.Unpack(c.upload, path); err != nil {
+	if err := tarcopy.Unpack(c.upload, path); err != nil {
 		return err
 	}
 	// Padding may follow the archive, and success tells the caller that its reader is done with.

@@ -13,8 +13,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"godel.dev/godel/internal/guestclient"
-	"godel.dev/godel/internal/tree"
+	"godel.dev/godel/internal/node/guestclient"
+	"godel.dev/godel/internal/workspace/tarcopy"
 	"godel.dev/godel/pkg/api"
 )
 
@@ -64,7 +64,7 @@ func TestTreesUseTheCallersNames(t *testing.T) {
 		var archive bytes.Buffer
 		require.NoError(t, s.ReadTree(s.ctx, path, &archive))
 		destination := t.TempDir()
-		require.NoError(t, tree.UnpackAs(&archive, destination, tree.TopName(path)))
+		require.NoError(t, tarcopy.UnpackAs(&archive, destination, tarcopy.TopName(path)))
 		assert.FileExists(t, destination+"/"+file)
 	}
 

@@ -21,7 +21,7 @@ import (
 	"syscall"
 	"time"
 
-	"godel.dev/godel/internal/guestwire"
+	"godel.dev/godel/internal/wire/guestwire"
 	"godel.dev/godel/pkg/api"
 )
 

@@ -16,9 +16,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"godel.dev/godel/internal/frame"
+	"godel.dev/godel/internal/base/frame"
 	"godel.dev/godel/internal/guest"
-	"godel.dev/godel/internal/guestclient"
+	"godel.dev/godel/internal/node/guestclient"
 	"godel.dev/godel/pkg/api"
 )
 

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"sync"
 
-	"godel.dev/godel/internal/frame"
-	"godel.dev/godel/internal/guestwire"
+	"godel.dev/godel/internal/base/frame"
+	"godel.dev/godel/internal/wire/guestwire"
 	"godel.dev/godel/pkg/api"
 )
 

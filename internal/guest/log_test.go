@@ -7,8 +7,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
-	"godel.dev/godel/internal/frame"
-	"godel.dev/godel/internal/guestwire"
+	"godel.dev/godel/internal/base/frame"
+	"godel.dev/godel/internal/wire/guestwire"
 )
 
 func TestLogKeepsTheStreamOfEveryByte(t *testing.T) {

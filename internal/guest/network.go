@@ -10,9 +10,9 @@ import (
 	"syscall"
 	"time"
 
-	"godel.dev/godel/internal/frame"
-	"godel.dev/godel/internal/guestwire"
-	"godel.dev/godel/internal/relay"
+	"godel.dev/godel/internal/base/frame"
+	"godel.dev/godel/internal/base/relay"
+	"godel.dev/godel/internal/wire/guestwire"
 	"godel.dev/godel/pkg/api"
 )
 

@@ -7,7 +7,7 @@ import (
 	"path"
 	"path/filepath"
 
-	"godel.dev/godel/internal/guestwire"
+	"godel.dev/godel/internal/wire/guestwire"
 	"godel.dev/godel/pkg/api"
 )
 

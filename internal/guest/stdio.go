@@ -13,7 +13,7 @@ import (
 	"github.com/creack/pty"
 	"golang.org/x/sys/unix"
 
-	"godel.dev/godel/internal/frame"
+	"godel.dev/godel/internal/base/frame"
 	"godel.dev/godel/pkg/api"
 )
 

@@ -25,7 +25,7 @@ import (
 	"time"
 	"unicode"
 
-	"godel.dev/godel/internal/home"
+	"godel.dev/godel/internal/base/home"
 	"godel.dev/godel/pkg/api"
 )
 

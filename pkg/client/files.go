@@ -10,8 +10,8 @@ import (
 	"os"
 	"strconv"
 
-	"godel.dev/godel/internal/tree"
-	"godel.dev/godel/internal/work"
+	"godel.dev/godel/internal/workspace/gitwork"
+	"godel.dev/godel/internal/workspace/tarcopy"
 	"godel.dev/godel/pkg/api"
 )
 
@@ -55,7 +55,7 @@ func (c *Client) CopyIn(ctx context.Context, id, source, destination string) err
 	archive, packing := io.Pipe()
 	packed := make(chan error, 1)
 	go func() {
-		err := tree.Pack(packing, source)
+		err := tarcopy.Pack(packing, source)
 		packing.CloseWithError(err)
 		packed <- err
 	}()
@@ -71,7 +71,7 @@ func (c *Client) CopyIn(ctx context.Context, id, source, destination string) err
 // CopyOut is CopyIn the other way. Whatever the sandbox sends, nothing lands outside destination.
 func (c *Client) CopyOut(ctx context.Context, id, source, destination string) error {
 	return c.download(ctx, sandboxPath(id, "tree"), url.Values{"path": {source}}, func(archive io.Reader) error {
-		return tree.UnpackAs(archive, destination, tree.TopName(source))
+		return tarcopy.UnpackAs(archive, destination, tarcopy.TopName(source))
 	})
 }
 
@@ -125,7 +125,7 @@ func (c *Client) Pull(ctx context.Context, id string, options PullOptions) (Pull
 	if info, err := os.Stat(path); err == nil && info.Size() == 0 {
 		path = ""
 	}
-	target := work.Target{Repo: options.Repo, SandboxID: sandbox.ID, Branch: sandbox.Branch, Base: sandbox.Commit}
+	target := gitwork.Target{Repo: options.Repo, SandboxID: sandbox.ID, Branch: sandbox.Branch, Base: sandbox.Commit}
 	if target.Exact = options.Branch != ""; target.Exact {
 		target.Branch = options.Branch
 	}
@@ -134,7 +134,7 @@ func (c *Client) Pull(ctx context.Context, id string, options PullOptions) (Pull
 			return Pulled{}, err
 		}
 	}
-	pulled, err := work.Pull(ctx, path, target)
+	pulled, err := gitwork.Pull(ctx, path, target)
 	return Pulled{Sandbox: sandbox.ID, Repo: target.Repo, Branch: pulled.Branch, Commit: pulled.Commit, Others: pulled.Others, Notes: pulled.Notes}, err
 }
 

@@ -8,8 +8,8 @@ import (
 	"strconv"
 	"sync"
 
-	"godel.dev/godel/internal/relay"
-	"godel.dev/godel/internal/upgrade"
+	"godel.dev/godel/internal/base/relay"
+	"godel.dev/godel/internal/wire/httpupgrade"
 	"godel.dev/godel/pkg/api"
 )
 
@@ -21,7 +21,7 @@ func (c *Client) ChangeRules(ctx context.Context, id string, request api.ChangeR
 // DialPort connects to a port on a sandbox's loopback. ctx governs only the attempt. The connection
 // has a CloseWrite method.
 func (c *Client) DialPort(ctx context.Context, id string, port uint16) (net.Conn, error) {
-	return upgrade.Dial(ctx, func(ctx context.Context, header http.Header) (*http.Response, error) {
+	return httpupgrade.Dial(ctx, func(ctx context.Context, header http.Header) (*http.Response, error) {
 		return c.send(ctx, call{method: http.MethodPost, path: sandboxPath(id, "ports", strconv.Itoa(int(port))), header: header})
 	})
 }

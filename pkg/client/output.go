@@ -9,7 +9,7 @@ import (
 	"net/http"
 	"sync"
 
-	"godel.dev/godel/internal/frame"
+	"godel.dev/godel/internal/base/frame"
 	"godel.dev/godel/pkg/api"
 )
 

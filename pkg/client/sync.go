@@ -11,9 +11,9 @@ import (
 	"slices"
 	"time"
 
-	"godel.dev/godel/internal/filesync"
-	"godel.dev/godel/internal/git"
-	"godel.dev/godel/internal/home"
+	"godel.dev/godel/internal/base/home"
+	"godel.dev/godel/internal/workspace/filesync"
+	"godel.dev/godel/internal/workspace/git"
 	"godel.dev/godel/pkg/api"
 )
 

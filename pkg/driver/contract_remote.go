@@ -36,3 +36,15 @@ type Annex interface {
 	// DialAnnex connects to that guest, which answers to the instance's key.
 	DialAnnex(ctx context.Context, name string) (net.Conn, error)
 }
+
+// MemoryHolder is a MemoryKeeper whose backend keeps the memory, so that the store has only a reference.
+type MemoryHolder interface {
+	// ForgetMemory deletes what SaveMemory made for a snapshot that is no more. It is no error if there is nothing.
+	ForgetMemory(ctx context.Context, id string) error
+}
+
+// Meter is a Driver that knows better than its guests what they use.
+type Meter interface {
+	// Measure replaces the figures that the backend has its own of.
+	Measure(ctx context.Context, name string, sample *api.Sample) error
+}

@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
-	"godel.dev/godel/internal/bustest"
+	"godel.dev/godel/internal/testkit/bustest"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )

@@ -4,7 +4,7 @@ import (
 	"context"
 	"sync"
 
-	"godel.dev/godel/internal/retry"
+	"godel.dev/godel/internal/base/retry"
 	"godel.dev/godel/pkg/api"
 )
 

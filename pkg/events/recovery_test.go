@@ -11,7 +11,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/require"
 
-	"godel.dev/godel/internal/bustest"
+	"godel.dev/godel/internal/testkit/bustest"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )

@@ -17,8 +17,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"godel.dev/godel/internal/archive"
-	"godel.dev/godel/internal/retry"
+	"godel.dev/godel/internal/base/retry"
+	"godel.dev/godel/internal/store/auditlog"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )
@@ -48,7 +48,7 @@ type Config struct {
 
 type service struct {
 	Config
-	archive archive.Archive
+	archive auditlog.Archive
 
 	sealing sync.Mutex
 	head    api.Seal
@@ -57,8 +57,8 @@ type service struct {
 }
 
 func open(config Config) (*service, error) {
-	keys, err := archive.Trust(filepath.Join(config.Home, archive.KeysFile), archive.PublicKey(config.Key))
-	return &service{Config: config, archive: archive.Archive{Dir: config.Dir, Keys: keys}}, err
+	keys, err := auditlog.Trust(filepath.Join(config.Home, auditlog.KeysFile), auditlog.PublicKey(config.Key))
+	return &service{Config: config, archive: auditlog.Archive{Dir: config.Dir, Keys: keys}}, err
 }
 
 // Run serves until ctx ends, and then seals what is left.
@@ -118,7 +118,7 @@ func (s *service) Read(segment, after uint64, handle func(api.LogRecord) bool) e
 	}
 	return history.Read(after, func(record api.LogRecord) error {
 		if !handle(record) {
-			return archive.ErrStop
+			return auditlog.ErrStop
 		}
 		return nil
 	})

@@ -19,8 +19,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"godel.dev/godel/internal/archive"
-	"godel.dev/godel/internal/bustest"
+	"godel.dev/godel/internal/store/auditlog"
+	"godel.dev/godel/internal/testkit/bustest"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )
@@ -120,7 +120,7 @@ func (r rig) trimTo(first uint64) {
 	}, 2*time.Minute, 10*time.Millisecond)
 }
 
-func (r rig) verify() archive.Report {
+func (r rig) verify() auditlog.Report {
 	report, err := r.archive.Verify(r.t.Context(), r.head)
 	require.NoError(r.t, err)
 	require.Empty(r.t, report.Problems)
@@ -322,10 +322,10 @@ func TestTheProofOfACutTailIsKept(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	r.Interval, r.Retention, r.Ready = time.Hour, 0, cancel
 	require.ErrorIs(t, Run(ctx, r.Config), context.Canceled)
-	kept, err := archive.ReadHead(r.headFile() + ".1")
+	kept, err := auditlog.ReadHead(r.headFile() + ".1")
 	require.NoError(t, err)
 	assert.Equal(t, cut, kept)
-	head, err := archive.ReadHead(r.headFile())
+	head, err := auditlog.ReadHead(r.headFile())
 	require.NoError(t, err)
 	assert.EqualValues(t, 2, head.Last, "the stream still had both")
 }

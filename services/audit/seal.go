@@ -9,7 +9,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"godel.dev/godel/internal/archive"
+	"godel.dev/godel/internal/store/auditlog"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )
@@ -33,11 +33,11 @@ func (s *service) Seal(ctx context.Context) (api.Seal, error) {
 	}
 	for {
 		err := s.sealRest(ctx)
-		if errors.Is(err, archive.ErrTaken) {
+		if errors.Is(err, auditlog.ErrTaken) {
 			continue
 		}
 		if err == nil && s.head.Segment != s.witnessed.Segment {
-			if err = archive.WriteHead(s.headFile(), s.head); err == nil {
+			if err = auditlog.WriteHead(s.headFile(), s.head); err == nil {
 				s.witnessed = s.head
 			}
 		}
@@ -45,12 +45,12 @@ func (s *service) Seal(ctx context.Context) (api.Seal, error) {
 	}
 }
 
-func (s *service) headFile() string { return filepath.Join(s.Home, archive.HeadFile) }
+func (s *service) headFile() string { return filepath.Join(s.Home, auditlog.HeadFile) }
 
 // checkWitness keeps a head that the archive no longer reaches from being overwritten, since it is the proof.
 func (s *service) checkWitness() error {
-	witnessed, err := archive.ReadHead(s.headFile())
-	if errors.Is(err, fs.ErrNotExist) || (err == nil && s.has(witnessed.Segment, archive.Hash(witnessed)) == nil) {
+	witnessed, err := auditlog.ReadHead(s.headFile())
+	if errors.Is(err, fs.ErrNotExist) || (err == nil && s.has(witnessed.Segment, auditlog.Hash(witnessed)) == nil) {
 		return nil
 	}
 	kept := fmt.Sprint(s.headFile(), ".", witnessed.Segment)
@@ -63,7 +63,7 @@ func (s *service) has(segment uint64, hash string) error {
 		return nil
 	}
 	seal, err := s.archive.Seal(segment)
-	if err == nil && archive.Hash(seal) != hash {
+	if err == nil && auditlog.Hash(seal) != hash {
 		err = fmt.Errorf("%s is another segment than was sealed", s.archive.Path(segment))
 	}
 	return err

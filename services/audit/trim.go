@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"godel.dev/godel/internal/archive"
+	"godel.dev/godel/internal/store/auditlog"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )
@@ -59,7 +59,7 @@ func (s *service) extend(ctx context.Context, trim *events.Trim, end api.Seal) (
 	if err != nil {
 		return false, err
 	}
-	trim.Segment, trim.Seal = end.Segment, archive.Hash(end)
+	trim.Segment, trim.Seal = end.Segment, auditlog.Hash(end)
 	err = history.Read(trim.Through, func(record api.LogRecord) error {
 		matters = trim.Add(record) || matters
 		return ctx.Err()

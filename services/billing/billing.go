@@ -14,8 +14,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"godel.dev/godel/internal/retry"
-	"godel.dev/godel/internal/telemetry"
+	"godel.dev/godel/internal/base/retry"
+	"godel.dev/godel/internal/service/telemetry"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )

@@ -6,7 +6,7 @@ import (
 	"log/slog"
 	"time"
 
-	"godel.dev/godel/internal/ledger"
+	"godel.dev/godel/internal/state/ledger"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"godel.dev/godel/internal/ledger"
-	"godel.dev/godel/internal/retry"
+	"godel.dev/godel/internal/base/retry"
+	"godel.dev/godel/internal/state/ledger"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )

@@ -4,9 +4,9 @@ import (
 	"context"
 	"time"
 
-	"godel.dev/godel/internal/ledger"
-	"godel.dev/godel/internal/telemetry"
-	"godel.dev/godel/internal/tenancy"
+	"godel.dev/godel/internal/service/telemetry"
+	"godel.dev/godel/internal/state/ledger"
+	"godel.dev/godel/internal/state/tenancy"
 	"godel.dev/godel/pkg/api"
 )
 

@@ -14,7 +14,7 @@ import (
 	"strings"
 	"time"
 
-	"godel.dev/godel/internal/ledger"
+	"godel.dev/godel/internal/state/ledger"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )

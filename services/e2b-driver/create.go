@@ -8,10 +8,10 @@ import (
 	"strconv"
 	"time"
 
-	"godel.dev/godel/internal/e2bwire"
-	"godel.dev/godel/internal/furnish"
-	"godel.dev/godel/internal/remote"
-	"godel.dev/godel/internal/remoteguest"
+	"godel.dev/godel/internal/backend/hostenv"
+	"godel.dev/godel/internal/backend/remote"
+	"godel.dev/godel/internal/guest/remoteguest"
+	"godel.dev/godel/internal/wire/e2bwire"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/driver"
 	"godel.dev/godel/services/e2b-driver/internal/cloud"
@@ -102,7 +102,7 @@ func (d *e2b) start(ctx context.Context, in *instance, template string) error {
 // launch starts a guest's process, and gives it the key.
 func (d *e2b) launch(ctx context.Context, in *instance) error {
 	stored := in.snapshot()
-	account := furnish.Account(stored.Shape)
+	account := hostenv.Account(stored.Shape)
 	if err := d.cloud.Run(ctx, stored.Sandbox, "/bin/sh", "-ec", launchScript, "launch",
 		fmt.Sprint(account.User, ":", account.Group), strconv.FormatBool(stored.Shape.Image), fmt.Sprint(":", guestPort), remoteguest.Digest(stored.Key)); err != nil {
 		return err
@@ -118,7 +118,7 @@ func (d *e2b) Bind(ctx context.Context, name string, workspace driver.Workspace)
 		return driver.Binding{}, err
 	}
 	stored := in.snapshot()
-	if err := furnish.CheckTrees(stored.Shape, workspace); err != nil {
+	if err := hostenv.CheckTrees(stored.Shape, workspace); err != nil {
 		return driver.Binding{}, err
 	}
 	layout, binding, err := in.guest.Furnish(ctx, in.dir, stored.Layout, workspace)
@@ -127,7 +127,7 @@ func (d *e2b) Bind(ctx context.Context, name string, workspace driver.Workspace)
 	}
 	user := map[string]string{"USER": "user", "LOGNAME": "user"}
 	if stored.Shape.Image {
-		user = furnish.ImageEnv(layout.Lower["/"], stored.Shape.User, nil)
+		user = hostenv.ImageEnv(layout.Lower["/"], stored.Shape.User, nil)
 		delete(user, "GIT_CONFIG_SYSTEM")
 	}
 	maps.Copy(binding.Env, user)

@@ -19,7 +19,7 @@ import (
 
 	"golang.org/x/sync/singleflight"
 
-	"godel.dev/godel/internal/durable"
+	"godel.dev/godel/internal/base/durable"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/driver"
 	"godel.dev/godel/services/e2b-driver/internal/cloud"

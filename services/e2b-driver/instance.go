@@ -10,9 +10,9 @@ import (
 	"sync"
 	"time"
 
-	"godel.dev/godel/internal/durable"
-	"godel.dev/godel/internal/e2bwire"
-	"godel.dev/godel/internal/remote"
+	"godel.dev/godel/internal/backend/remote"
+	"godel.dev/godel/internal/base/durable"
+	"godel.dev/godel/internal/wire/e2bwire"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/driver"
 	"godel.dev/godel/services/e2b-driver/internal/cloud"

@@ -12,8 +12,8 @@ import (
 	"os"
 	"time"
 
-	"godel.dev/godel/internal/durable"
-	"godel.dev/godel/internal/remote"
+	"godel.dev/godel/internal/backend/remote"
+	"godel.dev/godel/internal/base/durable"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/driver"
 )

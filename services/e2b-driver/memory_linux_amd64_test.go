@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"godel.dev/godel/internal/vmtest"
+	"godel.dev/godel/internal/testkit/vmtest"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/client"
 	"godel.dev/godel/pkg/driver/drivertest"

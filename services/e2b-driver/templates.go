@@ -9,8 +9,8 @@ import (
 	"os"
 	"time"
 
-	"godel.dev/godel/internal/durable"
-	"godel.dev/godel/internal/e2bwire"
+	"godel.dev/godel/internal/base/durable"
+	"godel.dev/godel/internal/wire/e2bwire"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/driver"
 )

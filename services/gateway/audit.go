@@ -9,11 +9,11 @@ import (
 	"slices"
 	"time"
 
-	"godel.dev/godel/internal/catalog"
-	"godel.dev/godel/internal/httpapi"
-	"godel.dev/godel/internal/ledger"
-	"godel.dev/godel/internal/rlmruns"
-	"godel.dev/godel/internal/tenancy"
+	"godel.dev/godel/internal/state/catalog"
+	"godel.dev/godel/internal/state/ledger"
+	"godel.dev/godel/internal/state/rlmruns"
+	"godel.dev/godel/internal/state/tenancy"
+	"godel.dev/godel/internal/wire/httpapi"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )

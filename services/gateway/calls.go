@@ -11,8 +11,8 @@ import (
 	"sync"
 	"time"
 
-	"godel.dev/godel/internal/filesync"
-	"godel.dev/godel/internal/httpapi"
+	"godel.dev/godel/internal/wire/httpapi"
+	"godel.dev/godel/internal/workspace/filesync"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )

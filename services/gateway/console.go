@@ -5,7 +5,7 @@ import (
 	"net/http"
 	"path/filepath"
 
-	"godel.dev/godel/internal/httpapi"
+	"godel.dev/godel/internal/wire/httpapi"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 	"godel.dev/godel/services/gateway/internal/console"

@@ -10,7 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"godel.dev/godel/internal/httpapi"
+	"godel.dev/godel/internal/wire/httpapi"
 )
 
 func TestAGatewayThatStopsRefusesNewCallsAndAnswersItsOwn(t *testing.T) {

@@ -6,7 +6,7 @@ import (
 	"path/filepath"
 	"time"
 
-	"godel.dev/godel/internal/tenancy"
+	"godel.dev/godel/internal/state/tenancy"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/client"
 	"godel.dev/godel/services/gateway/internal/e2b"

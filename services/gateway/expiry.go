@@ -3,7 +3,7 @@ package gateway
 import (
 	"net/http"
 
-	"godel.dev/godel/internal/httpapi"
+	"godel.dev/godel/internal/wire/httpapi"
 	"godel.dev/godel/pkg/events"
 )
 

@@ -17,13 +17,13 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"godel.dev/godel/internal/blob"
-	"godel.dev/godel/internal/httpapi"
-	"godel.dev/godel/internal/snapstore"
-	"godel.dev/godel/internal/spool"
-	"godel.dev/godel/internal/telemetry"
-	"godel.dev/godel/internal/vault"
-	"godel.dev/godel/internal/version"
+	"godel.dev/godel/internal/base/version"
+	"godel.dev/godel/internal/service/spool"
+	"godel.dev/godel/internal/service/telemetry"
+	"godel.dev/godel/internal/store/blob"
+	"godel.dev/godel/internal/store/snapstore"
+	"godel.dev/godel/internal/store/vault"
+	"godel.dev/godel/internal/wire/httpapi"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )

@@ -7,7 +7,7 @@ import (
 	"net/http"
 	"time"
 
-	"godel.dev/godel/internal/httpapi"
+	"godel.dev/godel/internal/wire/httpapi"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )

@@ -6,8 +6,8 @@ import (
 	"net"
 	"net/http"
 
-	"godel.dev/godel/internal/httpapi"
-	"godel.dev/godel/internal/upgrade"
+	"godel.dev/godel/internal/wire/httpapi"
+	"godel.dev/godel/internal/wire/httpupgrade"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )
@@ -41,7 +41,7 @@ func (g *gateway) running(r *http.Request, id string) (*api.Sandbox, error) {
 
 func (g *gateway) dialPort(ctx context.Context, sandbox *api.Sandbox, port uint16) (conn net.Conn, err error) {
 	err = g.following(ctx, sandbox, func(sandbox *api.Sandbox) (repeatable bool, err error) {
-		conn, err = upgrade.DialNode(ctx, g.nodes, g.view.node(sandbox.Node).Address, g.NodeToken, sandbox.ID, port)
+		conn, err = httpupgrade.DialNode(ctx, g.nodes, g.view.node(sandbox.Node).Address, g.NodeToken, sandbox.ID, port)
 		return true, err
 	})
 	return conn, err
@@ -52,5 +52,5 @@ func (g *gateway) port(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	return upgrade.Serve(w, r, func(ctx context.Context, port uint16) (net.Conn, error) { return g.dialPort(ctx, sandbox, port) })
+	return httpupgrade.Serve(w, r, func(ctx context.Context, port uint16) (net.Conn, error) { return g.dialPort(ctx, sandbox, port) })
 }

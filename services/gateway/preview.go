@@ -14,8 +14,8 @@ import (
 	"strings"
 	"time"
 
-	"godel.dev/godel/internal/httpapi"
-	"godel.dev/godel/internal/upgrade"
+	"godel.dev/godel/internal/wire/httpapi"
+	"godel.dev/godel/internal/wire/httpupgrade"
 	"godel.dev/godel/pkg/api"
 )
 
@@ -52,7 +52,7 @@ func (g *gateway) previewOrigin(granted grant) url.URL {
 
 func (g *gateway) createPreview(w http.ResponseWriter, r *http.Request) error {
 	sandbox, err := g.sandbox(r, r.PathValue("sandbox"), exists)
-	port, portErr := upgrade.Port(r)
+	port, portErr := httpupgrade.Port(r)
 	if err = cmp.Or(err, portErr); err != nil {
 		return err
 	}

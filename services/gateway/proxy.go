@@ -11,7 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"godel.dev/godel/internal/httpapi"
+	"godel.dev/godel/internal/wire/httpapi"
 	"godel.dev/godel/pkg/api"
 )
 

@@ -9,9 +9,9 @@ import (
 	"strconv"
 	"strings"
 
-	"godel.dev/godel/internal/httpapi"
-	"godel.dev/godel/internal/rlmruns"
-	"godel.dev/godel/internal/rlmstore"
+	"godel.dev/godel/internal/state/rlmruns"
+	"godel.dev/godel/internal/store/rlmstore"
+	"godel.dev/godel/internal/wire/httpapi"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )

@@ -6,7 +6,7 @@ import (
 	"log/slog"
 	"net/http"
 
-	"godel.dev/godel/internal/httpapi"
+	"godel.dev/godel/internal/wire/httpapi"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )

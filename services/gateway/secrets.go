@@ -5,9 +5,9 @@ import (
 	"io"
 	"net/http"
 
-	"godel.dev/godel/internal/httpapi"
-	"godel.dev/godel/internal/netrule"
-	"godel.dev/godel/internal/vault"
+	"godel.dev/godel/internal/store/vault"
+	"godel.dev/godel/internal/wire/httpapi"
+	"godel.dev/godel/internal/wire/netrule"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )

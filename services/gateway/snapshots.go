@@ -5,8 +5,8 @@ import (
 	"net/http"
 	"slices"
 
-	"godel.dev/godel/internal/catalog"
-	"godel.dev/godel/internal/httpapi"
+	"godel.dev/godel/internal/state/catalog"
+	"godel.dev/godel/internal/wire/httpapi"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )

@@ -5,9 +5,9 @@ import (
 	"net/http"
 	"strconv"
 
-	"godel.dev/godel/internal/blob"
-	"godel.dev/godel/internal/httpapi"
-	"godel.dev/godel/internal/joblog"
+	"godel.dev/godel/internal/store/blob"
+	"godel.dev/godel/internal/store/joblog"
+	"godel.dev/godel/internal/wire/httpapi"
 	"godel.dev/godel/pkg/api"
 )
 

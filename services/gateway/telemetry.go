@@ -10,7 +10,7 @@ import (
 
 	"go.opentelemetry.io/otel/trace"
 
-	"godel.dev/godel/internal/telemetry"
+	"godel.dev/godel/internal/service/telemetry"
 	"godel.dev/godel/pkg/api"
 )
 

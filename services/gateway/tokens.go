@@ -9,8 +9,8 @@ import (
 	"net/http"
 	"slices"
 
-	"godel.dev/godel/internal/httpapi"
-	"godel.dev/godel/internal/tenancy"
+	"godel.dev/godel/internal/state/tenancy"
+	"godel.dev/godel/internal/wire/httpapi"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )

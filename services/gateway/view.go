@@ -11,9 +11,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"godel.dev/godel/internal/catalog"
-	"godel.dev/godel/internal/rlmruns"
-	"godel.dev/godel/internal/tenancy"
+	"godel.dev/godel/internal/state/catalog"
+	"godel.dev/godel/internal/state/rlmruns"
+	"godel.dev/godel/internal/state/tenancy"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )

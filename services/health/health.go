@@ -12,9 +12,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"godel.dev/godel/internal/advice"
-	"godel.dev/godel/internal/retry"
-	"godel.dev/godel/internal/telemetry"
+	"godel.dev/godel/internal/base/retry"
+	"godel.dev/godel/internal/service/adviser"
+	"godel.dev/godel/internal/service/telemetry"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 	"godel.dev/godel/services/health/internal/policy"
@@ -47,14 +47,14 @@ func Run(ctx context.Context, config Config) error {
 	}
 	defer telemetry.OfferLag("health", fold.Lag)()
 	watch := &vigil{timeout: cmp.Or(config.NodeTimeout, DefaultNodeTimeout), unheard: map[string]int{}}
-	adviser := advice.Adviser[policy.State]{Bus: config.Bus, Name: events.HealthNode, Fold: fold, Find: func(state policy.State, now time.Time) (found []advice.Advice) {
+	adviser := adviser.Adviser[policy.State]{Bus: config.Bus, Name: events.HealthNode, Fold: fold, Find: func(state policy.State, now time.Time) (found []adviser.Advice) {
 		for name, silence := range state.Silent {
 			if !silence.Lost && watch.hasGivenUp(name) {
-				found = append(found, advice.For(silence.Cell, events.ObservedLoss, name, events.LossReport{Node: name}))
+				found = append(found, adviser.For(silence.Cell, events.ObservedLoss, name, events.LossReport{Node: name}))
 			}
 		}
 		for _, due := range state.Due(now) {
-			found = append(found, advice.For(due.Cell, events.ObservedNeed, due.ID, due.NeedReport))
+			found = append(found, adviser.For(due.Cell, events.ObservedNeed, due.ID, due.NeedReport))
 		}
 		return found
 	}}

@@ -21,7 +21,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"godel.dev/godel/internal/version"
+	"godel.dev/godel/internal/base/version"
 )
 
 const (

@@ -9,7 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"godel.dev/godel/internal/furnish"
+	"godel.dev/godel/internal/backend/hostenv"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/driver"
 )
@@ -134,7 +134,7 @@ func (d *kata) Bind(ctx context.Context, name string, workspace driver.Workspace
 	if fate := in.fate(); !fate.Alive {
 		return driver.Binding{}, api.Errorf(api.CodeUnavailable, "%s", fate.Cause)
 	}
-	if err := furnish.CheckTrees(stored.Shape, workspace); err != nil {
+	if err := hostenv.CheckTrees(stored.Shape, workspace); err != nil {
 		return driver.Binding{}, err
 	}
 	layout, binding, err := in.annex.Furnish(ctx, in.dir, stored.Layout, workspace)

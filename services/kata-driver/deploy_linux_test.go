@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"godel.dev/godel/internal/kubetest"
+	"godel.dev/godel/internal/testkit/kubetest"
 )
 
 // overlay changes only the images, and what would not fit on one small node.

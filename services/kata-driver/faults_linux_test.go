@@ -17,8 +17,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"godel.dev/godel/internal/imagetest"
-	"godel.dev/godel/internal/kubetest"
+	"godel.dev/godel/internal/testkit/imagetest"
+	"godel.dev/godel/internal/testkit/kubetest"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/driver"
 )

@@ -8,7 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"godel.dev/godel/internal/remote"
+	"godel.dev/godel/internal/backend/remote"
 	"godel.dev/godel/pkg/api"
 )
 

@@ -13,8 +13,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"godel.dev/godel/internal/furnish"
-	"godel.dev/godel/internal/remote"
+	"godel.dev/godel/internal/backend/hostenv"
+	"godel.dev/godel/internal/backend/remote"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/driver"
 )
@@ -37,7 +37,7 @@ func planRoot(ctx context.Context, shape driver.Shape) (planned root, err error)
 	}
 	image := planned.layers[len(planned.layers)-1]
 	own := map[string]bool{"home": true}
-	for _, needed := range []string{shape.Fixtures.Workdir, furnish.ImageEnv(planned.layers, shape.User, nil)["HOME"]} {
+	for _, needed := range []string{shape.Fixtures.Workdir, hostenv.ImageEnv(planned.layers, shape.User, nil)["HOME"]} {
 		if top := topFolder(needed); top != "" && isFolderOrFree(filepath.Join(image, top)) {
 			own[top] = true
 		}
@@ -75,7 +75,7 @@ func (in *instance) environment(ctx context.Context, layout remote.Layout) (map[
 	}
 	user := map[string]string{"USER": "agent", "LOGNAME": "agent"}
 	if shape := in.snapshot().Shape; shape.Image {
-		user = furnish.ImageEnv(layout.Lower["/"], shape.User, nil)
+		user = hostenv.ImageEnv(layout.Lower["/"], shape.User, nil)
 	}
 	for _, variable := range []string{"HOME", "USER", "LOGNAME"} {
 		if value := user[variable]; value != "" {

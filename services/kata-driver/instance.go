@@ -13,7 +13,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"godel.dev/godel/internal/remote"
+	"godel.dev/godel/internal/backend/remote"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/driver"
 )

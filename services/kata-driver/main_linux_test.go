@@ -17,8 +17,8 @@ import (
 	"github.com/spf13/pflag"
 	"github.com/stretchr/testify/require"
 
-	"godel.dev/godel/internal/hosttest"
-	"godel.dev/godel/internal/kubetest"
+	"godel.dev/godel/internal/testkit/hosttest"
+	"godel.dev/godel/internal/testkit/kubetest"
 	"godel.dev/godel/pkg/driver"
 	"godel.dev/godel/pkg/driver/drivertest"
 )

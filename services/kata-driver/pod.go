@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"godel.dev/godel/internal/remote"
+	"godel.dev/godel/internal/backend/remote"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/driver"
 )

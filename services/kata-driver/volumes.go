@@ -8,7 +8,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"godel.dev/godel/internal/furnish"
+	"godel.dev/godel/internal/backend/hostenv"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/driver"
 )
@@ -23,7 +23,7 @@ func checkVolumes(shape driver.Shape) error {
 			return api.Invalidf("volume", "%s clashes with the sandbox's own %s; name another place, such as /data", volume.Path, guestDir)
 		}
 	}
-	_, err := furnish.VolumeMounts("/", shape.Fixtures.Volumes, shape.Image, nil)
+	_, err := hostenv.VolumeMounts("/", shape.Fixtures.Volumes, shape.Image, nil)
 	return err
 }
 

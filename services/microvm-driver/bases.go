@@ -13,9 +13,9 @@ import (
 	"strings"
 	"time"
 
-	"godel.dev/godel/internal/furnish"
-	"godel.dev/godel/internal/sparse"
-	"godel.dev/godel/internal/vmwire"
+	"godel.dev/godel/internal/backend/hostenv"
+	"godel.dev/godel/internal/base/sparse"
+	"godel.dev/godel/internal/wire/vmwire"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/driver"
 	"godel.dev/godel/pkg/events"
@@ -49,7 +49,7 @@ func ramOf(limits api.Resources) api.Size {
 func cpusOf(limits api.Resources) int { return int(min((limits.CPU+api.Core-1)/api.Core, maxCPUs)) }
 
 func guestOf(shape driver.Shape) *vmwire.Guest {
-	account := furnish.Account(shape)
+	account := hostenv.Account(shape)
 	return &vmwire.Guest{User: account.User, Group: account.Group, Image: shape.Image, Memory: shape.Resources.Memory, Pids: shape.Resources.Pids}
 }
 
@@ -135,7 +135,7 @@ func makeHole(path string, size api.Size) error {
 }
 
 func (d *microvm) Create(ctx context.Context, name string, key []byte, shape driver.Shape) error {
-	if err := furnish.CheckShape(shape); err != nil {
+	if err := hostenv.CheckShape(shape); err != nil {
 		return err
 	}
 	in, err := d.newInstance(name, key, shape)

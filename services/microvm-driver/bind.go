@@ -15,9 +15,9 @@ import (
 	"slices"
 	"time"
 
-	"godel.dev/godel/internal/furnish"
-	"godel.dev/godel/internal/sparse"
-	"godel.dev/godel/internal/vmwire"
+	"godel.dev/godel/internal/backend/hostenv"
+	"godel.dev/godel/internal/base/sparse"
+	"godel.dev/godel/internal/wire/vmwire"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/driver"
 	"godel.dev/godel/services/microvm-driver/internal/erofs"
@@ -39,7 +39,7 @@ func lowerOf(ctx context.Context, workspace driver.Workspace) (lower map[string]
 			return nil, "", err
 		}
 	}
-	store, err = furnish.StoreOf(ctx, workspace)
+	store, err = hostenv.StoreOf(ctx, workspace)
 	return lower, store, err
 }
 
@@ -49,7 +49,7 @@ func (d *microvm) Bind(ctx context.Context, name string, workspace driver.Worksp
 		return driver.Binding{}, err
 	}
 	bound := in.snapshot()
-	if err := furnish.CheckTrees(bound.Shape, workspace); err != nil {
+	if err := hostenv.CheckTrees(bound.Shape, workspace); err != nil {
 		return driver.Binding{}, err
 	}
 	if bound.Lower, bound.Store, err = lowerOf(ctx, workspace); err != nil {
@@ -78,15 +78,15 @@ func (d *microvm) plan(ctx context.Context, in *instance, bound *state, workspac
 		return err
 	}
 	bound.Shares, bound.Inherited = shares, workspace.Trees[api.Workspace] != nil
-	bound.Bind, bound.Binding = &vmwire.Bind{GitConfig: workspace.GitConfig}, driver.Binding{Env: furnish.TemplateEnv(tools.SearchPath)}
+	bound.Bind, bound.Binding = &vmwire.Bind{GitConfig: workspace.GitConfig}, driver.Binding{Env: hostenv.TemplateEnv(tools.SearchPath)}
 	for _, shared := range shares {
 		bound.Bind.Shares = append(bound.Bind.Shares, shared.Share)
 	}
 	files := maps.Clone(bound.Lower)
 	if delete(files, vmwire.Root); bound.Shape.Image {
 		root := bound.Lower[vmwire.Root]
-		if bound.Binding.Env = furnish.ImageEnv(root, bound.Shape.User, tools.SearchPath); workspace.GitConfig != "" {
-			bound.Bind.GitConfig = furnish.ImageGitConfig(workspace.GitConfig)
+		if bound.Binding.Env = hostenv.ImageEnv(root, bound.Shape.User, tools.SearchPath); workspace.GitConfig != "" {
+			bound.Bind.GitConfig = hostenv.ImageGitConfig(workspace.GitConfig)
 		}
 		if bound.Disks[vmwire.ImageDisk], err = d.layersDisk(ctx, bound.Shape, map[string][]string{"": root}); err != nil {
 			return err
@@ -115,7 +115,7 @@ func (d *microvm) plan(ctx context.Context, in *instance, bound *state, workspac
 // layersDisk has each tree under its name. A store only grows, so the disk that was made for a
 // checkout has all the objects that it needs.
 func (d *microvm) layersDisk(ctx context.Context, shape driver.Shape, trees map[string][]string) (string, error) {
-	account := furnish.Account(shape)
+	account := hostenv.Account(shape)
 	recipe, _ := json.Marshal([]any{account, trees})
 	return d.sharedDisk(ctx, string(recipe), func() (tree *erofs.Tree, err error) {
 		tree = erofs.NewTree(account.User, account.Group)
@@ -215,7 +215,7 @@ func (d *microvm) BindBeside(ctx context.Context, name, other string) (driver.Bi
 	if err := d.whileStopped(ctx, owner, func(monitor.Machine) error { return sparse.Copy(in.path(workFile), owner.workPath()) }); err != nil {
 		return driver.Binding{}, err
 	}
-	return driver.Binding{Env: furnish.TemplateEnv(nil)}, d.rescue(ctx, in, owner.snapshot().layout)
+	return driver.Binding{Env: hostenv.TemplateEnv(nil)}, d.rescue(ctx, in, owner.snapshot().layout)
 }
 
 // Folders revives an instance that has been killed, since only a VM may read its disk.

@@ -15,9 +15,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"godel.dev/godel/internal/cgroup"
-	"godel.dev/godel/internal/furnish"
-	"godel.dev/godel/internal/vmtest"
+	"godel.dev/godel/internal/backend/hostenv"
+	"godel.dev/godel/internal/confine/cgroup"
+	"godel.dev/godel/internal/testkit/vmtest"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/driver"
 	"godel.dev/godel/pkg/driver/drivertest"
@@ -76,7 +76,7 @@ func sweep(stack *drivertest.Stack) (left []string) {
 		}
 		left = append(left, "the folder "+dir)
 	}
-	parent := cgroup.Own().Child(furnish.CgroupName(stack.DriverDir()))
+	parent := cgroup.Own().Child(hostenv.CgroupName(stack.DriverDir()))
 	for _, dir := range parent.Dirs {
 		if syscall.Rmdir(dir) == nil {
 			left = append(left, "the cgroup "+dir)

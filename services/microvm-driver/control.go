@@ -11,9 +11,9 @@ import (
 
 	"github.com/hashicorp/yamux"
 
-	"godel.dev/godel/internal/frame"
-	"godel.dev/godel/internal/guestwire"
-	"godel.dev/godel/internal/vmwire"
+	"godel.dev/godel/internal/base/frame"
+	"godel.dev/godel/internal/wire/guestwire"
+	"godel.dev/godel/internal/wire/vmwire"
 	"godel.dev/godel/pkg/api"
 )
 

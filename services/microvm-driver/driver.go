@@ -17,10 +17,10 @@ import (
 
 	"golang.org/x/sync/singleflight"
 
-	"godel.dev/godel/internal/cgroup"
-	"godel.dev/godel/internal/furnish"
-	"godel.dev/godel/internal/jail"
-	"godel.dev/godel/internal/sharefs"
+	"godel.dev/godel/internal/backend/hostenv"
+	"godel.dev/godel/internal/confine/cgroup"
+	"godel.dev/godel/internal/confine/jail"
+	"godel.dev/godel/internal/confine/sharefs"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/driver"
 	"godel.dev/godel/services/microvm-driver/internal/kernel"
@@ -42,7 +42,7 @@ const (
 var defaults = api.Resources{Memory: 512 * api.MiB}
 
 type microvm struct {
-	furnish.Host
+	hostenv.Host
 	config      Config
 	description driver.Description
 	// monitor is nil where no VM can run, and kind is then "". jailer is set only for QEMU.
@@ -85,7 +85,7 @@ func PrepareKernel(ctx context.Context, dir, source string, progress io.Writer) 
 func (c Config) Open(ctx context.Context, settings driver.Settings) (driver.Driver, error) {
 	c.Monitor, c.Probe = cmp.Or(c.Monitor, Auto), cmp.Or(c.Probe, DefaultProbe)
 	d := &microvm{
-		Host: furnish.Host{Settings: settings}, config: c,
+		Host: hostenv.Host{Settings: settings}, config: c,
 		instances: map[string]*instance{}, disks: map[string]string{}, unpacked: map[string]*unpacked{}, rooms: map[string]*sharefs.Room{},
 	}
 	errs := []error{os.RemoveAll(d.path(scratchDir))}
@@ -109,7 +109,7 @@ func (d *microvm) describe(ctx context.Context) {
 		Pause: true, Mounts: true, Snapshots: true, Images: true, Volumes: true, Memory: true,
 	}
 	// Without cgroups a VM has the whole of each of its CPUs.
-	d.cgroups, _ = cgroup.Parent(furnish.CgroupName(d.Dir))
+	d.cgroups, _ = cgroup.Parent(hostenv.CgroupName(d.Dir))
 	delete(d.cgroups.Dirs, cgroup.Pids)
 	limits := api.Limits{CPU: api.Enforced, Memory: api.Enforced, Disk: api.Enforced, Pids: api.Enforced}
 	switch whyNoKVM, err := d.prepare(ctx); {
@@ -122,7 +122,7 @@ func (d *microvm) describe(ctx context.Context) {
 	default:
 		capabilities.Isolations[api.IsolationVM], capabilities.Monitor = limits, d.monitor.Signature()
 	}
-	total, _ := furnish.Memory()
+	total, _ := hostenv.Memory()
 	d.description = driver.Description{
 		Backend: Backend, Capabilities: capabilities, CPU: api.CPU(runtime.NumCPU()) * api.Core, Memory: total, LayerOwner: -1, UserID: jail.UserID,
 	}
@@ -166,7 +166,7 @@ func (d *microvm) Close() error {
 	if d.jailer != nil {
 		d.jailer.Close()
 	}
-	cgroups, _ := cgroup.Parent(furnish.CgroupName(d.Dir))
+	cgroups, _ := cgroup.Parent(hostenv.CgroupName(d.Dir))
 	cgroups.RemoveIfEmpty()
 	return os.RemoveAll(d.path(scratchDir))
 }

@@ -22,9 +22,9 @@ import (
 
 	"github.com/hashicorp/yamux"
 
-	"godel.dev/godel/internal/cgroup"
-	"godel.dev/godel/internal/proc"
-	"godel.dev/godel/internal/vmwire"
+	"godel.dev/godel/internal/base/proc"
+	"godel.dev/godel/internal/confine/cgroup"
+	"godel.dev/godel/internal/wire/vmwire"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/driver"
 	"godel.dev/godel/services/microvm-driver/internal/monitor"

@@ -14,8 +14,8 @@ import (
 	"slices"
 	"time"
 
-	"godel.dev/godel/internal/sparse"
-	"godel.dev/godel/internal/vmwire"
+	"godel.dev/godel/internal/base/sparse"
+	"godel.dev/godel/internal/wire/vmwire"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/driver"
 	"godel.dev/godel/services/microvm-driver/internal/monitor"

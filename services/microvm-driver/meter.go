@@ -6,7 +6,7 @@ import (
 	"context"
 	"strconv"
 
-	"godel.dev/godel/internal/cgroup"
+	"godel.dev/godel/internal/confine/cgroup"
 	"godel.dev/godel/pkg/api"
 )
 

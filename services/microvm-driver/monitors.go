@@ -16,7 +16,7 @@ import (
 	"syscall"
 	"time"
 
-	"godel.dev/godel/internal/jail"
+	"godel.dev/godel/internal/confine/jail"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/driver"
 	"godel.dev/godel/services/microvm-driver/internal/firecracker"

@@ -11,10 +11,10 @@ import (
 
 	"github.com/hashicorp/yamux"
 
-	"godel.dev/godel/internal/furnish"
-	"godel.dev/godel/internal/hosttool"
-	"godel.dev/godel/internal/sharefs"
-	"godel.dev/godel/internal/vmwire"
+	"godel.dev/godel/internal/backend/hostenv"
+	"godel.dev/godel/internal/confine/hosttool"
+	"godel.dev/godel/internal/confine/sharefs"
+	"godel.dev/godel/internal/wire/vmwire"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/driver"
 )
@@ -32,7 +32,7 @@ func (d *microvm) sharesOf(workspace driver.Workspace, image bool) (shares []sha
 	if err != nil {
 		return nil, tools, err
 	}
-	volumes, err := furnish.VolumeMounts(d.path(volumesDir), workspace.Volumes, image, extras.Mounts)
+	volumes, err := hostenv.VolumeMounts(d.path(volumesDir), workspace.Volumes, image, extras.Mounts)
 	for index, mount := range slices.Concat(volumes, extras.Mounts) {
 		shared := share{Share: vmwire.Share{Target: mount.Target, Link: mount.Link, Account: mount.Account, Writable: mount.Writable}, Source: mount.Source}
 		if index < len(volumes) {
@@ -93,7 +93,7 @@ func (d *microvm) serveShares(in *instance, session *yamux.Session) {
 }
 
 func (d *microvm) RemoveVolume(_ context.Context, id string) error {
-	if err := furnish.CheckVolumeID(id); err != nil {
+	if err := hostenv.CheckVolumeID(id); err != nil {
 		return err
 	}
 	dir := d.path(volumesDir, id)

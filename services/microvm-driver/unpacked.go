@@ -12,7 +12,7 @@ import (
 	"os"
 	"time"
 
-	"godel.dev/godel/internal/sparse"
+	"godel.dev/godel/internal/base/sparse"
 	"godel.dev/godel/pkg/driver"
 )
 

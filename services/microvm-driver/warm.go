@@ -8,10 +8,10 @@ import (
 	"io"
 	"os"
 
-	"godel.dev/godel/internal/furnish"
-	"godel.dev/godel/internal/guestclient"
-	"godel.dev/godel/internal/guestwire"
-	"godel.dev/godel/internal/vmwire"
+	"godel.dev/godel/internal/backend/hostenv"
+	"godel.dev/godel/internal/node/guestclient"
+	"godel.dev/godel/internal/wire/guestwire"
+	"godel.dev/godel/internal/wire/vmwire"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/driver"
 	"godel.dev/godel/services/microvm-driver/internal/erofs"
@@ -48,7 +48,7 @@ func (d *microvm) rehearse(ctx context.Context, in *instance, commands ...[]stri
 		return err
 	}
 	defer guest.Close()
-	err = guest.Claim(ctx, guestclient.Identity{SandboxID: guestwire.Rehearsal, Env: furnish.TemplateEnv(nil), MaxFileSize: int64(now.Shape.Resources.Disk)})
+	err = guest.Claim(ctx, guestclient.Identity{SandboxID: guestwire.Rehearsal, Env: hostenv.TemplateEnv(nil), MaxFileSize: int64(now.Shape.Resources.Disk)})
 	for _, command := range commands {
 		err = errors.Join(err, runToEnd(ctx, guest, command))
 	}
@@ -62,7 +62,7 @@ func (d *microvm) rehearse(ctx context.Context, in *instance, commands ...[]stri
 
 // writeStage puts a disk with empty trees at the start of a placeholder.
 func writeStage(ctx context.Context, path string, shape driver.Shape) error {
-	account := furnish.Account(shape)
+	account := hostenv.Account(shape)
 	tree := erofs.NewTree(account.User, account.Group)
 	tree.AddFolder(vmwire.TreeName(api.Workspace) + "/.git")
 	tree.AddFolder(vmwire.TreeName(driver.StoreMount))

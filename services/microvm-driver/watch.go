@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"godel.dev/godel/internal/vmwire"
+	"godel.dev/godel/internal/wire/vmwire"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/driver"
 	"godel.dev/godel/services/microvm-driver/internal/monitor"

@@ -8,13 +8,13 @@ import (
 	"net/url"
 	"strconv"
 
-	"godel.dev/godel/internal/llm"
-	"godel.dev/godel/internal/netrule"
-	"godel.dev/godel/internal/rlmstore"
-	"godel.dev/godel/internal/vault"
+	"godel.dev/godel/internal/store/rlmstore"
+	"godel.dev/godel/internal/store/vault"
+	"godel.dev/godel/internal/wire/netrule"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 	"godel.dev/godel/services/rlm/internal/models"
+	"godel.dev/godel/services/rlm/llm"
 )
 
 // call is one call of a model.

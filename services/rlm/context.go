@@ -8,7 +8,7 @@ import (
 	"io/fs"
 	"os"
 
-	"godel.dev/godel/internal/durable"
+	"godel.dev/godel/internal/base/durable"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/services/rlm/internal/source"
 )

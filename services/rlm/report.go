@@ -9,8 +9,8 @@ import (
 	"strings"
 	"time"
 
-	"godel.dev/godel/internal/retry"
-	"godel.dev/godel/internal/rlmstore"
+	"godel.dev/godel/internal/base/retry"
+	"godel.dev/godel/internal/store/rlmstore"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 	"godel.dev/godel/services/rlm/internal/clock"

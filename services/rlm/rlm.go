@@ -19,18 +19,18 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"godel.dev/godel/internal/blob"
-	"godel.dev/godel/internal/llm"
-	"godel.dev/godel/internal/rlmruns"
-	"godel.dev/godel/internal/rlmstore"
-	"godel.dev/godel/internal/telemetry"
-	"godel.dev/godel/internal/tenancy"
-	"godel.dev/godel/internal/vault"
+	"godel.dev/godel/internal/service/telemetry"
+	"godel.dev/godel/internal/state/rlmruns"
+	"godel.dev/godel/internal/state/tenancy"
+	"godel.dev/godel/internal/store/blob"
+	"godel.dev/godel/internal/store/rlmstore"
+	"godel.dev/godel/internal/store/vault"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/client"
 	"godel.dev/godel/pkg/events"
 	"godel.dev/godel/services/rlm/internal/models"
 	"godel.dev/godel/services/rlm/internal/source"
+	"godel.dev/godel/services/rlm/llm"
 )
 
 // Config is what the service needs.

@@ -9,8 +9,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"godel.dev/godel/internal/rlmruns"
-	"godel.dev/godel/internal/rlmstore"
+	"godel.dev/godel/internal/state/rlmruns"
+	"godel.dev/godel/internal/store/rlmstore"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/client"
 	"godel.dev/godel/services/rlm/internal/clock"

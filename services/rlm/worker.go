@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"godel.dev/godel/internal/rlmstore"
+	"godel.dev/godel/internal/store/rlmstore"
 	"godel.dev/godel/services/rlm/internal/repl"
 )
 

@@ -11,8 +11,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"godel.dev/godel/internal/advice"
-	"godel.dev/godel/internal/telemetry"
+	"godel.dev/godel/internal/service/adviser"
+	"godel.dev/godel/internal/service/telemetry"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 	"godel.dev/godel/services/rollout/internal/plan"
@@ -48,7 +48,7 @@ func Run(ctx context.Context, config Config) error {
 		return err
 	}
 	defer telemetry.OfferLag("rollout", fold.Lag)()
-	adviser := advice.Adviser[*plan.State]{Bus: config.Bus, Name: events.RolloutNode, Fold: fold, Find: find}
+	adviser := adviser.Adviser[*plan.State]{Bus: config.Bus, Name: events.RolloutNode, Fold: fold, Find: find}
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return fold.Follow(ctx) })
 	group.Go(func() error { return adviser.Run(ctx) })
@@ -56,16 +56,16 @@ func Run(ctx context.Context, config Config) error {
 	return group.Wait()
 }
 
-func find(state *plan.State, now time.Time) (found []advice.Advice) {
+func find(state *plan.State, now time.Time) (found []adviser.Advice) {
 	moves, stages := state.Due(now)
 	for _, stage := range stages {
 		if stage.Verdict != "" || now.Sub(state.Tallies[stage.Rollout].LoggedAt) >= progressInterval {
 			// Rollouts are configuration, which the default cell authors.
-			found = append(found, advice.For(api.DefaultCell, events.ObservedStage, stage.Rollout, stage))
+			found = append(found, adviser.For(api.DefaultCell, events.ObservedStage, stage.Rollout, stage))
 		}
 	}
 	for _, move := range moves {
-		found = append(found, advice.For(move.Cell, events.ObservedMisplaced, move.ID, move.MisplacedReport))
+		found = append(found, adviser.For(move.Cell, events.ObservedMisplaced, move.ID, move.MisplacedReport))
 	}
 	return found
 }

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"godel.dev/godel/internal/retry"
+	"godel.dev/godel/internal/base/retry"
 	"godel.dev/godel/pkg/events"
 )
 

@@ -6,7 +6,7 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"godel.dev/godel/internal/retry"
+	"godel.dev/godel/internal/base/retry"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )

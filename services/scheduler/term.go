@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"godel.dev/godel/internal/retry"
+	"godel.dev/godel/internal/base/retry"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 	"godel.dev/godel/services/scheduler/internal/core"

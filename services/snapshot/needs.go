@@ -3,7 +3,7 @@ package snapshot
 import (
 	"slices"
 
-	"godel.dev/godel/internal/catalog"
+	"godel.dev/godel/internal/state/catalog"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )

@@ -16,8 +16,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"godel.dev/godel/internal/snapstore"
-	"godel.dev/godel/internal/telemetry"
+	"godel.dev/godel/internal/service/telemetry"
+	"godel.dev/godel/internal/store/snapstore"
 	"godel.dev/godel/pkg/events"
 )
 

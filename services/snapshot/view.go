@@ -6,7 +6,7 @@ import (
 	"slices"
 	"sync"
 
-	"godel.dev/godel/internal/catalog"
+	"godel.dev/godel/internal/state/catalog"
 	"godel.dev/godel/pkg/events"
 )
 

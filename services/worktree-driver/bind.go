@@ -9,9 +9,9 @@ import (
 	"path/filepath"
 	"slices"
 
-	"godel.dev/godel/internal/furnish"
-	"godel.dev/godel/internal/jail"
-	"godel.dev/godel/internal/work"
+	"godel.dev/godel/internal/backend/hostenv"
+	"godel.dev/godel/internal/confine/jail"
+	"godel.dev/godel/internal/workspace/gitwork"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/driver"
 )
@@ -21,7 +21,7 @@ func (w *worktree) Bind(ctx context.Context, name string, workspace driver.Works
 	if err != nil {
 		return driver.Binding{}, err
 	}
-	if err := furnish.CheckTrees(found.Shape, workspace); err != nil {
+	if err := hostenv.CheckTrees(found.Shape, workspace); err != nil {
 		return driver.Binding{}, err
 	}
 	extras, err := w.Extras(workspace, found.Shape.Image)
@@ -34,8 +34,8 @@ func (w *worktree) Bind(ctx context.Context, name string, workspace driver.Works
 	return w.bindUnconfined(ctx, *found, workspace, extras)
 }
 
-func (w *worktree) bindConfined(ctx context.Context, bound instance, workspace driver.Workspace, extras furnish.Extras) (driver.Binding, error) {
-	binding := driver.Binding{Env: furnish.TemplateEnv(extras.Tools.SearchPath)}
+func (w *worktree) bindConfined(ctx context.Context, bound instance, workspace driver.Workspace, extras hostenv.Extras) (driver.Binding, error) {
+	binding := driver.Binding{Env: hostenv.TemplateEnv(extras.Tools.SearchPath)}
 	volumes, err := w.volumeMounts(workspace.Volumes, bound.Shape.Image, extras.Mounts)
 	if err != nil {
 		return binding, err
@@ -46,7 +46,7 @@ func (w *worktree) bindConfined(ctx context.Context, bound instance, workspace d
 	}
 	gitConfig := workspace.GitConfig
 	if bound.Shape.Image {
-		binding.Env, gitConfig = furnish.ImageEnv(bound.Mounts[0].Overlay.Lower, bound.Shape.User, extras.Tools.SearchPath), furnish.ImageGitConfig(gitConfig)
+		binding.Env, gitConfig = hostenv.ImageEnv(bound.Mounts[0].Overlay.Lower, bound.Shape.User, extras.Tools.SearchPath), hostenv.ImageGitConfig(gitConfig)
 	}
 	maps.Copy(binding.Env, extras.Tools.Env)
 	if len(bound.storeMounts()) > 0 {
@@ -89,7 +89,7 @@ func (w *worktree) BindBeside(_ context.Context, name, other string) (driver.Bin
 	case owner.Mounts == nil || !owner.Process.Alive():
 		return driver.Binding{}, api.Errorf(api.CodeNotRunning, "the instance %s has no workspace mounted", other)
 	}
-	bound, binding := *found, driver.Binding{Env: furnish.TemplateEnv(nil)}
+	bound, binding := *found, driver.Binding{Env: hostenv.TemplateEnv(nil)}
 	bound.Beside = other
 	bound.Mounts = append(owner.storeMounts(), bound.mount(driver.HomePath, nil), bound.mount(driver.TempPath, nil))
 	if len(bound.storeMounts()) > 0 {
@@ -105,15 +105,15 @@ func (w *worktree) BindBeside(_ context.Context, name, other string) (driver.Bin
 
 // bindUnconfined gives the commands the host's home and PATH, since they can read both anyway, and
 // still none of the driver's other variables.
-func (w *worktree) bindUnconfined(ctx context.Context, bound instance, workspace driver.Workspace, extras furnish.Extras) (driver.Binding, error) {
-	binding := driver.Binding{Env: map[string]string{"PATH": furnish.HostPath(extras.Tools.SearchPath)}}
+func (w *worktree) bindUnconfined(ctx context.Context, bound instance, workspace driver.Workspace, extras hostenv.Extras) (driver.Binding, error) {
+	binding := driver.Binding{Env: map[string]string{"PATH": hostenv.HostPath(extras.Tools.SearchPath)}}
 	for _, name := range []string{"HOME", "USER", "LOGNAME", "LANG", "TMPDIR"} {
 		if value, set := os.LookupEnv(name); set {
 			binding.Env[name] = value
 		}
 	}
 	// Unlike the host's temporary folder, this one goes with the sandbox.
-	binding.Env[work.TempVariable] = bound.path("")
+	binding.Env[gitwork.TempVariable] = bound.path("")
 	if len(workspace.Volumes) > 0 {
 		return binding, api.FieldErrorf(api.CodeUnsupported, "volume", "with isolation none nothing can be mounted; ask for isolation process")
 	}
@@ -132,7 +132,7 @@ func (w *worktree) bindUnconfined(ctx context.Context, bound instance, workspace
 		return binding, err
 	}
 	var err error
-	if binding.Store, err = furnish.StoreOf(ctx, workspace); err != nil {
+	if binding.Store, err = hostenv.StoreOf(ctx, workspace); err != nil {
 		return binding, err
 	}
 	switch tree, dir := workspace.Trees[api.Workspace], bound.path(workspaceDir); {

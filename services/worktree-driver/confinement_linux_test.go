@@ -14,11 +14,11 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"godel.dev/godel/internal/cgroup"
-	"godel.dev/godel/internal/furnish"
-	"godel.dev/godel/internal/gittest"
-	"godel.dev/godel/internal/hosttest"
-	"godel.dev/godel/internal/jail"
+	"godel.dev/godel/internal/backend/hostenv"
+	"godel.dev/godel/internal/confine/cgroup"
+	"godel.dev/godel/internal/confine/jail"
+	"godel.dev/godel/internal/testkit/gittest"
+	"godel.dev/godel/internal/testkit/hosttest"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/driver/drivertest"
 )
@@ -216,10 +216,10 @@ func jailerIsStartedAgain(t *drivertest.T) {
 func toolchain(program, script string) func(*drivertest.T) {
 	return func(t *drivertest.T) {
 		installed := false
-		for _, dir := range filepath.SplitList(furnish.TemplateEnv(nil)["PATH"]) {
+		for _, dir := range filepath.SplitList(hostenv.TemplateEnv(nil)["PATH"]) {
 			path, _ := filepath.EvalSymlinks(filepath.Join(dir, program))
 			_, err := exec.LookPath(path)
-			installed = installed || (err == nil && furnish.IsSystemPath(path))
+			installed = installed || (err == nil && hostenv.IsSystemPath(path))
 		}
 		hosttest.Require(t, installed, program+" in a system folder", "install it under /usr or /opt")
 		assert.Equal(t, "works", t.Sh(t.Spawn(api.Spawn{Resources: api.Resources{CPU: 2 * api.Core}}), script))

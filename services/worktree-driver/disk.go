@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"godel.dev/godel/internal/furnish"
+	"godel.dev/godel/internal/backend/hostenv"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/driver"
 )
@@ -145,7 +145,7 @@ func (m *diskMonitor) report(name string) {
 func (m *diskMonitor) sample() (consumed api.Size) {
 	m.mutex.Lock()
 	defer m.mutex.Unlock()
-	if free, err := furnish.FreeSpace(m.dir); err == nil {
+	if free, err := hostenv.FreeSpace(m.dir); err == nil {
 		m.consumed, m.free = m.consumed+max(m.free-free, 0), free
 	}
 	return m.consumed

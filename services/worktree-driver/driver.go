@@ -16,9 +16,9 @@ import (
 	"runtime"
 	"sync"
 
-	"godel.dev/godel/internal/cgroup"
-	"godel.dev/godel/internal/furnish"
-	"godel.dev/godel/internal/jail"
+	"godel.dev/godel/internal/backend/hostenv"
+	"godel.dev/godel/internal/confine/cgroup"
+	"godel.dev/godel/internal/confine/jail"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/driver"
 )
@@ -27,7 +27,7 @@ import (
 const Backend = "worktree"
 
 type worktree struct {
-	furnish.Host
+	hostenv.Host
 	description driver.Description
 	// jailer is nil where the host forbids confinement.
 	jailer *jail.Jailer
@@ -48,7 +48,7 @@ var (
 
 // Open is the backend's driver.Factory. It finds out by a trial whether the host allows confinement.
 func Open(ctx context.Context, settings driver.Settings) (driver.Driver, error) {
-	w := &worktree{Host: furnish.Host{Settings: settings}, hostID: jail.HostID(), instances: map[string]*instance{}}
+	w := &worktree{Host: hostenv.Host{Settings: settings}, hostID: jail.HostID(), instances: map[string]*instance{}}
 	if _, err := os.Stat(w.Guest); err != nil {
 		return nil, fmt.Errorf("godel-guest must be installed beside godeld: %w", err)
 	}
@@ -77,7 +77,7 @@ func (w *worktree) describe(ctx context.Context) {
 		Pause:      runtime.GOOS == "linux",
 	}
 	var limitsFault error
-	w.cgroups, limitsFault = cgroup.Parent(furnish.CgroupName(w.Dir))
+	w.cgroups, limitsFault = cgroup.Parent(hostenv.CgroupName(w.Dir))
 	if limitsFault != nil {
 		capabilities.LimitsAdvice = limitsFault.Error() + "; run as root, or with cgroup v2 and a systemd user session, from which `godel up` takes a delegated scope"
 	}
@@ -91,7 +91,7 @@ func (w *worktree) describe(ctx context.Context) {
 			Pids: w.cgroups.Enforcement(cgroup.Pids), Disk: api.Monitored,
 		}
 	}
-	total, _ := furnish.Memory()
+	total, _ := hostenv.Memory()
 	w.description = driver.Description{
 		Backend: Backend, Capabilities: capabilities, CPU: api.CPU(runtime.NumCPU()) * api.Core, Memory: total,
 		LayerOwner: w.owner(), UserID: jail.UserID,

@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"golang.org/x/sys/unix"
 
-	"godel.dev/godel/internal/hosttest"
+	"godel.dev/godel/internal/testkit/hosttest"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/client"
 	"godel.dev/godel/pkg/driver/drivertest"

@@ -11,8 +11,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"godel.dev/godel/internal/imagetest"
-	"godel.dev/godel/internal/work"
+	"godel.dev/godel/internal/testkit/imagetest"
+	"godel.dev/godel/internal/workspace/gitwork"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/driver"
 )
@@ -162,7 +162,7 @@ func TestImagesWorkIsSavedOnTheDefaultTemplate(t *testing.T) {
 		b.fails("git --version")
 		b.sh("echo first > made; touch data/volumes")
 		patch := func(from *box) string {
-			request := work.Request{Base: checkout.Commit(), Store: from.binding.Store, Patch: true}
+			request := gitwork.Request{Base: checkout.Commit(), Store: from.binding.Store, Patch: true}
 			output, code := from.finish(from.guest.Tool(t.Context(), append([]string{"work"}, request.Args()...)))
 			require.Zero(t, code, output)
 			assert.NotContains(t, output, "volumes")

@@ -13,10 +13,10 @@ import (
 	"path/filepath"
 	"syscall"
 
-	"godel.dev/godel/internal/cgroup"
+	"godel.dev/godel/internal/base/proc"
+	"godel.dev/godel/internal/confine/cgroup"
+	"godel.dev/godel/internal/confine/jail"
 	"godel.dev/godel/internal/guest"
-	"godel.dev/godel/internal/jail"
-	"godel.dev/godel/internal/proc"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/driver"
 )

@@ -12,16 +12,16 @@ import (
 	"syscall"
 	"time"
 
-	"godel.dev/godel/internal/furnish"
-	"godel.dev/godel/internal/jail"
-	"godel.dev/godel/internal/proc"
+	"godel.dev/godel/internal/backend/hostenv"
+	"godel.dev/godel/internal/base/proc"
+	"godel.dev/godel/internal/confine/jail"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/driver"
 )
 
 func (w *worktree) Create(ctx context.Context, name string, key []byte, shape driver.Shape) error {
 	created := instance{Version: stateVersion, Shape: shape, Key: key, name: name, dir: w.instanceDir(name)}
-	if err := furnish.CheckShape(shape); err != nil {
+	if err := hostenv.CheckShape(shape); err != nil {
 		return err
 	}
 	if err := os.Mkdir(created.dir, 0o700); err != nil {
@@ -88,7 +88,7 @@ func (w *worktree) Revive(ctx context.Context, name string, key []byte) error {
 // launch starts the instance's guest and waits until it is ready. Whatever it makes is in the
 // instance's state before it can be left behind.
 func (w *worktree) launch(ctx context.Context, launched instance, reviving bool) error {
-	boot := jail.Boot{Key: launched.Key, Account: furnish.Account(launched.Shape), Image: launched.Shape.Image && !reviving}
+	boot := jail.Boot{Key: launched.Key, Account: hostenv.Account(launched.Shape), Image: launched.Shape.Image && !reviving}
 	limits := launched.Shape.Resources
 	if reviving {
 		limits.CPU, limits.Pids = max(limits.CPU, api.DefaultResources.CPU), max(limits.Pids, api.DefaultResources.Pids)

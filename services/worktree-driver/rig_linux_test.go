@@ -15,9 +15,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"godel.dev/godel/internal/guestclient"
-	"godel.dev/godel/internal/hosttest"
-	"godel.dev/godel/internal/imagetest"
+	"godel.dev/godel/internal/node/guestclient"
+	"godel.dev/godel/internal/testkit/hosttest"
+	"godel.dev/godel/internal/testkit/imagetest"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/driver"
 )

@@ -15,9 +15,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"godel.dev/godel/internal/cgroup"
-	"godel.dev/godel/internal/furnish"
-	"godel.dev/godel/internal/proc"
+	"godel.dev/godel/internal/backend/hostenv"
+	"godel.dev/godel/internal/base/proc"
+	"godel.dev/godel/internal/confine/cgroup"
 )
 
 // markOf is a value of RLIMIT_RTTIME that is centuries long and that only one stack has. All that
@@ -52,7 +52,7 @@ func processesOf(driverDir string) map[proc.ID]string {
 
 func sweepHost(driverDir string) (left []string) {
 	// A process in v1's freezer outlives SIGKILL.
-	stack := cgroup.Own().Child(furnish.CgroupName(driverDir))
+	stack := cgroup.Own().Child(hostenv.CgroupName(driverDir))
 	frozen, _ := os.ReadDir(stack.Freezer)
 	for _, entry := range frozen {
 		_ = stack.Child(entry.Name()).Thaw()
@@ -71,7 +71,7 @@ func sweepHost(driverDir string) (left []string) {
 	// On v2 the stack's group may be beside any of this process's ancestors.
 	for _, own := range hierarchies(cgroup.Own()) {
 		for dir := own; dir != "/"; dir = filepath.Dir(dir) {
-			left = append(left, removeCgroups(filepath.Join(dir, furnish.CgroupName(driverDir)))...)
+			left = append(left, removeCgroups(filepath.Join(dir, hostenv.CgroupName(driverDir)))...)
 		}
 	}
 	return left

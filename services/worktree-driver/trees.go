@@ -10,8 +10,8 @@ import (
 	"slices"
 	"time"
 
-	"godel.dev/godel/internal/furnish"
-	"godel.dev/godel/internal/jail"
+	"godel.dev/godel/internal/backend/hostenv"
+	"godel.dev/godel/internal/confine/jail"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/driver"
 )
@@ -48,7 +48,7 @@ func (w *worktree) layOut(ctx context.Context, bound *instance, workspace driver
 		}
 		bound.Mounts = append(bound.Mounts, mount)
 	}
-	store, err := furnish.StoreOf(ctx, workspace)
+	store, err := hostenv.StoreOf(ctx, workspace)
 	if store != "" {
 		bound.Mounts = append(bound.Mounts, jail.Mount{Target: driver.StoreMount, Source: store, Displaces: bound.Shape.Image})
 	}

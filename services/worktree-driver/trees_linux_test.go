@@ -10,11 +10,11 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"godel.dev/godel/internal/gitcache"
-	"godel.dev/godel/internal/gittest"
-	"godel.dev/godel/internal/hosttest"
-	"godel.dev/godel/internal/imagetest"
-	"godel.dev/godel/internal/jail"
+	"godel.dev/godel/internal/confine/jail"
+	"godel.dev/godel/internal/node/gitcache"
+	"godel.dev/godel/internal/testkit/gittest"
+	"godel.dev/godel/internal/testkit/hosttest"
+	"godel.dev/godel/internal/testkit/imagetest"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/driver"
 )

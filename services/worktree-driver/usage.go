@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"godel.dev/godel/internal/furnish"
+	"godel.dev/godel/internal/backend/hostenv"
 	"godel.dev/godel/pkg/api"
 )
 
@@ -74,7 +74,7 @@ func (u *usage) addDeletedFiles(of *instance) {
 	for _, path := range descriptors {
 		name, _ := os.Readlink(path)
 		inMemory := strings.HasPrefix(name, "/memfd:") || strings.HasPrefix(name, "/dev/")
-		hosts := !of.Shape.Image && furnish.IsSystemPath(name)
+		hosts := !of.Shape.Image && hostenv.IsSystemPath(name)
 		var stat unix.Stat_t
 		if strings.HasSuffix(name, " (deleted)") && !inMemory && !hosts && unix.Stat(path, &stat) == nil && stat.Nlink == 0 {
 			u.add(&stat)

@@ -17,8 +17,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"godel.dev/godel/internal/cgroup"
-	"godel.dev/godel/internal/hosttest"
+	"godel.dev/godel/internal/confine/cgroup"
+	"godel.dev/godel/internal/testkit/hosttest"
 )
 
 // TestAsOrdinaryUser runs this package's other tests again, since without root the jail, the

@@ -8,8 +8,8 @@ import (
 	"path/filepath"
 	"slices"
 
-	"godel.dev/godel/internal/furnish"
-	"godel.dev/godel/internal/jail"
+	"godel.dev/godel/internal/backend/hostenv"
+	"godel.dev/godel/internal/confine/jail"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/driver"
 )
@@ -18,7 +18,7 @@ func volumeDir(driverDir, id string) string { return filepath.Join(driverDir, "v
 
 // volumeMounts checks the volumes against each other and the other mounts, and makes the new ones.
 func (w *worktree) volumeMounts(volumes []driver.VolumeMount, image bool, others []jail.Mount) ([]jail.Mount, error) {
-	mounts, err := furnish.VolumeMounts(volumeDir(w.Dir, ""), volumes, image, others)
+	mounts, err := hostenv.VolumeMounts(volumeDir(w.Dir, ""), volumes, image, others)
 	if err != nil {
 		return nil, err
 	}
@@ -36,7 +36,7 @@ func (w *worktree) volumeMounts(volumes []driver.VolumeMount, image bool, others
 }
 
 func (w *worktree) RemoveVolume(_ context.Context, id string) error {
-	if err := furnish.CheckVolumeID(id); err != nil {
+	if err := hostenv.CheckVolumeID(id); err != nil {
 		return err
 	}
 	for _, user := range w.known(func(candidate *instance) bool {

@@ -16,7 +16,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/remotecommand"
 
-	"godel.dev/godel/internal/kubetest"
+	"godel.dev/godel/internal/testkit/kubetest"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/tests/setup"
 )

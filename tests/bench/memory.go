@@ -9,7 +9,7 @@ import (
 	"strings"
 	"syscall"
 
-	"godel.dev/godel/internal/home"
+	"godel.dev/godel/internal/base/home"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/client"
 	"godel.dev/godel/tests/setup"

@@ -14,7 +14,7 @@ import (
 // benchNetwork runs the proxy's own benchmarks, which have a server with a name that a rule can allow.
 func benchNetwork(ctx context.Context, _ *rig, options options, results *results) error {
 	rounds := fmt.Sprint(max(options.slowRuns/2, 1), "x")
-	printed, err := setup.Output(exec.CommandContext(ctx, "go", "test", "godel.dev/godel/internal/egress", "-run", "^$", "-bench", "./Local", "-benchtime", rounds))
+	printed, err := setup.Output(exec.CommandContext(ctx, "go", "test", "godel.dev/godel/internal/node/egress", "-run", "^$", "-bench", "./Local", "-benchtime", rounds))
 	before := len(results.targets)
 	for line := range strings.Lines(printed) {
 		words := strings.Fields(line)

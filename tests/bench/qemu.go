@@ -14,11 +14,11 @@ import (
 
 	"github.com/hashicorp/yamux"
 
-	"godel.dev/godel/internal/frame"
-	"godel.dev/godel/internal/guestwire"
-	"godel.dev/godel/internal/sparse"
-	"godel.dev/godel/internal/vmtest"
-	"godel.dev/godel/internal/vmwire"
+	"godel.dev/godel/internal/base/frame"
+	"godel.dev/godel/internal/base/sparse"
+	"godel.dev/godel/internal/testkit/vmtest"
+	"godel.dev/godel/internal/wire/guestwire"
+	"godel.dev/godel/internal/wire/vmwire"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/client"
 )

@@ -17,8 +17,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"godel.dev/godel/internal/home"
-	"godel.dev/godel/internal/modeltest"
+	"godel.dev/godel/internal/base/home"
+	"godel.dev/godel/internal/testkit/modeltest"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/client"
 	"godel.dev/godel/tests/buckets"

@@ -16,7 +16,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"godel.dev/godel/internal/vmtest"
+	"godel.dev/godel/internal/testkit/vmtest"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/client"
 )

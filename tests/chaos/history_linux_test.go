@@ -8,7 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"godel.dev/godel/internal/retry"
+	"godel.dev/godel/internal/base/retry"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )

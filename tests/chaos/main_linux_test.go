@@ -14,7 +14,7 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 	"golang.org/x/sys/unix"
 
-	"godel.dev/godel/internal/hosttest"
+	"godel.dev/godel/internal/testkit/hosttest"
 )
 
 var (

@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"godel.dev/godel/internal/archive"
+	"godel.dev/godel/internal/store/auditlog"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )
@@ -141,7 +141,7 @@ func TestVerifyWorksOffline(t *testing.T) {
 	assert.Contains(t, s.godel("audit", "verify"), "ok: ")
 
 	auditor := newStack(t)
-	copied, headFile := archive.Archive{Dir: filepath.Join(auditor.dir, "copy")}, filepath.Join(auditor.dir, "head.json")
+	copied, headFile := auditlog.Archive{Dir: filepath.Join(auditor.dir, "copy")}, filepath.Join(auditor.dir, "head.json")
 	require.NoError(t, os.CopyFS(copied.Dir, os.DirFS(s.home.Path("blobs", "audit"))))
 	require.NoError(t, os.WriteFile(headFile, []byte(signed), 0o600))
 	auditor.fails(1, "give --head or --key", "audit", "verify", "copy")
@@ -170,7 +170,7 @@ func TestVerifyWorksOffline(t *testing.T) {
 func (s *stack) awaitTrim() {
 	s.t.Helper()
 	head := parse[api.Seal](s.t, s.godel("audit", "head"))
-	sealed := archive.Archive{Dir: s.home.Path("blobs", "audit"), Keys: []string{head.Key}}
+	sealed := auditlog.Archive{Dir: s.home.Path("blobs", "audit"), Keys: []string{head.Key}}
 	await(s.t, "the log to be trimmed", func() (trimmed bool) {
 		newest, err := sealed.Head(head)
 		require.NoError(s.t, err)

@@ -11,8 +11,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"godel.dev/godel/internal/imagetest"
-	"godel.dev/godel/internal/vmtest"
+	"godel.dev/godel/internal/testkit/imagetest"
+	"godel.dev/godel/internal/testkit/vmtest"
 	"godel.dev/godel/pkg/api"
 )
 

@@ -16,7 +16,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"godel.dev/godel/internal/hosttest"
+	"godel.dev/godel/internal/testkit/hosttest"
 )
 
 // screenshotsVariable names a folder for pictures of the pages that the tests visit.

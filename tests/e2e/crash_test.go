@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"godel.dev/godel/internal/gittest"
+	"godel.dev/godel/internal/testkit/gittest"
 )
 
 // busy is a user in the middle of everything that streams.

@@ -8,8 +8,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"godel.dev/godel/internal/hosttest"
-	"godel.dev/godel/internal/imagetest"
+	"godel.dev/godel/internal/testkit/hosttest"
+	"godel.dev/godel/internal/testkit/imagetest"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/tests/e2bsdk"
 )

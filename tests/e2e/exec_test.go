@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"godel.dev/godel/internal/gittest"
+	"godel.dev/godel/internal/testkit/gittest"
 )
 
 func TestExec(t *testing.T) {

@@ -11,8 +11,8 @@ import (
 	"syscall"
 	"testing"
 
-	"godel.dev/godel/internal/gittest"
-	"godel.dev/godel/internal/hosttest"
+	"godel.dev/godel/internal/testkit/gittest"
+	"godel.dev/godel/internal/testkit/hosttest"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/tests/spare"
 )

@@ -7,7 +7,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"godel.dev/godel/internal/vmtest"
+	"godel.dev/godel/internal/testkit/vmtest"
 	"godel.dev/godel/pkg/api"
 )
 

@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 
-	"godel.dev/godel/internal/gittest"
+	"godel.dev/godel/internal/testkit/gittest"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/client"
 )

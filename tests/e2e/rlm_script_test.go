@@ -11,8 +11,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"godel.dev/godel/internal/hosttest"
-	"godel.dev/godel/internal/modeltest"
+	"godel.dev/godel/internal/testkit/hosttest"
+	"godel.dev/godel/internal/testkit/modeltest"
 	"godel.dev/godel/pkg/api"
 )
 

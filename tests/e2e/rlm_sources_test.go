@@ -10,8 +10,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"gocloud.dev/blob"
 
-	_ "godel.dev/godel/internal/cloudblob"
-	"godel.dev/godel/internal/modeltest"
+	_ "godel.dev/godel/internal/daemon/cloudblob"
+	"godel.dev/godel/internal/testkit/modeltest"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/tests/buckets"
 )

@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"godel.dev/godel/internal/modeltest"
+	"godel.dev/godel/internal/testkit/modeltest"
 	"godel.dev/godel/pkg/api"
 )
 

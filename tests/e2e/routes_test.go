@@ -12,7 +12,7 @@ import (
 
 // promisedRoutes are such as "GET /v1/sandboxes/{}". `make generate` adds each new one.
 func promisedRoutes(t *testing.T) []string {
-	baseline, err := os.ReadFile("../../internal/contract/testdata/routes.txt")
+	baseline, err := os.ReadFile("../../internal/testkit/contract/testdata/routes.txt")
 	require.NoError(t, err)
 	return strings.Split(strings.TrimSpace(string(baseline)), "\n")
 }

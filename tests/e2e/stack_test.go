@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"godel.dev/godel/internal/home"
+	"godel.dev/godel/internal/base/home"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/driver"
 	worktree "godel.dev/godel/services/worktree-driver"

@@ -12,11 +12,11 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"godel.dev/godel/internal/blob"
-	"godel.dev/godel/internal/frame"
-	"godel.dev/godel/internal/gittest"
-	"godel.dev/godel/internal/joblog"
-	"godel.dev/godel/internal/tree"
+	"godel.dev/godel/internal/base/frame"
+	"godel.dev/godel/internal/store/blob"
+	"godel.dev/godel/internal/store/joblog"
+	"godel.dev/godel/internal/testkit/gittest"
+	"godel.dev/godel/internal/workspace/tarcopy"
 	"godel.dev/godel/pkg/api"
 )
 
@@ -62,7 +62,7 @@ func writeStateFixture(t *testing.T, path string) {
 	require.NoError(t, os.RemoveAll(s.home.Path("run")))
 	require.NoError(t, os.Remove(s.home.LogFile()))
 	var archive, compressed bytes.Buffer
-	require.NoError(t, tree.Pack(&archive, string(s.home)))
+	require.NoError(t, tarcopy.Pack(&archive, string(s.home)))
 	for _, local := range []string{s.dir, programs} {
 		require.False(t, bytes.Contains(archive.Bytes(), []byte(local)), "the fixture names %s", local)
 	}
@@ -79,7 +79,7 @@ func openStateFixture(t *testing.T, path string) {
 	require.NoError(t, err)
 	archive, err := gzip.NewReader(bytes.NewReader(compressed))
 	require.NoError(t, err)
-	require.NoError(t, tree.Unpack(archive, string(s.home)))
+	require.NoError(t, tarcopy.Unpack(archive, string(s.home)))
 	readExpiringBlobs(t, s)
 	s.godel("audit", "verify")
 

@@ -5,7 +5,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"godel.dev/godel/internal/gittest"
+	"godel.dev/godel/internal/testkit/gittest"
 	"godel.dev/godel/pkg/api"
 )
 

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"godel.dev/godel/internal/furnish"
+	"godel.dev/godel/internal/backend/hostenv"
 	"godel.dev/godel/pkg/api"
 )
 
@@ -44,7 +44,7 @@ func (r *rig) grow(ctx context.Context, crowd []sandbox, size int) ([]sandbox, e
 
 // shortage leaves room for the commands that are still to run.
 func (r *rig) shortage(ctx context.Context) (string, error) {
-	if whole, available := furnish.Memory(); available < whole/3 {
+	if whole, available := hostenv.Memory(); available < whole/3 {
 		return "two thirds of the host's memory in use", nil
 	}
 	if r.backend != "microvm" {

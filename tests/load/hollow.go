@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"godel.dev/godel/internal/stack"
+	"godel.dev/godel/internal/daemon/stack"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )

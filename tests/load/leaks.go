@@ -15,8 +15,8 @@ import (
 	"syscall"
 	"time"
 
-	"godel.dev/godel/internal/furnish"
-	"godel.dev/godel/internal/proc"
+	"godel.dev/godel/internal/backend/hostenv"
+	"godel.dev/godel/internal/base/proc"
 )
 
 // holdings count what the stack has of each of the held.
@@ -54,7 +54,7 @@ func (r *rig) cgroups() (found []string) {
 	drivers, _ := filepath.Glob(filepath.Join(r.home.NodeDir("*"), "driver"))
 	var parents []string
 	for _, dir := range drivers {
-		parents = append(parents, furnish.CgroupName(dir))
+		parents = append(parents, hostenv.CgroupName(dir))
 	}
 	_ = filepath.WalkDir("/sys/fs/cgroup", func(path string, entry fs.DirEntry, err error) error {
 		for _, parent := range parents {

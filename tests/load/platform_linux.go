@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"godel.dev/godel/internal/kubetest"
+	"godel.dev/godel/internal/testkit/kubetest"
 )
 
 // adoptOrphans keeps all that the stack starts among this process's descendants, where it can be counted.

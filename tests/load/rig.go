@@ -15,8 +15,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"godel.dev/godel/internal/home"
-	"godel.dev/godel/internal/vmtest"
+	"godel.dev/godel/internal/base/home"
+	"godel.dev/godel/internal/testkit/vmtest"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/client"
 	"godel.dev/godel/tests/setup"

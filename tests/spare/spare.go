@@ -17,8 +17,8 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"godel.dev/godel/internal/durable"
-	"godel.dev/godel/internal/stack"
+	"godel.dev/godel/internal/base/durable"
+	"godel.dev/godel/internal/daemon/stack"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/driver"
 	worktree "godel.dev/godel/services/worktree-driver"

@@ -16,8 +16,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"gocloud.dev/blob"
 
-	_ "godel.dev/godel/internal/cloudblob"
-	"godel.dev/godel/internal/snapstore"
+	_ "godel.dev/godel/internal/daemon/cloudblob"
+	"godel.dev/godel/internal/store/snapstore"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/tests/buckets"
 )

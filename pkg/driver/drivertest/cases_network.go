@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"godel.dev/godel/internal/relay"
+	"godel.dev/godel/internal/base/relay"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/client"
 	"godel.dev/godel/pkg/events"

@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"godel.dev/godel/internal/gittest"
+	"godel.dev/godel/internal/testkit/gittest"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/client"
 )

@@ -13,9 +13,9 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"godel.dev/godel/internal/gittest"
-	"godel.dev/godel/internal/hosttest"
-	"godel.dev/godel/internal/stack"
+	"godel.dev/godel/internal/daemon/stack"
+	"godel.dev/godel/internal/testkit/gittest"
+	"godel.dev/godel/internal/testkit/hosttest"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/client"
 	"godel.dev/godel/pkg/driver"

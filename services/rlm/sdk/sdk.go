@@ -16,8 +16,8 @@ import (
 	"github.com/openai/openai-go/v3"
 	openaioption "github.com/openai/openai-go/v3/option"
 
-	"godel.dev/godel/internal/llm"
 	"godel.dev/godel/pkg/api"
+	"godel.dev/godel/services/rlm/llm"
 )
 
 const (

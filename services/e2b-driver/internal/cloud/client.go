@@ -23,7 +23,7 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"godel.dev/godel/internal/e2bwire"
+	"godel.dev/godel/internal/wire/e2bwire"
 	"godel.dev/godel/pkg/api"
 )
 

@@ -16,7 +16,7 @@ import (
 
 	"github.com/coder/websocket"
 
-	"godel.dev/godel/internal/e2bwire"
+	"godel.dev/godel/internal/wire/e2bwire"
 	"godel.dev/godel/pkg/api"
 )
 

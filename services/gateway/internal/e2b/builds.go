@@ -15,8 +15,8 @@ import (
 	"strings"
 	"time"
 
-	"godel.dev/godel/internal/durable"
-	"godel.dev/godel/internal/e2bwire"
+	"godel.dev/godel/internal/base/durable"
+	"godel.dev/godel/internal/wire/e2bwire"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/client"
 )

@@ -10,7 +10,7 @@ import (
 	"sync"
 	"time"
 
-	"godel.dev/godel/internal/e2bwire"
+	"godel.dev/godel/internal/wire/e2bwire"
 	"godel.dev/godel/pkg/api"
 )
 

@@ -8,7 +8,7 @@ import (
 	"log/slog"
 	"net/http"
 
-	"godel.dev/godel/internal/e2bwire"
+	"godel.dev/godel/internal/wire/e2bwire"
 	"godel.dev/godel/pkg/api"
 )
 

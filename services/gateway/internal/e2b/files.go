@@ -11,7 +11,7 @@ import (
 	"path"
 	"strings"
 
-	"godel.dev/godel/internal/e2bwire"
+	"godel.dev/godel/internal/wire/e2bwire"
 	"godel.dev/godel/pkg/api"
 )
 

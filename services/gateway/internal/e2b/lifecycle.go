@@ -6,7 +6,7 @@ import (
 	"net/http"
 	"time"
 
-	"godel.dev/godel/internal/e2bwire"
+	"godel.dev/godel/internal/wire/e2bwire"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/client"
 )

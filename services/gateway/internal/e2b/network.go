@@ -9,8 +9,8 @@ import (
 	"strconv"
 	"strings"
 
-	"godel.dev/godel/internal/e2bwire"
-	"godel.dev/godel/internal/netrule"
+	"godel.dev/godel/internal/wire/e2bwire"
+	"godel.dev/godel/internal/wire/netrule"
 	"godel.dev/godel/pkg/api"
 )
 

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"syscall"
 
-	"godel.dev/godel/internal/e2bwire"
+	"godel.dev/godel/internal/wire/e2bwire"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/client"
 )

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"godel.dev/godel/internal/e2bwire"
+	"godel.dev/godel/internal/wire/e2bwire"
 	"godel.dev/godel/pkg/api"
 )
 

@@ -16,8 +16,8 @@ import (
 	"strings"
 	"sync"
 
-	"godel.dev/godel/internal/e2bwire"
-	"godel.dev/godel/internal/httpapi"
+	"godel.dev/godel/internal/wire/e2bwire"
+	"godel.dev/godel/internal/wire/httpapi"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/client"
 )

@@ -12,7 +12,7 @@ import (
 	"syscall"
 	"time"
 
-	"godel.dev/godel/internal/durable"
+	"godel.dev/godel/internal/base/durable"
 	"godel.dev/godel/pkg/api"
 )
 

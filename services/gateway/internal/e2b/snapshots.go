@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"godel.dev/godel/internal/e2bwire"
+	"godel.dev/godel/internal/wire/e2bwire"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/client"
 )

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"time"
 
-	"godel.dev/godel/internal/e2bwire"
-	"godel.dev/godel/internal/httpapi"
+	"godel.dev/godel/internal/wire/e2bwire"
+	"godel.dev/godel/internal/wire/httpapi"
 	"godel.dev/godel/pkg/api"
 )
 

@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"godel.dev/godel/internal/gitcache"
+	"godel.dev/godel/internal/node/gitcache"
 )
 
 // moveIndexes gives the index of each checkout at the top the stat data that its files have on the

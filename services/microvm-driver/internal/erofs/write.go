@@ -15,7 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"godel.dev/godel/internal/sparse"
+	"godel.dev/godel/internal/base/sparse"
 )
 
 // The disk has the superblock, every inode, the content of folders and links, and then the files.

@@ -17,7 +17,7 @@ import (
 	"strconv"
 	"strings"
 
-	"godel.dev/godel/internal/cgroup"
+	"godel.dev/godel/internal/confine/cgroup"
 	"godel.dev/godel/services/microvm-driver/internal/monitor"
 )
 

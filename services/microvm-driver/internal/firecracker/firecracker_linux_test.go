@@ -16,10 +16,10 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"godel.dev/godel/internal/cgroup"
-	"godel.dev/godel/internal/hosttest"
-	"godel.dev/godel/internal/jail"
-	"godel.dev/godel/internal/proc"
+	"godel.dev/godel/internal/base/proc"
+	"godel.dev/godel/internal/confine/cgroup"
+	"godel.dev/godel/internal/confine/jail"
+	"godel.dev/godel/internal/testkit/hosttest"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/services/microvm-driver/internal/monitor"
 )

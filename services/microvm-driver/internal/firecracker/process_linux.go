@@ -15,7 +15,7 @@ import (
 
 	sdk "github.com/firecracker-microvm/firecracker-go-sdk"
 
-	"godel.dev/godel/internal/proc"
+	"godel.dev/godel/internal/base/proc"
 	"godel.dev/godel/services/microvm-driver/internal/monitor"
 )
 

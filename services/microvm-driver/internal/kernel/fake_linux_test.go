@@ -16,7 +16,7 @@ import (
 	"github.com/pierrec/lz4/v4"
 	"github.com/stretchr/testify/require"
 
-	"godel.dev/godel/internal/hosttest"
+	"godel.dev/godel/internal/testkit/hosttest"
 )
 
 const fakeRelease = "6.1.0-1-fake"

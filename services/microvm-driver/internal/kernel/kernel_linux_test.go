@@ -12,7 +12,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"godel.dev/godel/internal/hosttest"
+	"godel.dev/godel/internal/testkit/hosttest"
 )
 
 // prepare checks that source gives the fake kernel.

@@ -10,9 +10,9 @@ import (
 	"net"
 	"path/filepath"
 
-	"godel.dev/godel/internal/cgroup"
-	"godel.dev/godel/internal/proc"
-	"godel.dev/godel/internal/vmwire"
+	"godel.dev/godel/internal/base/proc"
+	"godel.dev/godel/internal/confine/cgroup"
+	"godel.dev/godel/internal/wire/vmwire"
 	"godel.dev/godel/pkg/api"
 )
 

@@ -18,10 +18,10 @@ import (
 	"syscall"
 	"time"
 
-	"godel.dev/godel/internal/furnish"
-	"godel.dev/godel/internal/jail"
-	"godel.dev/godel/internal/proc"
-	"godel.dev/godel/internal/vmwire"
+	"godel.dev/godel/internal/backend/hostenv"
+	"godel.dev/godel/internal/base/proc"
+	"godel.dev/godel/internal/confine/jail"
+	"godel.dev/godel/internal/wire/vmwire"
 	"godel.dev/godel/services/microvm-driver/internal/monitor"
 )
 
@@ -47,7 +47,7 @@ func New(ctx context.Context, config Config) (*QEMU, error) {
 	if err == nil {
 		program, err = filepath.EvalSymlinks(program)
 	}
-	if err != nil || !furnish.IsSystemPath(program) {
+	if err != nil || !hostenv.IsSystemPath(program) {
 		return nil, fmt.Errorf("%s is not in the host's system folders; install the package qemu-system-x86", Program)
 	}
 	printed, err := exec.CommandContext(ctx, program, "--version").Output()

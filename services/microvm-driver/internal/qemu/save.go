@@ -13,7 +13,7 @@ import (
 	"syscall"
 	"time"
 
-	"godel.dev/godel/internal/jail"
+	"godel.dev/godel/internal/confine/jail"
 	"godel.dev/godel/services/microvm-driver/internal/monitor"
 )
 

@@ -15,8 +15,8 @@ import (
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
-	"godel.dev/godel/internal/llm"
 	"godel.dev/godel/pkg/api"
+	"godel.dev/godel/services/rlm/llm"
 )
 
 // A breaker opens after that many failed calls in a row, each of which was tried again, and stays open

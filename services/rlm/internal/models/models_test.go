@@ -10,8 +10,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"godel.dev/godel/internal/llm"
 	"godel.dev/godel/pkg/api"
+	"godel.dev/godel/services/rlm/llm"
 )
 
 // callAll makes calls of a second each side by side, and returns how long that took.

@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sync/singleflight"
 
-	"godel.dev/godel/internal/durable"
+	"godel.dev/godel/internal/base/durable"
 	"godel.dev/godel/pkg/api"
 )
 

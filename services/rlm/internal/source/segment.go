@@ -11,7 +11,7 @@ import (
 	"path/filepath"
 	"time"
 
-	"godel.dev/godel/internal/durable"
+	"godel.dev/godel/internal/base/durable"
 )
 
 // A source is indexed in segments, each when it is first needed. A segment's file has, for each of its

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"slices"
 
-	"godel.dev/godel/internal/netrule"
+	"godel.dev/godel/internal/wire/netrule"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )

@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
-	"godel.dev/godel/internal/tenancy"
+	"godel.dev/godel/internal/state/tenancy"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"time"
 
-	"godel.dev/godel/internal/catalog"
-	"godel.dev/godel/internal/tenancy"
+	"godel.dev/godel/internal/state/catalog"
+	"godel.dev/godel/internal/state/tenancy"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )

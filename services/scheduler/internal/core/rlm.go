@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"godel.dev/godel/internal/rlmruns"
+	"godel.dev/godel/internal/state/rlmruns"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )

@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"godel.dev/godel/internal/tenancy"
+	"godel.dev/godel/internal/state/tenancy"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )

@@ -15,7 +15,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"godel.dev/godel/internal/tenancy"
+	"godel.dev/godel/internal/state/tenancy"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"godel.dev/godel/internal/catalog"
+	"godel.dev/godel/internal/state/catalog"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"time"
 
-	"godel.dev/godel/internal/tenancy"
+	"godel.dev/godel/internal/state/tenancy"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )

@@ -1,0 +1,102 @@
+// Package hostenv works out what a sandbox on the driver's own host is given: its variables, trees,
+// mounts, tools and volumes. The jail and the microVM share it, so that both look the same inside.
+package hostenv
+
+import (
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"godel.dev/godel/internal/confine/hosttool"
+	"godel.dev/godel/internal/confine/jail"
+	"godel.dev/godel/pkg/driver"
+)
+
+// TemplateEnv is the environment on the default template.
+func TemplateEnv(toolPath []string) map[string]string {
+	return map[string]string{
+		"HOME": jail.UserHome, "USER": jail.UserName, "LOGNAME": jail.UserName, "LANG": "C.UTF-8",
+		"PATH": joinPath(toolPath, []string{jail.UserHome + "/.local/bin"}, systemPath()),
+	}
+}
+
+var standardPath = []string{"/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"}
+
+// systemPath keeps the part of the driver's PATH that a sandbox can see, such as /usr/local/go/bin.
+func systemPath() []string {
+	dirs := slices.DeleteFunc(filepath.SplitList(os.Getenv("PATH")), func(dir string) bool { return !IsSystemPath(dir) })
+	return append(dirs, standardPath...)
+}
+
+// IsSystemPath reports whether the default template shows a path.
+func IsSystemPath(path string) bool { return withinAny(path, jail.SystemDirs) }
+
+func withinAny(path string, dirs []string) bool {
+	return slices.ContainsFunc(dirs, func(dir string) bool { return hosttool.Within(path, dir) })
+}
+
+func joinPath(lists ...[]string) string {
+	var dirs []string
+	for _, dir := range slices.Concat(lists...) {
+		if !slices.Contains(dirs, dir) {
+			dirs = append(dirs, dir)
+		}
+	}
+	return strings.Join(dirs, ":")
+}
+
+// ImageEnv is what lies below an image's own variables.
+func ImageEnv(layers []string, user int, toolPath []string) map[string]string {
+	env := map[string]string{"PATH": joinPath(toolPath, standardPath), "HOME": driver.HomePath}
+	const name, id, home = 0, 2, 5
+	for line := range strings.Lines(topmostPasswd(layers)) {
+		if fields := strings.Split(line, ":"); len(fields) > home+1 && fields[id] == strconv.Itoa(user) && !strings.Contains(line, "\x00") {
+			if env["USER"], env["LOGNAME"] = fields[name], fields[name]; filepath.IsAbs(fields[home]) {
+				env["HOME"] = fields[home]
+			}
+			break
+		}
+	}
+	// The caller's git identity is in HomePath, whichever home the user has.
+	env["GIT_CONFIG_SYSTEM"] = driver.HomePath + "/.gitconfig"
+	return env
+}
+
+// ImageGitConfig stands in for the system's file, and so has to include it.
+func ImageGitConfig(identity string) string { return "[include]\n\tpath = /etc/gitconfig\n" + identity }
+
+func topmostPasswd(layers []string) string {
+	for _, layer := range layers {
+		if content, found := readPasswd(layer); found {
+			return content
+		}
+	}
+	return ""
+}
+
+func readPasswd(layer string) (content string, found bool) {
+	const path, maxSize = "etc/passwd", 1 << 20
+	root, err := os.OpenRoot(layer)
+	if err != nil {
+		return "", false
+	}
+	defer root.Close()
+	if info, err := root.Lstat(path); err != nil || !info.Mode().IsRegular() {
+		return "", err == nil
+	}
+	file, err := root.Open(path)
+	if err != nil {
+		return "", true
+	}
+	defer file.Close()
+	read, _ := io.ReadAll(io.LimitReader(file, maxSize))
+	return string(read), true
+}
+
+// HostPath is the PATH of a sandbox that sees all of the host.
+func HostPath(toolPath []string) string {
+	return joinPath(toolPath, filepath.SplitList(os.Getenv("PATH")), standardPath)
+}

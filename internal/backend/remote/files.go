@@ -1,0 +1,253 @@
+package remote
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"godel.dev/godel/internal/backend/hostenv"
+	"godel.dev/godel/internal/guest/remoteguest"
+	"godel.dev/godel/internal/node/guestclient"
+	"godel.dev/godel/internal/workspace/overlaystream"
+	"godel.dev/godel/pkg/api"
+	"godel.dev/godel/pkg/driver"
+)
+
+// Layout is what a sandbox was given. Its driver keeps it, as JSON, for as long as the instance.
+type Layout struct {
+	// Lower has the node's folders of which each tree began as a copy, topmost first.
+	Lower map[string][]string `json:"lower,omitempty"`
+	// Store is the node's folder with the repository's objects.
+	Store string `json:"store,omitempty"`
+	// RootFolders are the top folders of an image's root that are the sandbox's own.
+	RootFolders []string `json:"root_folders,omitempty"`
+	// WholeRoot says that all of the root is.
+	WholeRoot bool `json:"whole_root,omitempty"`
+	// Usage is how many bytes the trees took when they were new.
+	Usage int64 `json:"usage,omitempty"`
+}
+
+// notOfTheRoot are the other trees, and what a container's runtime provides.
+var notOfTheRoot = []string{
+	"proc", "sys", "dev", "run", "etc/hosts", "etc/hostname", "etc/resolv.conf", api.Workspace[1:], driver.HomePath[1:], driver.TempPath[1:],
+}
+
+// CanOwn reports whether a top folder of an image can be one of Layout.RootFolders.
+func CanOwn(name string) bool { return !slices.Contains(notOfTheRoot, name) }
+
+func (g *Guest) place(tree string) string { return cmp.Or(g.Places[tree], tree) }
+
+func (g *Guest) part(layout Layout, tree string) overlaystream.Part {
+	part := overlaystream.Part{Dir: g.place(tree), Sticky: tree == driver.TempPath}
+	if tree == "/" && layout.WholeRoot {
+		part.Except = append([]string{OwnFolder[1:]}, notOfTheRoot...)
+	} else if tree == "/" {
+		part.Only, part.Except = append([]string{}, layout.RootFolders...), notOfTheRoot
+	}
+	return part
+}
+
+func (l Layout) trees() []string {
+	trees := []string{api.Workspace, driver.HomePath, driver.TempPath}
+	if l.Lower["/"] != nil {
+		trees = append(trees, "/")
+	}
+	return trees
+}
+
+func (g *Guest) parts(layout Layout) (parts []overlaystream.Part) {
+	for _, tree := range layout.trees() {
+		parts = append(parts, g.part(layout, tree))
+	}
+	return parts
+}
+
+// send copies the layers of a tree, bottom first.
+func (g *Guest) send(ctx context.Context, part overlaystream.Part, layers []string) error {
+	for _, layer := range slices.Backward(layers) {
+		source := overlaystream.Part{Dir: layer, Only: part.Only, Except: part.Except}
+		request := remoteguest.Request{Operation: remoteguest.OpApply, Path: part.Dir}
+		if _, err := g.transfer(ctx, request, func(to io.Writer) error { return source.Write(to, nil) }, io.Discard); err != nil {
+			return fmt.Errorf("copying the sandbox's files: %w", err)
+		}
+	}
+	return nil
+}
+
+// FurnishRoot copies those top folders of an image's root that are to be the sandbox's own. The rest
+// of the root must be there by other means. It comes before Furnish, and may do so in the pool.
+func (g *Guest) FurnishRoot(ctx context.Context, layers, folders []string) (Layout, error) {
+	layout := Layout{Lower: map[string][]string{"/": layers}, RootFolders: folders}
+	return layout, g.send(ctx, g.part(layout, "/"), layers)
+}
+
+// Furnish is driver.Driver's Bind, but for volumes and a tree for "/". root is zero, or what
+// FurnishRoot returned. dir is a folder on the node, which must stay as long as the Layout.
+func (g *Guest) Furnish(ctx context.Context, dir string, root Layout, workspace driver.Workspace) (Layout, driver.Binding, error) {
+	layout, err := layOut(ctx, dir, root, workspace)
+	if err != nil {
+		return layout, driver.Binding{}, err
+	}
+	for tree, layers := range layout.Lower {
+		if tree != "/" {
+			err = cmp.Or(err, g.send(ctx, g.part(layout, tree), layers))
+		}
+	}
+	var binding driver.Binding
+	if err == nil && layout.Store != "" {
+		binding.Store, err = driver.StoreMount, g.send(ctx, overlaystream.Part{Dir: driver.StoreMount}, []string{layout.Store})
+	}
+	if err == nil && workspace.Checkout != nil {
+		err = g.refreshIndex(ctx)
+	}
+	if err != nil {
+		return layout, binding, err
+	}
+	marked, err := g.call(ctx, remoteguest.Request{Operation: remoteguest.OpMark, Parts: g.parts(layout)})
+	if err != nil {
+		return layout, binding, err
+	}
+	layout.Usage, binding.Env = marked.Usage, environment(marked)
+	// A mount point is root's, and git refuses a repository in another user's folder.
+	files := map[string]string{binding.Env["GIT_CONFIG_SYSTEM"]: hostenv.ImageGitConfig("[safe]\n\tdirectory = *\n[include]\n\tpath = " + driver.HomePath + "/.gitconfig\n")}
+	if workspace.GitConfig != "" {
+		files[path.Join(g.place(driver.HomePath), ".gitconfig")] = workspace.GitConfig
+	}
+	for name, content := range files {
+		if err == nil {
+			_, err = g.call(ctx, remoteguest.Request{Operation: remoteguest.OpWrite, Path: name, Content: content})
+		}
+	}
+	if home := g.place(driver.HomePath); err == nil && workspace.User != "" {
+		_, err = g.call(ctx, remoteguest.Request{Operation: remoteguest.OpLink, Path: path.Join(path.Dir(home), workspace.User), Content: path.Base(home)})
+	}
+	return layout, binding, err
+}
+
+func layOut(ctx context.Context, dir string, root Layout, workspace driver.Workspace) (layout Layout, err error) {
+	layout = Layout{Lower: map[string][]string{}, RootFolders: root.RootFolders, WholeRoot: root.WholeRoot}
+	if layers := root.Lower["/"]; layers != nil {
+		layout.Lower["/"] = layers
+	}
+	for name, tree := range workspace.Trees {
+		if name != "/" && name != driver.StoreMount {
+			if layout.Lower[name], err = tree.Layers(ctx); err != nil {
+				return layout, err
+			}
+		}
+	}
+	if layout.Store, err = hostenv.StoreOf(ctx, workspace); err != nil || workspace.Checkout == nil {
+		return layout, err
+	}
+	branch := filepath.Join(dir, "branch")
+	layers, err := workspace.Checkout.Layers(ctx)
+	layout.Lower[api.Workspace] = append([]string{branch}, layers...)
+	return layout, cmp.Or(err, workspace.Checkout.BranchLayer(branch, workspace.Branch))
+}
+
+// Environment is that of Furnish's Binding, for a second guest on the same files.
+func (g *Guest) Environment(ctx context.Context) (map[string]string, error) {
+	marked, err := g.call(ctx, remoteguest.Request{Operation: remoteguest.OpMark})
+	return environment(marked), err
+}
+
+// environment keeps the variables that the guest's image or machine gave it, but for a cluster's own.
+func environment(marked remoteguest.Reply) map[string]string {
+	env := map[string]string{"PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "LANG": "C.UTF-8"}
+	for _, entry := range marked.Env {
+		if name, value, _ := strings.Cut(entry, "="); name != "" && name != "HOSTNAME" && !strings.HasPrefix(name, "KUBERNETES_") {
+			env[name] = value
+		}
+	}
+	env["HOME"], env["PATH"], env["GIT_CONFIG_SYSTEM"] = driver.HomePath, driver.HomePath+"/.local/bin:"+env["PATH"], path.Join(marked.Dir, "gitconfig")
+	return env
+}
+
+// refreshIndex tells git about the copies, or each `git status` would begin by reading them all.
+// Where there is no git, nothing needs it.
+func (g *Guest) refreshIndex(ctx context.Context) error {
+	workspace := g.place(api.Workspace)
+	return g.rehearse(ctx, map[string]string{"PATH": environment(remoteguest.Reply{})["PATH"]}, func(client *guestclient.Client) error {
+		output, err := client.Exec(ctx, api.Exec{
+			Command: []string{"git", "--git-dir=.git", "update-index", "-q", "--ignore-submodules", "--refresh"}, Workdir: workspace,
+		})
+		for err == nil {
+			_, _, err = output.Next()
+		}
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		return err
+	})
+}
+
+// stall is how long a guest may take over the next piece of its changes.
+const stall = 5 * time.Minute
+
+// Folders is driver.Snapshotter's. Only what has changed travels, of which disk is the sandbox's limit.
+func (g *Guest) Folders(layout Layout, disk api.Size) (folders []driver.Folder) {
+	for _, tree := range layout.trees() {
+		request := remoteguest.Request{Operation: remoteguest.OpChanges, Parts: []overlaystream.Part{g.part(layout, tree)}}
+		folders = append(folders, driver.Folder{Path: tree, Lower: layout.Lower[tree], Stream: func(ctx context.Context) (io.ReadCloser, error) {
+			changes, sending := io.Pipe()
+			go func() {
+				ctx, cancel := context.WithCancelCause(ctx)
+				defer cancel(nil)
+				bounded := &boundedWriter{sending, 2*int64(disk) + layout.Usage + int64(api.GiB), time.AfterFunc(stall, func() {
+					cancel(api.Errorf(api.CodeTimeout, "the sandbox sent none of its files for %s", stall))
+				})}
+				defer bounded.timer.Stop()
+				_, err := g.transfer(ctx, request, nil, bounded)
+				sending.CloseWithError(err)
+			}()
+			return changes, nil
+		}})
+	}
+	if layout.Store != "" {
+		folders = append(folders, driver.Folder{Path: driver.StoreMount, Dir: layout.Store})
+	}
+	return folders
+}
+
+type boundedWriter struct {
+	to    io.Writer
+	left  int64
+	timer *time.Timer
+}
+
+func (b *boundedWriter) Write(data []byte) (int, error) {
+	if b.left -= int64(len(data)); b.left < 0 {
+		return 0, api.Errorf(api.CodeTooLarge, "the sandbox sent more than its disk can hold")
+	}
+	defer b.timer.Reset(stall)
+	return b.to.Write(data)
+}
+
+// DiskBreaches counts how often WatchDisk has found the files too large.
+func (g *Guest) DiskBreaches() int { return int(g.diskBreaches.Load()) }
+
+// WatchDisk sends a breach for the instance whenever its files have grown to more than limit above what
+// it was given. It returns when ctx ends.
+func (g *Guest) WatchDisk(ctx context.Context, instance string, layout Layout, limit api.Size, breaches chan<- driver.Breach) {
+	request := remoteguest.Request{Operation: remoteguest.OpAwaitUsage, Parts: g.parts(layout), Limit: layout.Usage + int64(limit)}
+	for ctx.Err() == nil {
+		if _, err := g.call(ctx, request); err == nil {
+			g.diskBreaches.Add(1)
+			select {
+			case breaches <- driver.Breach{Name: instance, Reason: api.ReasonDiskLimit}:
+			case <-ctx.Done():
+			}
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(time.Second):
+		}
+	}
+}

@@ -1,0 +1,217 @@
+package jail
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"strings"
+	"sync"
+	"syscall"
+
+	"godel.dev/godel/internal/confine/cgroup"
+)
+
+const (
+	// channels is how many calls a jailer runs at once, each on a socket of its own from fd 3 on.
+	channels = 4
+	// maxOrderSize is what one datagram of a default socket buffer holds.
+	maxOrderSize = 200 << 10
+)
+
+// Jailer is the driver's handle on the helper process, which it starts again if that dies.
+type Jailer struct {
+	config Config
+
+	mutex  sync.Mutex
+	helper *helper
+}
+
+type helper struct {
+	command *exec.Cmd
+	all     []*net.UnixConn
+	free    chan *net.UnixConn
+	exited  chan struct{}
+}
+
+// HostID chooses Config.HostID: an id that no account has, if this process may use one.
+func HostID() int {
+	// The first lies in a range that systemd leaves unused; the second suits a container's 16 bits.
+	for _, id := range []int{1_900_000_000, 65_533} {
+		if os.Geteuid() == 0 && isMapped("/proc/self/uid_map", id) && isMapped("/proc/self/gid_map", id) {
+			return id
+		}
+	}
+	return 0
+}
+
+func isMapped(mapFile string, id int) bool {
+	content, _ := os.ReadFile(mapFile)
+	for line := range strings.Lines(string(content)) {
+		var inside, outside, count int
+		if _, err := fmt.Sscan(line, &inside, &outside, &count); err == nil && id >= inside && id < inside+count {
+			return true
+		}
+	}
+	return false
+}
+
+// Start starts a jailer and waits for its template.
+func Start(config Config) (*Jailer, error) {
+	jailer := &Jailer{config: config}
+	_, err := jailer.running()
+	return jailer, err
+}
+
+// Launch forks a guest into new namespaces and the group, and returns its pid.
+func (j *Jailer) Launch(group cgroup.Group, account Account, files Files) (int, error) {
+	return j.call(order{Launch: &group, Account: account}, syscall.UnixRights(files.descriptors()...))
+}
+
+// Attach adds mounts, in order, to the jail of a guest that is ready, and makes its root
+// read-only unless that is an image's. It is called once per guest, before the first command.
+func (j *Jailer) Attach(pid int, mounts []Mount) error {
+	_, err := j.call(order{Pid: pid, Mounts: mounts}, nil)
+	return err
+}
+
+// Close ends the helper process.
+func (j *Jailer) Close() {
+	j.mutex.Lock()
+	defer j.mutex.Unlock()
+	if j.helper != nil {
+		j.helper.stop()
+	}
+}
+
+func (j *Jailer) call(request order, rights []byte) (int, error) {
+	message, err := json.Marshal(request)
+	if err != nil {
+		return 0, err
+	}
+	for first := true; ; first = false {
+		helper, err := j.running()
+		if err != nil {
+			return 0, err
+		}
+		pid, err := helper.call(message, rights)
+		// A helper that had died unnoticed never got the order, so the next one can have it.
+		if !first || !errors.Is(err, syscall.EPIPE) {
+			return pid, err
+		}
+		<-helper.exited
+	}
+}
+
+func (h *helper) call(message, rights []byte) (int, error) {
+	channel := <-h.free
+	defer func() { h.free <- channel }()
+	if _, _, err := channel.WriteMsgUnix(message, rights, nil); err != nil {
+		return 0, fmt.Errorf("calling the jailer: %w", err)
+	}
+	return readOutcome(channel)
+}
+
+func readOutcome(channel *net.UnixConn) (int, error) {
+	var reply outcome
+	buffer := make([]byte, 16<<10)
+	length, err := channel.Read(buffer)
+	if err == nil {
+		err = json.Unmarshal(buffer[:length], &reply)
+	}
+	switch {
+	case err != nil:
+		return 0, fmt.Errorf("the jailer gave no answer: %w", err)
+	case reply.Error != "":
+		return 0, errors.New(reply.Error)
+	}
+	return reply.Pid, nil
+}
+
+func (j *Jailer) running() (*helper, error) {
+	j.mutex.Lock()
+	defer j.mutex.Unlock()
+	if j.helper != nil {
+		select {
+		case <-j.helper.exited:
+			j.helper.stop()
+		default:
+			return j.helper, nil
+		}
+	}
+	var err error
+	j.helper, err = startHelper(j.config)
+	return j.helper, err
+}
+
+func startHelper(config Config) (*helper, error) {
+	encoded, err := json.Marshal(config)
+	if err != nil {
+		return nil, err
+	}
+	h := &helper{free: make(chan *net.UnixConn, channels), exited: make(chan struct{})}
+	h.command = exec.Command(config.Guest, "jailer")
+	h.command.Env, h.command.Stdin, h.command.Stderr = []string{}, strings.NewReader(string(encoded)), os.Stderr
+	h.command.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNS, Setsid: true}
+	if config.HostID == 0 {
+		h.command.SysProcAttr.Cloneflags |= syscall.CLONE_NEWUSER
+		h.command.SysProcAttr.UidMappings = oneID(0, os.Geteuid())
+		h.command.SysProcAttr.GidMappings = oneID(0, os.Getegid())
+	}
+	err = h.start()
+	if err == nil {
+		if _, err = readOutcome(h.all[0]); err == nil {
+			return h, nil
+		}
+	}
+	h.stop()
+	return nil, err
+}
+
+func (h *helper) start() error {
+	for range channels {
+		ours, theirs, err := SocketPair(syscall.SOCK_SEQPACKET)
+		if err != nil {
+			return err
+		}
+		defer theirs.Close()
+		channel, err := asUnixConn(ours)
+		if err != nil {
+			return err
+		}
+		h.command.ExtraFiles, h.all = append(h.command.ExtraFiles, theirs), append(h.all, channel)
+		h.free <- channel
+	}
+	if err := h.command.Start(); err != nil {
+		return fmt.Errorf("creating namespaces: %w", err)
+	}
+	go func() {
+		_ = h.command.Wait()
+		close(h.exited)
+	}()
+	return nil
+}
+
+func (h *helper) stop() {
+	for _, channel := range h.all {
+		_ = channel.Close()
+	}
+	if h.command.Process != nil {
+		<-h.exited
+	}
+}
+
+func asUnixConn(file *os.File) (*net.UnixConn, error) {
+	defer file.Close()
+	conn, err := net.FileConn(file)
+	if err != nil {
+		return nil, err
+	}
+	return conn.(*net.UnixConn), nil
+}
+
+func oneID(inside, outside int) []syscall.SysProcIDMap {
+	return []syscall.SysProcIDMap{{ContainerID: inside, HostID: outside, Size: 1}}
+}

@@ -1,0 +1,41 @@
+package jail
+
+import (
+	"errors"
+
+	"golang.org/x/sys/unix"
+
+	"godel.dev/godel/internal/confine/cgroup"
+)
+
+// Inside is a jailer in the calling process, for the init of a VM. It takes over the process's
+// working directory, and the caller reaps the guests.
+type Inside struct{ server server }
+
+// StartInside builds the template from the VM's own root.
+func StartInside(guest, stage string) (*Inside, error) {
+	j := &Inside{server{Config: Config{Guest: guest, Stage: stage, OwnKernel: true}}}
+	var err error
+	j.server.template, err = buildTemplate(j.server.Config)
+	return j, err
+}
+
+// Launch is as a Jailer's. Attach then works for this guest's Account.
+func (j *Inside) Launch(group cgroup.Group, account Account, files Files) (int, error) {
+	j.server.HostID = account.User
+	return j.server.launch(group, account, files.descriptors())
+}
+
+// Attach is as a Jailer's.
+func (j *Inside) Attach(pid int, mounts []Mount) error { return j.server.attach(pid, mounts) }
+
+// Detach undoes an Attach that brought no root.
+func (*Inside) Detach(pid int, targets []string) error {
+	return inside(pid, func() error {
+		err := unix.MountSetattr(unix.AT_FDCWD, "/", 0, &unix.MountAttr{Attr_clr: unix.MOUNT_ATTR_RDONLY})
+		for _, target := range targets {
+			err = errors.Join(err, unix.Unmount(target, 0), unix.Rmdir(target))
+		}
+		return err
+	})
+}

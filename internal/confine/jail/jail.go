@@ -1,0 +1,205 @@
+// Package jail confines a guest with Linux namespaces, seccomp and cgroups, as root or not.
+//
+// Three programs take part. The driver holds a Jailer, which is a small helper process with a
+// mount namespace of its own, and a user namespace too if the driver is not root. The jailer
+// prepares the default template once and forks each guest into new namespaces; a fork from the
+// driver itself would slow down with the driver's heap. The guest calls Enter to put its root
+// together and give up its privileges. Later the jailer attaches the workspace from outside, so a
+// guest can wait in a pool before its repository is known. An image's root arrives the same way.
+//
+// A Jailer runs a few calls at once, and the rest wait. Guests outlive it.
+package jail
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"syscall"
+
+	"godel.dev/godel/internal/confine/cgroup"
+)
+
+// The one user inside a jail on the default template. It is not root, because coding agents refuse to run unattended as
+// root, and a root without capabilities would mislead tools such as tar.
+const (
+	UserID   = 1000
+	UserName = "agent"
+	UserHome = "/home/" + UserName
+)
+
+// Account is the one user and group of a jail, as they look from inside. User 0 gets what package
+// managers need of root, over the jail's own files only.
+type Account struct {
+	User  int `json:"user"`
+	Group int `json:"group"`
+	// IgnoresModes lets any User open the jail's own files, whatever their modes.
+	IgnoresModes bool `json:"ignores_modes,omitempty"`
+}
+
+// SystemDirs are the host's folders that the default template shows, read-only, where they exist.
+var SystemDirs = []string{"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/opt", "/nix/store"}
+
+// Config describes a Jailer.
+type Config struct {
+	// Guest is the path of godel-guest.
+	Guest string `json:"guest"`
+	// Stage is an empty folder that the jailer mounts over, in its own namespace.
+	Stage string `json:"stage"`
+	// Hidden are folders to cover if they lie inside one of the SystemDirs.
+	Hidden []string `json:"hidden"`
+	// HostID is the uid and gid that a root driver's sandboxes have on the host. Without root it is
+	// 0, and they have the driver's own.
+	HostID int `json:"host_id"`
+	// Devices are further paths in /dev, on which a Device can be mounted.
+	Devices []string `json:"devices,omitempty"`
+	// OwnKernel is for a jail that is alone in a VM. It has the VM's users, and HostID is its Account's.
+	OwnKernel bool `json:"own_kernel,omitempty"`
+}
+
+// Mount is something to show inside a running jail. One of Overlay, Source, Link, Account and
+// SharedWith is set.
+type Mount struct {
+	// Target "/" replaces the root with an image's. It must come first.
+	Target  string   `json:"target"`
+	Overlay *Overlay `json:"overlay,omitempty"`
+	// Source is a host file or folder.
+	Source   string `json:"source,omitempty"`
+	Writable bool   `json:"writable,omitempty"`
+	// Device says that Source is a device, which the jail may open.
+	Device bool `json:"device,omitempty"`
+	// AsOwner lets the jail's user read what Source's owner can.
+	AsOwner bool `json:"as_owner,omitempty"`
+	// Link makes Target a symbolic link with this content.
+	Link string `json:"link,omitempty"`
+	// Account makes Target another place of the home, and its last part another name of the account.
+	Account bool `json:"account,omitempty"`
+	// SharedWith is the pid of another guest, whose mount at Target this is, without those inside it.
+	SharedWith int `json:"shared_with,omitempty"`
+	// Displaces removes a file or link that is at Target, instead of following it.
+	Displaces bool `json:"displaces,omitempty"`
+}
+
+// Overlay is a private, writable view of shared folders.
+type Overlay struct {
+	// Lower is topmost first. Work is an empty folder beside Upper.
+	Lower []string `json:"lower"`
+	Upper string   `json:"upper"`
+	Work  string   `json:"work"`
+	// Compact removes two folders that the mount leaves in Work, a moment later.
+	Compact bool `json:"compact,omitempty"`
+}
+
+// Boot is what a new guest reads from its control socket.
+type Boot struct {
+	Key []byte `json:"key"`
+	// Workspace is the real folder of an unconfined guest's workspace. It is empty in a jail.
+	Workspace string `json:"workspace,omitempty"`
+	// LimitProcesses says that ProcessLimitFD is open.
+	LimitProcesses bool `json:"limit_processes,omitempty"`
+	// MendRenames says that overlays cannot rename the folders that they share.
+	MendRenames bool `json:"mend_renames,omitempty"`
+	// Account is the one that the guest was launched with.
+	Account Account `json:"account"`
+	// Image says that Attach will bring a root, so that the default template is not needed.
+	Image bool `json:"image,omitempty"`
+	// Program, if set, takes the guest's place once the jail is ready and the driver has sent a byte.
+	Program *Program `json:"program,omitempty"`
+	// Link is how a guest in a VM is reached. Its jail then has its OwnKernel.
+	Link string `json:"link,omitempty"`
+}
+
+// Program is a command to run in a jail in place of a guest. It gets the descriptors from ListenerFD on.
+type Program struct {
+	Argv []string `json:"argv"`
+	// Lent, unless 0, is a descriptor that the program gets whenever it opens a file with O_RDWR and
+	// no other flag. So it can be given a read-only file where it insists on a writable one.
+	Lent int `json:"lent,omitempty"`
+}
+
+// The descriptors that a guest is started with. Its stdout and stderr are a log file.
+const (
+	ControlFD      = 0
+	ListenerFD     = 3
+	ProcessLimitFD = 4
+)
+
+// Files are a new guest's descriptors. ProcessLimit may be nil.
+type Files struct {
+	Control, Log, Listener, ProcessLimit *os.File
+	// More take the numbers after those.
+	More []*os.File
+}
+
+const maxDescriptors = 32
+
+func (f Files) descriptors() (numbers []int) {
+	for _, file := range append([]*os.File{f.Control, f.Log, f.Listener, f.ProcessLimit}, f.More...) {
+		if file != nil {
+			numbers = append(numbers, int(file.Fd()))
+		}
+	}
+	return numbers
+}
+
+const readyReply = "ready"
+
+// Send hands a guest its Boot and waits until it is ready. A guest whose control socket closes
+// first exits, so one that its driver never recorded is not left behind.
+func (b Boot) Send(control io.ReadWriter) error {
+	if err := json.NewEncoder(control).Encode(b); err != nil {
+		return fmt.Errorf("the guest ended as it started: %w", err)
+	}
+	var reply string
+	if err := json.NewDecoder(io.LimitReader(control, 4096)).Decode(&reply); err != nil {
+		return fmt.Errorf("the guest ended as it started: %w", err)
+	}
+	if reply != readyReply {
+		return errors.New(reply)
+	}
+	return nil
+}
+
+// ReportBoot is the guest's answer to Send.
+func ReportBoot(control io.Writer, fault error) {
+	reply := readyReply
+	if fault != nil {
+		reply = fault.Error()
+	}
+	_ = json.NewEncoder(control).Encode(reply)
+}
+
+// SocketPair returns two connected Unix sockets that no child inherits by accident. The first is
+// for this process, and takes deadlines.
+func SocketPair(kind int) (ours, theirs *os.File, err error) {
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	pair, err := syscall.Socketpair(syscall.AF_UNIX, kind, 0)
+	if err != nil {
+		return nil, nil, err
+	}
+	syscall.CloseOnExec(pair[0])
+	syscall.CloseOnExec(pair[1])
+	err = syscall.SetNonblock(pair[0], true)
+	return os.NewFile(uintptr(pair[0]), "socket"), os.NewFile(uintptr(pair[1]), "socket"), err
+}
+
+// Hooks are what a confined guest does on the thread that forks its commands.
+type Hooks struct {
+	PrepareLauncher func() error
+	AroundFork      func(fork func())
+}
+
+// order is one call to the jailer, and outcome its answer.
+type order struct {
+	Launch  *cgroup.Group `json:"launch,omitempty"`
+	Account Account       `json:"account,omitzero"`
+	Pid     int           `json:"pid,omitempty"`
+	Mounts  []Mount       `json:"mounts,omitempty"`
+}
+
+type outcome struct {
+	Pid   int    `json:"pid,omitempty"`
+	Error string `json:"error,omitempty"`
+}

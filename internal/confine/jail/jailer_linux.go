@@ -1,0 +1,146 @@
+package jail
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/signal"
+	"runtime"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"godel.dev/godel/internal/confine/cgroup"
+)
+
+// server is the jailer process.
+type server struct {
+	Config
+	home     cgroup.Group
+	template *template
+	owners   ownerNamespaces
+}
+
+// Serve is the jailer's main function, which must run locked to the main thread. It returns when
+// the driver is gone.
+func Serve() error {
+	s := &server{home: cgroup.Own()}
+	if err := json.NewDecoder(os.Stdin).Decode(&s.Config); err != nil {
+		return err
+	}
+	conns := make([]*net.UnixConn, channels)
+	for index := range conns {
+		var err error
+		if conns[index], err = asUnixConn(os.NewFile(uintptr(3+index), "channel")); err != nil {
+			return err
+		}
+	}
+	unix.Umask(0o022)
+	var err error
+	s.template, err = buildTemplate(s.Config)
+	if reply(conns[0], 0, err); err != nil {
+		return nil //nolint:nilerr // The driver has the error, and explains it better.
+	}
+
+	exits := make(chan os.Signal, 1)
+	signal.Notify(exits, syscall.SIGCHLD)
+	driverGone := make(chan struct{}, channels)
+	for _, conn := range conns {
+		go func() {
+			s.answer(conn)
+			driverGone <- struct{}{}
+		}()
+	}
+	for {
+		select {
+		case <-driverGone:
+			return nil
+		case <-exits:
+			for pid := 1; pid > 0; {
+				pid, _ = syscall.Wait4(-1, nil, syscall.WNOHANG, nil)
+			}
+		}
+	}
+}
+
+func reply(conn *net.UnixConn, pid int, fault error) {
+	result := outcome{Pid: pid}
+	if fault != nil {
+		result.Error = fmt.Sprintf("%.2000s", fault)
+	}
+	message, _ := json.Marshal(result)
+	_, _ = conn.Write(message)
+}
+
+func (s *server) answer(conn *net.UnixConn) {
+	message, control := make([]byte, maxOrderSize), make([]byte, unix.CmsgSpace(4*maxDescriptors))
+	for {
+		length, controlLength, _, _, err := conn.ReadMsgUnix(message, control)
+		if err != nil {
+			return
+		}
+		var descriptors []int
+		if parts, _ := unix.ParseSocketControlMessage(control[:controlLength]); len(parts) > 0 {
+			descriptors, _ = unix.ParseUnixRights(&parts[0])
+		}
+		var request order
+		var pid int
+		if err = json.Unmarshal(message[:length], &request); err == nil && request.Launch != nil {
+			pid, err = s.launch(*request.Launch, request.Account, descriptors)
+		} else if err == nil {
+			err = s.attach(request.Pid, request.Mounts)
+		}
+		closeAll(descriptors)
+		reply(conn, pid, err)
+	}
+}
+
+func closeAll(descriptors []int) {
+	for _, descriptor := range descriptors {
+		_ = unix.Close(descriptor)
+	}
+}
+
+func (s *server) launch(group cgroup.Group, account Account, descriptors []int) (pid int, err error) {
+	if len(descriptors) < 3 {
+		return 0, errors.New("the guest's descriptors did not arrive")
+	}
+	if err := s.template.refresh(); err != nil {
+		return 0, err
+	}
+	control, log := uintptr(descriptors[0]), uintptr(descriptors[1])
+	attributes := &syscall.ProcAttr{
+		Files: []uintptr{control, log, log},
+		// One P saves threads and memory, and the guest only moves bytes.
+		Env: []string{"GOMAXPROCS=1"},
+		Sys: &syscall.SysProcAttr{
+			Cloneflags: unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWNET |
+				unix.CLONE_NEWIPC | unix.CLONE_NEWUTS | unix.CLONE_NEWCGROUP,
+			UidMappings: oneID(account.User, s.HostID), GidMappings: oneID(account.Group, s.HostID),
+			// Root's supplementary groups are dropped; an ordinary user may not drop theirs.
+			GidMappingsEnableSetgroups: s.HostID != 0,
+			Credential:                 &syscall.Credential{Uid: uint32(account.User), Gid: uint32(account.Group)},
+			AmbientCaps:                append(account.capabilities(), unix.CAP_SYS_ADMIN, unix.CAP_NET_ADMIN, unix.CAP_SETPCAP),
+			Setsid:                     true,
+		},
+	}
+	if s.OwnKernel {
+		attributes.Sys.Cloneflags &^= unix.CLONE_NEWUSER
+		attributes.Sys.UidMappings, attributes.Sys.GidMappings, attributes.Sys.GidMappingsEnableSetgroups = nil, nil, false
+	}
+	for _, descriptor := range descriptors[2:] {
+		attributes.Files = append(attributes.Files, uintptr(descriptor))
+	}
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	err = group.Fork(s.home, attributes.Sys, func() (err error) {
+		pid, err = syscall.ForkExec(stagedGuest, []string{"godel-guest", "serve"}, attributes)
+		return err
+	})
+	if err != nil {
+		return 0, fmt.Errorf("creating the sandbox's namespaces: %w", err)
+	}
+	return pid, nil
+}

@@ -1,0 +1,107 @@
+package stack
+
+import (
+	"context"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/netip"
+	"net/url"
+	"strings"
+
+	"github.com/nats-io/nats.go"
+
+	"godel.dev/godel/internal/daemon/natsd"
+	"godel.dev/godel/pkg/events"
+)
+
+func embeddedNATS(ctx context.Context, s *Stack, ready func()) error {
+	unlock, err := s.lock(ctx, "bus")
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	exposed, err := s.expose("--nats-listen", s.NATSListen)
+	if err != nil {
+		return err
+	}
+	teams, err := readRoster(s.Home)
+	if err != nil {
+		return err
+	}
+	err = bind(s.Home, "bus", s.NATSListen, func(address string) (net.Addr, error) {
+		if s.embedded, err = natsd.StartTLS(address, s.Home.Path("nats"), s.secret.accounts(teams), exposed.tls); err != nil {
+			return nil, err
+		}
+		return s.embedded.Addr(), nil
+	})
+	if s.embedded != nil {
+		defer s.embedded.Stop()
+	}
+	if err != nil {
+		return err
+	}
+	s.NATSURL, s.NATSAccounts = exposed.url("nats", "tls", s.embedded.Addr()), true
+	ready()
+	<-ctx.Done()
+	return nil
+}
+
+// natsURL is the URL for one login. Without accounts, everyone has the URL's own.
+func (s *Stack) natsURL(user natsd.User) string {
+	if !s.NATSAccounts {
+		return s.NATSURL
+	}
+	servers := strings.Split(s.NATSURL, ",")
+	for index, server := range servers {
+		if server = strings.TrimSpace(server); !strings.Contains(server, "://") {
+			server = "nats://" + server
+		}
+		if parsed, err := url.Parse(server); err == nil {
+			parsed.User = url.UserPassword(user.Name, user.Password)
+			servers[index] = parsed.String()
+		}
+	}
+	return strings.Join(servers, ",")
+}
+
+func (s *Stack) connect() (*events.Bus, error) {
+	login, err := s.login()
+	if err != nil {
+		return nil, err
+	}
+	bus, err := s.connectAs(login)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := bus.JetStream().Conn().TLSConnectionState(); errors.Is(err, nats.ErrConnectionNotTLS) && isElsewhere(bus) {
+		slog.Warn("NATS is on another host without TLS, so passwords and requests cross the network in the clear; give it a certificate and use tls://")
+	}
+	return bus, nil
+}
+
+// isElsewhere reports whether the NATS server is on another host.
+func isElsewhere(bus *events.Bus) bool {
+	conn := bus.JetStream().Conn()
+	near, _ := netip.ParseAddrPort(conn.LocalAddr())
+	far, err := netip.ParseAddrPort(conn.ConnectedAddr())
+	return err == nil && !far.Addr().IsLoopback() && far.Addr() != near.Addr()
+}
+
+func (s *Stack) connectAs(user natsd.User) (*events.Bus, error) {
+	// An external server may be without an account for a while, and have it again later.
+	options := []nats.Option{nats.IgnoreAuthErrorAbort()}
+	if strings.Contains(s.NATSURL, "tls://") {
+		options = append(options, nats.Secure(s.identity.dialing()))
+	}
+	bus, err := events.Connect(s.natsURL(user), options...)
+	if errors.As(err, new(x509.UnknownAuthorityError)) {
+		return nil, fmt.Errorf("%w; give --tls-ca the certificate of its authority, and --nats-url as tls://", err)
+	}
+	if err == nil && s.NATSReplicas != 0 {
+		bus.SetReplicas(s.NATSReplicas)
+	}
+	return bus, err
+}

@@ -1,0 +1,75 @@
+package node
+
+import (
+	"context"
+	"fmt"
+	"path/filepath"
+	"strings"
+
+	"github.com/google/go-containerregistry/pkg/name"
+
+	"godel.dev/godel/internal/node/ociimage"
+	"godel.dev/godel/pkg/api"
+	"godel.dev/godel/pkg/events"
+)
+
+// importImage stores a build's image under the sandbox's id, and returns how much that added.
+func (s *sandbox) importImage(ctx context.Context) (api.Size, error) {
+	source := s.order.Provision.Recipe.Image
+	if err := checkImagePath(source, s.order.Access); err != nil {
+		return 0, err
+	}
+	opened, err := ociimage.Open(ctx, source, ociimage.Options{Dir: s.host.downloadDir(), Progress: progressFacts{s}})
+	if err != nil {
+		return 0, err
+	}
+	defer opened.Close()
+	described := &image{Digest: opened.Digest, User: opened.User.UID, Group: opened.User.GID, Workdir: opened.WorkingDir, Env: opened.Env}
+	if _, isLocal := api.ImagePath(source); !isLocal {
+		if reference, err := name.ParseReference(source); err == nil {
+			described.Reference = reference.Context().Digest(opened.Digest).String()
+		}
+	}
+	summary, err := s.host.files.Import(ctx, s.order.Team, s.order.ID, opened.Layers(), lineage{Image: described}.notes(), s.order.Room)
+	return summary.Added, withRemedy(err)
+}
+
+// checkImagePath judges an image on the host again, now that its links can be resolved.
+func checkImagePath(source string, access *api.RepoAccess) error {
+	local, isLocal := api.ImagePath(source)
+	if !isLocal || access == nil {
+		return nil
+	}
+	resolved := api.RepoAccess{}
+	for _, root := range access.Roots {
+		if root, err := filepath.EvalSymlinks(root); err == nil {
+			resolved.Roots = append(resolved.Roots, root)
+		}
+	}
+	// Any colon may be the one before a tag.
+	for end := range len(local) + 1 {
+		if end < len(local) && local[end] != ':' {
+			continue
+		}
+		if path, err := filepath.EvalSymlinks(local[:end]); err == nil && resolved.CheckImage(path) != nil {
+			return api.FieldErrorf(api.CodeForbidden, "image", "%.200s leads out of the team's repo_roots", local)
+		}
+	}
+	return nil
+}
+
+// progressFacts makes a fact of each line.
+type progressFacts struct{ *sandbox }
+
+func (p progressFacts) Write(lines []byte) (int, error) {
+	for line := range strings.Lines(string(lines)) {
+		p.host.executions.Add(events.BuildProgressed.New(p.factMeta(), api.BuildProgress{Message: fmt.Sprintf("%.500s", strings.TrimSpace(line))}))
+	}
+	return len(lines), nil
+}
+
+// onlyImports reports whether the sandbox is a build with nothing to run, for which an image needs no shell.
+func (s *sandbox) onlyImports() bool {
+	recipe := s.order.Provision.Recipe
+	return recipe != nil && len(recipe.Setup) == 0
+}

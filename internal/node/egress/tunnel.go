@@ -1,0 +1,106 @@
+package egress
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/tls"
+	"log/slog"
+	"net/http"
+	"net/netip"
+	"slices"
+	"strconv"
+	"time"
+
+	"godel.dev/godel/internal/base/relay"
+	"godel.dev/godel/internal/wire/netrule"
+	"godel.dev/godel/pkg/api"
+)
+
+// tlsHandshake is the first byte of TLS.
+const tlsHandshake = 0x16
+
+// tunnel joins a program with the host that it has reached, and closes both. It looks inside only
+// if a secret is bound to that host, or a header is set for it.
+func (s *Sandbox) tunnel(client, upstream *heldConn, target netrule.Target, tell func(string)) {
+	bound := s.policy.Load().bound(target)
+	if len(s.policy.Load().headersFor(target)) > 0 {
+		bound = append(bound, binding{plainHTTP: true})
+	}
+	if len(bound) > 0 && len(client.early) == 0 {
+		awaitFirstWords(client, upstream)
+	}
+	switch {
+	case len(bound) == 0 || len(client.early) == 0 || len(upstream.early) > 0:
+		relay.Join(client, upstream)
+	case client.early[0] == tlsHandshake:
+		s.intercept(client, upstream, "https", target, tell)
+	case startsRequest(client.early) && slices.ContainsFunc(bound, func(secret binding) bool { return secret.plainHTTP }):
+		s.intercept(client, upstream, "http", target, tell)
+	default:
+		relay.Join(client, upstream)
+	}
+}
+
+// awaitFirstWords reads ahead from whichever side speaks first. In many protocols that is the server.
+func awaitFirstWords(sides ...*heldConn) {
+	spoke := make(chan struct{})
+	for _, side := range sides {
+		go func() {
+			early := make([]byte, 16)
+			count, _ := side.Conn.Read(early)
+			side.early = early[:count]
+			spoke <- struct{}{}
+		}()
+	}
+	setDeadlines := func(deadline time.Time) {
+		for _, side := range sides {
+			_ = side.SetReadDeadline(deadline)
+		}
+	}
+	for range sides {
+		<-spoke
+		setDeadlines(time.Unix(1, 0))
+	}
+	setDeadlines(time.Time{})
+}
+
+func startsRequest(early []byte) bool {
+	method, rest, _ := bytes.Cut(early, []byte(" "))
+	return bytes.HasPrefix(rest, []byte("/")) && len(bytes.Trim(method, "ABCDEFGHIJKLMNOPQRSTUVWXYZ")) == 0
+}
+
+func (s *Sandbox) intercept(client, upstream *heldConn, scheme string, target netrule.Target, tell func(string)) {
+	defer client.Close()
+	requests := &forwarder{sandbox: s, tell: tell, inTunnel: true}
+	requests.spare.Store(upstream)
+	defer requests.close()
+	handle := func(w http.ResponseWriter, r *http.Request) {
+		// A server with many tenants would pass the secret to whichever the header names.
+		if r.Host = cmp.Or(r.Host, target.String()); r.Method == http.MethodConnect || !namesTarget(r.Host, target) {
+			fail(w, s.refuse(target, refusef(api.RefusedWrongHost, "", "a request for %.300q came on a connection to %s", r.Host, target)), tell)
+			return
+		}
+		requests.forward(w, r, scheme, target)
+	}
+	if scheme == "http" {
+		s.serveHTTP(client, handle)
+		return
+	}
+	certificate, err := s.proxy.authority.certify(target)
+	if err != nil {
+		slog.Error("a secret cannot be used", "error", err)
+		return
+	}
+	secured := tls.Server(client, &tls.Config{Certificates: []tls.Certificate{*certificate}, NextProtos: []string{"http/1.1"}, SessionTicketsDisabled: true})
+	ctx, cancel := context.WithTimeout(s.ctx, dialTimeout)
+	defer cancel()
+	if secured.HandshakeContext(ctx) == nil {
+		s.serveHTTP(secured, handle)
+	}
+}
+
+func namesTarget(authority string, target netrule.Target) bool {
+	named, err := parseAuthority(authority, strconv.Itoa(int(target.Port)))
+	return err == nil && (named == target || (named.Port == target.Port && named.Address.IsLoopback() && target.Address == netip.IPv6Loopback()))
+}

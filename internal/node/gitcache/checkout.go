@@ -1,0 +1,85 @@
+package gitcache
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"godel.dev/godel/internal/workspace/git"
+	"godel.dev/godel/pkg/api"
+)
+
+// Checkout is a commit that the cache holds. It stays usable for 15 minutes, and for as long as its
+// Key is given to Prune.
+type Checkout struct {
+	repo     *repository
+	from     origin
+	view     *view
+	resolved *resolved
+	// name is the tree's id and the view's.
+	name string
+}
+
+// Commit returns the commit's id, or "" for an empty repository.
+func (k *Checkout) Commit() string { return k.resolved.Content.Commit }
+
+// Store returns the folder to mount at StoreMount. It holds objects and nothing else.
+func (k *Checkout) Store() string { return k.repo.store() }
+
+// Key names the checkout, also over restarts. Checkouts with the same key have the same layers, so
+// it changes with the source's branches and tags as well as with the commit.
+func (k *Checkout) Key() string { return k.repo.id + "-" + k.name }
+
+// Layers returns an overlay's lower folders, topmost first. They never change. In them HEAD is
+// detached at the commit.
+func (k *Checkout) Layers(ctx context.Context) ([]string, error) {
+	layers := k.repo.builtLayers(k.name)
+	if layers != nil {
+		return layers, nil
+	}
+	layers, err := share(ctx, k.repo.building, k.name, k.buildLayers)
+	return slices.Clone(layers), k.from.blame(err)
+}
+
+// BranchLayer writes into dir a layer that goes on top of Layers and puts HEAD on a new branch.
+// It hides a branch of the same name, or one that clashes with it as a path.
+func (k *Checkout) BranchLayer(dir, branch string) error {
+	if err := checkBranch(branch); err != nil {
+		return err
+	}
+	if err := git.WriteFiles(filepath.Join(dir, ".git"), branchFiles(branch, k.Commit())); err != nil {
+		return err
+	}
+	return settle(dir, k.repo.cache.options.Owner)
+}
+
+// Write makes an ordinary checkout in dir, on a new branch, for use outside any mount namespace.
+// The folder must be missing or empty.
+func (k *Checkout) Write(ctx context.Context, dir, branch string) error {
+	if err := checkBranch(branch); err != nil {
+		return err
+	}
+	dir, err := filepath.Abs(dir)
+	if err != nil {
+		return err
+	}
+	w := treeWriter{repo: k.repo, root: dir, store: k.Store(), owner: -1, seenAs: -1}
+	gitDir := filepath.Join(dir, ".git")
+	if err := errors.Join(git.WriteFiles(gitDir, k.gitDirFiles(w.store, branch)), git.WriteFiles(gitDir, branchFiles(branch, k.Commit()))); err != nil {
+		return err
+	}
+	before, err := os.Stat(dir)
+	if err != nil {
+		return err
+	}
+	return errors.Join(k.from.blame(w.writeFull(ctx, k.resolved.Content)), os.Chmod(dir, before.Mode()))
+}
+
+func checkBranch(branch string) error {
+	if !git.ValidBranch(branch) {
+		return api.Invalidf("branch", "%q is not a valid branch name", branch)
+	}
+	return nil
+}

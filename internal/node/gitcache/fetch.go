@@ -1,0 +1,114 @@
+package gitcache
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"godel.dev/godel/internal/workspace/git"
+)
+
+// fetched records what the store holds of one origin.
+type fetched struct {
+	// Tips are sorted. The store has their history, down to the Shallow commits.
+	Tips, Shallow []string
+}
+
+// tipPolicy says whether a fetch's ids supersede the recorded tips, which keeps that list short.
+type tipPolicy bool
+
+const (
+	addTips     tipPolicy = false
+	replaceTips tipPolicy = true
+)
+
+func (r *repository) fetchedPath(from origin) string {
+	return r.path("state", "fetched-"+digest(from.identity()))
+}
+
+func (r *repository) fetched(from origin) *fetched {
+	if known := loadRecord[fetched](r.fetchedPath(from)); known != nil {
+		return known
+	}
+	return &fetched{}
+}
+
+func (r *repository) listRemote(ctx context.Context, from origin, patterns ...string) (listing string, err error) {
+	s, err := r.newScratch(git.SHA1)
+	if err != nil {
+		return "", err
+	}
+	defer s.remove()
+	err = r.connect(ctx, s, from, func(runner git.Runner) (err error) {
+		listing, err = runner.Output(ctx, append([]string{"ls-remote", "--symref", "--end-of-options", remoteName}, patterns...)...)
+		return err
+	})
+	return listing, err
+}
+
+// fetch brings objects and their history into the store, and returns the commits at which that
+// history is cut off. It runs in the fetching lane.
+func (r *repository) fetch(ctx context.Context, from origin, ids []string, policy tipPolicy) (shallow []string, err error) {
+	known := r.fetched(from)
+	ids = sortedSet(ids)
+	missing := slices.DeleteFunc(slices.Clone(ids), func(id string) bool {
+		_, found := slices.BinarySearch(known.Tips, id)
+		return found
+	})
+	if len(missing) == 0 {
+		return known.Shallow, nil
+	}
+	s, err := r.newScratch(git.FormatOf(missing[0]))
+	if err != nil {
+		return nil, err
+	}
+	defer s.remove()
+	objects := filepath.Join(s.GitDir, "objects")
+	if err := errors.Join(os.RemoveAll(objects), os.Symlink(r.path("store", "objects"), objects), s.assume(known)); err != nil {
+		return nil, err
+	}
+	settings := []string{
+		"core.sharedRepository=0644", "core.fsync=objects,pack-metadata", "core.fsyncMethod=batch",
+		"fetch.writeCommitGraph=false", "transfer.bundleURI=false",
+	}
+	if from.local != nil {
+		// Nothing crosses a network, so looking for new deltas and compressing hard would only cost time.
+		settings = append(settings, "remote."+remoteName+".uploadpack=git -c pack.window=0 -c pack.compression=1 upload-pack")
+	}
+	get := func(refspecs ...string) error {
+		return r.connect(ctx, s, from, func(runner git.Runner) error {
+			_, err := runner.WithConfig(settings...).Feed(ctx, lines(refspecs), "fetch", "--quiet", "--no-tags", "--no-prune", "--no-recurse-submodules",
+				"--no-write-fetch-head", "--no-auto-gc", "--update-shallow", "--stdin", "--end-of-options", remoteName)
+			return err
+		})
+	}
+	err = get(missing...)
+	// Old servers give only what a ref points at, but the commit may lie behind one.
+	if err != nil && strings.Contains(err.Error(), "unadvertised object") && get("+refs/heads/*:refs/all/heads/*", "+refs/tags/*:refs/all/tags/*") == nil {
+		err = get(missing...)
+	}
+	if err != nil {
+		return nil, err
+	}
+	boundary, err := os.ReadFile(filepath.Join(s.GitDir, "shallow"))
+	if err != nil && !errors.Is(err, os.ErrNotExist) {
+		return nil, err
+	}
+	if policy == addTips {
+		ids = sortedSet(known.Tips, ids)
+	}
+	known = &fetched{Tips: ids, Shallow: sortedSet(strings.Fields(string(boundary)))}
+	return known.Shallow, r.cache.saveRecord(r.fetchedPath(from), known)
+}
+
+func sortedSet(lists ...[]string) []string {
+	all := slices.Concat(lists...)
+	slices.Sort(all)
+	if len(all) == 0 {
+		return nil
+	}
+	return slices.Compact(all)
+}

@@ -1,0 +1,134 @@
+package gitcache
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"godel.dev/godel/internal/workspace/git"
+)
+
+// view is a source's branches and tags at one moment. The store has all of them.
+type view struct {
+	// ID names what a checkout shows of the view.
+	ID     string
+	Format git.Format
+	// Head is "" while HEAD is unborn. Default is a branch's short name, or "".
+	Head, Default string
+	Refs          map[string]string
+	// Peeled maps an annotated tag's id to what it points at.
+	Peeled  map[string]string
+	Shallow []string
+	Exclude string
+	// Stamps tell whether a local source still looks like this.
+	Stamps []stamp
+}
+
+func (v *view) isCurrent() bool {
+	return v != nil && len(v.Stamps) > 0 && !slices.ContainsFunc(v.Stamps, func(s stamp) bool { return stampOf(s.Path) != s })
+}
+
+func (v *view) peel(id string) string { return cmp.Or(v.Peeled[id], id) }
+
+// lastView returns nil if from has never been fetched.
+func (r *repository) lastView(from origin) *view {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.views[from.public] == nil {
+		r.views[from.public] = loadRecord[view](r.path("state", "view-"+digest(from.public)))
+	}
+	return r.views[from.public]
+}
+
+// currentView asks a remote every time, and a local source only if it has changed.
+func (r *repository) currentView(ctx context.Context, from origin) (*view, error) {
+	if last := r.lastView(from); last.isCurrent() {
+		return last, nil
+	}
+	return share(ctx, r.fetching, from.job("view", ""), func(ctx context.Context) (*view, error) {
+		last := r.lastView(from)
+		if last.isCurrent() {
+			return last, nil
+		}
+		v, err := r.fetchView(ctx, from)
+		if err != nil {
+			return nil, err
+		}
+		if last == nil || last.ID != v.ID || last.Head != v.Head || from.local != nil {
+			if err := r.cache.saveRecord(r.path("state", "view-"+digest(from.public)), v); err != nil {
+				return nil, err
+			}
+		}
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.views[from.public] = v
+		return v, nil
+	})
+}
+
+func (r *repository) fetchView(ctx context.Context, from origin) (*view, error) {
+	v := &view{Format: git.SHA1, Refs: map[string]string{}, Peeled: map[string]string{}}
+	if from.local != nil {
+		// Stamped first, so that a change during the fetch is noticed next time.
+		v.Stamps, v.Format = stampRefs(from.local), from.local.Format
+		exclude, _ := os.ReadFile(filepath.Join(from.local.CommonDir, "info", "exclude"))
+		head, _ := os.ReadFile(filepath.Join(from.local.GitDir, "HEAD"))
+		v.Exclude, v.Default = string(exclude), branchIn(string(head))
+	}
+	listing, err := r.listRemote(ctx, from, "HEAD", "refs/heads/*", "refs/tags/*")
+	if err != nil {
+		return nil, err
+	}
+	v.parse(listing)
+	if err := r.makeFolders(); err != nil {
+		return nil, err
+	}
+	tips := slices.Collect(maps.Values(v.Refs))
+	if v.Head != "" {
+		tips = append(tips, v.Head)
+	}
+	if v.Shallow, err = r.fetch(ctx, from, tips, replaceTips); err != nil {
+		return nil, err
+	}
+	v.ID = digest(from.public, v.Format, v.Default, v.Refs, v.Shallow, v.Exclude)
+	return v, nil
+}
+
+// branchIn returns the branch that "ref: refs/heads/NAME" names, or "".
+func branchIn(symref string) string {
+	if name, ok := strings.CutPrefix(strings.TrimSpace(symref), "ref: refs/heads/"); ok && git.ValidBranch(name) {
+		return name
+	}
+	return ""
+}
+
+// parse reads the output of `git ls-remote --symref`.
+func (v *view) parse(listing string) {
+	for line := range strings.SplitSeq(listing, "\n") {
+		value, ref, _ := strings.Cut(line, "\t")
+		tag, isPeeled := strings.CutSuffix(ref, "^{}")
+		switch {
+		case !git.IsID(value):
+			if ref == "HEAD" {
+				v.Default = branchIn(value)
+			}
+			continue
+		case ref == "HEAD":
+			v.Head = value
+		case isPeeled && v.Refs[tag] != "":
+			v.Peeled[v.Refs[tag]] = value
+		case git.ValidRef(ref) && (strings.HasPrefix(ref, "refs/heads/") || strings.HasPrefix(ref, "refs/tags/")):
+			v.Refs[ref] = value
+		}
+		v.Format = git.FormatOf(value)
+	}
+	for _, usual := range []string{"main", "master"} {
+		if v.Default == "" && v.Refs["refs/heads/"+usual] != "" {
+			v.Default = usual
+		}
+	}
+}

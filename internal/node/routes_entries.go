@@ -1,0 +1,77 @@
+package node
+
+import (
+	"cmp"
+	"encoding/json"
+	"net/http"
+	"strconv"
+
+	"godel.dev/godel/internal/wire/httpapi"
+	"godel.dev/godel/pkg/api"
+)
+
+// answer sends what serve makes of the query's path.
+func answer[T any](r request, serve func(path string) (T, error)) error {
+	return r.withPath(func(path string) error {
+		result, err := serve(path)
+		if err != nil {
+			return err
+		}
+		return httpapi.WriteJSON(r.response, http.StatusOK, result)
+	})
+}
+
+func (r request) stat() error {
+	return answer(r, func(path string) (api.Entry, error) { return r.guest.Stat(r.Context(), path) })
+}
+
+func (r request) listFolder() error {
+	depth, err := strconv.Atoi(cmp.Or(r.URL.Query().Get("depth"), "1"))
+	if err != nil || depth < 1 {
+		return api.Invalidf("depth", "must be a number of levels, from 1")
+	}
+	return answer(r, func(path string) ([]api.Entry, error) { return r.guest.List(r.Context(), path, depth) })
+}
+
+func (r request) makeFolder() error {
+	return answer(r, func(path string) (api.Entry, error) { return r.guest.MakeFolder(r.Context(), path) })
+}
+
+func (r request) changeEntry() error {
+	var change api.EntryChange
+	if err := httpapi.ReadJSON(r.Request, &change); err != nil {
+		return err
+	}
+	if change.Mode != nil && *change.Mode > 0o7777 {
+		return api.Invalidf("mode", "%#o has more than permission bits", *change.Mode)
+	}
+	return answer(r, func(path string) (api.Entry, error) { return r.guest.ChangeEntry(r.Context(), path, change) })
+}
+
+func (r request) move() error {
+	to := r.URL.Query().Get("to")
+	if to == "" || len(to) > api.MaxPathSize {
+		return api.Invalidf("to", "give a path inside the sandbox, of at most %d bytes", api.MaxPathSize)
+	}
+	return answer(r, func(path string) (api.Entry, error) { return r.guest.Move(r.Context(), path, to) })
+}
+
+func (r request) deleteEntry() error {
+	return r.withPath(func(path string) error { return r.done(r.guest.Delete(r.Context(), path)) })
+}
+
+func (r request) watch() error {
+	return r.withPath(func(path string) error {
+		r.letSleep()
+		r.response.Header().Set("Content-Type", "application/x-ndjson")
+		lines, begun := json.NewEncoder(r.response), false
+		err := r.guest.Watch(r.Context(), path, httpapi.Flag(r.Request, "recursive"), func(event api.FileEvent) error {
+			begun = true
+			return cmp.Or(lines.Encode(event), http.NewResponseController(r.response).Flush())
+		})
+		if err != nil && begun {
+			return lines.Encode(api.ErrorResponse{Error: api.AsError(unlessShuttingDown(r, err))})
+		}
+		return err
+	})
+}

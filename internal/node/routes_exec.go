@@ -1,0 +1,184 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"time"
+
+	"godel.dev/godel/internal/base/frame"
+	"godel.dev/godel/internal/node/guestclient"
+	"godel.dev/godel/internal/wire/httpapi"
+	"godel.dev/godel/pkg/api"
+	"godel.dev/godel/pkg/events"
+)
+
+// abandonGrace is how long a foreground command outlives a client that vanished.
+const abandonGrace = 5 * time.Second
+
+func (r request) process() string { return r.PathValue("process") }
+
+func (r request) exec() (output *guestclient.Output, detached bool, err error) {
+	var wanted api.Exec
+	if err := httpapi.ReadJSON(r.Request, &wanted); err != nil {
+		return nil, false, err
+	}
+	if err := wanted.Validate(); err != nil {
+		return nil, false, err
+	}
+	if wanted.ID == api.JobProcess {
+		return nil, false, api.Invalidf("id", "%q is kept for the command of a spawn", api.JobProcess)
+	}
+	cause := api.Cause{TraceParent: r.Header.Get("Traceparent"), Actor: httpapi.Actor(r.Request)}
+	if !events.IsTraceParent(cause.TraceParent) {
+		cause.TraceParent = r.sandbox.cause.TraceParent
+	}
+	wanted, span := r.sandbox.traced(wanted, cause.TraceParent)
+	if err := r.sandbox.unlessStill(func() (err error) {
+		output, err = r.guest.Exec(r.Context(), r.sandbox.inWorkdir(wanted))
+		return err
+	}); err != nil {
+		span.End(err)
+		return nil, false, err
+	}
+	r.sandbox.executionStarted(output.Process, cause, span)
+	return output, wanted.Detach, nil
+}
+
+// relay passes output on until the command ends.
+func (r request) relay(output *guestclient.Output, send func(frame.Kind, []byte) error) (*api.Exit, error) {
+	for {
+		kind, data, err := output.Next()
+		if errors.Is(err, io.EOF) {
+			return new(r.sandbox.executionEnded(r.Context(), output.Process, output.Exit())), nil
+		}
+		if err == nil {
+			err = send(kind, data)
+		} else if !isConnected(r.guest) {
+			err = r.whyCutOff(err)
+		}
+		if err != nil {
+			return nil, unlessShuttingDown(r, err)
+		}
+	}
+}
+
+// whyCutOff keeps a client from asking again for a command that went with its guest. A later
+// generation would run it a second time.
+func (r request) whyCutOff(broken error) error {
+	if _, err := r.sandbox.connection(r.Context()); api.HasCode(err, api.CodeNotRunning) {
+		return api.FieldErrorf(api.CodeNotRunning, "process", "the command was ended, because sandbox %s is stopping, restarting or moving", r.sandbox.order.ID)
+	}
+	return broken
+}
+
+func (r request) detach(output *guestclient.Output) {
+	_ = output.Close()
+	r.sandbox.watchExecution(r.guest, output.Process.ID)
+}
+
+func (r request) execBuffered() error {
+	output, _, err := r.exec()
+	if err != nil {
+		return err
+	}
+	defer r.detach(output)
+	result := api.ExecResult{Stdout: []byte{}, Stderr: []byte{}}
+	exit, err := r.relay(output, func(kind frame.Kind, data []byte) error {
+		buffer := &result.Stdout
+		if kind == frame.Stderr {
+			buffer = &result.Stderr
+		}
+		kept := min(len(data), int(api.MaxBufferedOutput)-len(*buffer))
+		*buffer, result.Truncated = append(*buffer, data[:kept]...), result.Truncated || kept < len(data)
+		return nil
+	})
+	if err != nil {
+		if r.Context().Err() != nil && !httpapi.ShuttingDown(r.Request) {
+			ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), guestPatience)
+			defer cancel()
+			_ = r.guest.Abandon(ctx, output.Process.ID, abandonGrace)
+		}
+		return err
+	}
+	result.Exit = *exit
+	return httpapi.WriteJSON(r.response, http.StatusOK, result)
+}
+
+func (r request) execStreamed() error {
+	output, detached, err := r.exec()
+	if err != nil {
+		return err
+	}
+	if detached {
+		r.detach(output)
+		return httpapi.WriteJSON(r.response, http.StatusCreated, output.Process)
+	}
+	return r.stream(output)
+}
+
+func (r request) attach() error {
+	const oldestKept = -1
+	offset, err := httpapi.Offset(r.Request, oldestKept)
+	if err != nil {
+		return err
+	}
+	if r.process() == api.JobProcess {
+		// A second reader would take output from the job's log.
+		return api.Invalidf("process", "a job's output is served by %s", api.LogsPath(r.sandbox.order.ID))
+	}
+	output, err := r.guest.Attach(r.Context(), r.process(), offset)
+	if err != nil {
+		return err
+	}
+	return r.stream(output)
+}
+
+func (r request) stream(output *guestclient.Output) error {
+	defer r.detach(output)
+	r.letSleep()
+	response, err := httpapi.BeginOutput(r.response, r.Request, output.Process)
+	if err != nil {
+		return err
+	}
+	return response.End(r.relay(output, response.Write))
+}
+
+func (r request) listProcesses() error {
+	processes, err := r.guest.Processes(r.Context())
+	if err != nil {
+		return err
+	}
+	return httpapi.WriteJSON(r.response, http.StatusOK, append([]api.Process{}, processes...))
+}
+
+func (r request) writeStdin() error {
+	return r.done(r.upload(func(body io.Reader) error {
+		return r.guest.Stdin(r.Context(), r.process(), body, httpapi.Flag(r.Request, "close"))
+	}))
+}
+
+func (r request) signal() error {
+	var body struct {
+		Signal string `json:"signal"`
+	}
+	if err := httpapi.ReadJSON(r.Request, &body); err != nil {
+		return err
+	}
+	return r.done(r.guest.Signal(r.Context(), r.process(), body.Signal))
+}
+
+func (r request) resize() error {
+	var size api.TerminalSize
+	if err := httpapi.ReadJSON(r.Request, &size); err != nil {
+		return err
+	}
+	return r.done(r.guest.Resize(r.Context(), r.process(), size))
+}
+
+func (r request) cancel() error { return r.done(r.guest.Cancel(r.Context(), r.process())) }
+
+func (r request) abandon() error {
+	return r.done(r.guest.Abandon(r.Context(), r.process(), abandonGrace))
+}

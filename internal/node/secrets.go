@@ -1,0 +1,143 @@
+package node
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"path"
+	"slices"
+
+	"godel.dev/godel/internal/base/mask"
+	"godel.dev/godel/internal/node/egress"
+	"godel.dev/godel/internal/node/gitcache"
+	"godel.dev/godel/internal/node/guestclient"
+	"godel.dev/godel/internal/store/vault"
+	"godel.dev/godel/internal/wire/netrule"
+	"godel.dev/godel/pkg/api"
+	"godel.dev/godel/pkg/events"
+)
+
+// givenSecret is the version of a secret that a sandbox started with, and how it got it.
+type givenSecret struct {
+	api.Secret
+	Delivery api.Delivery `json:"delivery"`
+}
+
+// chooseSecrets settles how each secret goes in. One that is bound to hosts goes in no other way.
+func (s *sandbox) chooseSecrets() (given []givenSecret, err error) {
+	for _, entry := range s.order.Request.Secret {
+		name, delivery := api.SplitSecret(entry)
+		secret, err := s.host.vault.Describe(s.order.Team, name, vault.Latest)
+		if err != nil {
+			return nil, err
+		}
+		switch bound := len(secret.Hosts) > 0; {
+		case bound && (delivery == "" || delivery == api.AsPlaceholder):
+			delivery = api.AsPlaceholder
+		case bound:
+			return nil, api.FieldErrorf(api.CodeForbidden, "secret", "%s is bound to hosts, so its value never enters a sandbox; leave out :%s", name, delivery)
+		case delivery == api.AsPlaceholder:
+			return nil, api.Invalidf("secret", "%s is bound to no host; set it again with --host", name)
+		case delivery == "":
+			delivery = api.AsFile
+		}
+		given = append(given, givenSecret{secret, delivery})
+	}
+	return given, nil
+}
+
+// deliverSecrets puts each secret into a new guest, or into the variables that it is about to get.
+func (s *sandbox) deliverSecrets(ctx context.Context, guest *guestclient.Client, given []givenSecret, env map[string]string) error {
+	for _, secret := range given {
+		if secret.Delivery == api.AsPlaceholder {
+			env[secret.Name] = egress.Placeholder(secret.Name)
+			s.logSecretUse(secret.Secret, string(secret.Delivery))
+			continue
+		}
+		_, value, err := s.host.vault.Get(s.order.Team, secret.Name, secret.Version)
+		switch {
+		case err != nil:
+		case secret.Delivery == api.AsFile:
+			env[secret.Name+"_FILE"], err = guest.WritePrivate(ctx, path.Join("secrets", secret.Name), value)
+		case bytes.IndexByte(value, 0) >= 0:
+			err = api.Invalidf("secret", "%s holds a NUL byte, which no variable can; deliver it as a file", secret.Name)
+		default:
+			env[secret.Name] = string(value)
+		}
+		if err != nil {
+			return err
+		}
+		s.logSecretUse(secret.Secret, string(secret.Delivery))
+	}
+	return nil
+}
+
+func (s *sandbox) logSecretUse(secret api.Secret, as string) {
+	s.host.executions.Add(events.SecretUsed.New(s.factMeta(), api.SecretUse{Name: secret.Name, Version: secret.Version, As: as}))
+}
+
+// loadMask prepares to keep the values that are inside the sandbox out of what is stored about it.
+// After a restart, one that has been removed from the vault is no longer known.
+func (s *sandbox) loadMask(given []givenSecret) {
+	var masked []mask.Secret
+	for _, secret := range given {
+		if _, value, err := s.host.vault.Get(s.order.Team, secret.Name, secret.Version); err != nil {
+			s.logger().Warn("a secret is no longer masked in a sandbox's output", "secret", secret.Name, "error", err)
+		} else {
+			// The name of a host is logged in lower case.
+			masked = append(masked, mask.Secret{Value: value, Replacement: "***"}, mask.Secret{Value: bytes.ToLower(value), Replacement: "***"})
+		}
+	}
+	if len(masked) > 0 {
+		s.mask.Store(mask.New(masked...))
+	}
+}
+
+func (s *sandbox) masked(words []string) []string {
+	set := s.mask.Load()
+	if set == nil {
+		return words
+	}
+	words = slices.Clone(words)
+	for index, word := range words {
+		words[index] = set.String(word)
+	}
+	return words
+}
+
+// boundValue is the newest value, unless that was meant for other hosts than the proxy is sending to.
+func (s *sandbox) boundValue(name string) ([]byte, error) {
+	newest, value, err := s.host.vault.Get(s.order.Team, name, vault.Latest)
+	if err != nil {
+		return nil, err
+	}
+	for _, given := range s.snapshot().Secrets {
+		stillBound := !slices.ContainsFunc(given.Hosts, func(host string) bool { return !slices.Contains(newest.Hosts, host) })
+		if given.Name == name && stillBound && (newest.PlainHTTP || !given.PlainHTTP) {
+			return value, nil
+		}
+	}
+	return nil, api.Errorf(api.CodeConflict, "the secret %s is bound to other hosts than when the sandbox started; start a new one", name)
+}
+
+// source is the repository, with the secret that opens it as that is now.
+func (s *sandbox) source() (gitcache.Source, error) {
+	request := &s.order.Request
+	source := gitcache.Source{Team: s.order.Team, Repo: request.Repo, Ref: request.Ref, Access: s.order.Access}
+	if request.RepoSecret == "" {
+		return source, nil
+	}
+	secret, value, err := s.host.vault.Get(s.order.Team, request.RepoSecret, vault.Latest)
+	if err != nil {
+		return source, fmt.Errorf("repo_secret: %w", err)
+	}
+	s.logSecretUse(secret, "repository")
+	// A secret with no hosts is bound to none, and the cache then says so.
+	hosts, _ := netrule.ParseBinding("repo_secret", secret.Hosts)
+	source.Credential = &gitcache.Credential{Name: secret.Name, Value: value, Allows: func(host string, port uint16, encrypted bool) bool {
+		target, err := netrule.ParseTarget(host, port)
+		_, bound := hosts.Match(target)
+		return err == nil && bound && (encrypted || secret.PlainHTTP)
+	}}
+	return source, nil
+}

@@ -1,0 +1,106 @@
+// Package adviser is the loop of a service that watches the log and tells the schedulers what it finds due.
+//
+// Ordering: advice is worked out only from a fold that has caught up, and is repeated for as long as
+// it holds. A scheduler acts on each once, so any number of replicas may run. Back-pressure: what does
+// not fit one round waits for the next.
+package adviser
+
+import (
+	"context"
+	"crypto/rand"
+	"maps"
+	"time"
+
+	"godel.dev/godel/internal/base/retry"
+	"godel.dev/godel/pkg/events"
+)
+
+const (
+	// Interval is the time between two looks.
+	Interval = 200 * time.Millisecond
+
+	repeatAfter = 5 * time.Second
+	busTimeout  = 5 * time.Second
+	maxRound    = 200
+)
+
+// Advice is an observation for one cell's scheduler.
+type Advice struct {
+	Cell  string
+	event events.Event
+}
+
+// For makes an Advice.
+func For[T any](cell string, kind events.Type[T], subject string, data T) Advice {
+	return Advice{cell, kind.New(events.Meta{Subject: subject}, data)}
+}
+
+func (a Advice) key() string { return events.DeriveID(a.Cell, a.event.Type, string(a.event.Data)) }
+
+// Adviser reports as the node Name what Find finds in a fold's state.
+type Adviser[T any] struct {
+	Bus  *events.Bus
+	Name string
+	Fold *events.Fold[T]
+	Find func(state T, now time.Time) []Advice
+
+	sent map[string]time.Time
+}
+
+// Run advises until ctx ends.
+func (a *Adviser[T]) Run(ctx context.Context) error {
+	a.sent = map[string]time.Time{}
+	ticker := time.NewTicker(Interval)
+	defer ticker.Stop()
+	for {
+		if err := retry.Until(ctx, "advising the scheduler", func() error { return a.round(ctx) }); err != nil {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-ticker.C:
+		}
+	}
+}
+
+func (a *Adviser[T]) round(ctx context.Context) error {
+	// A first look needs no word with the bus, and nearly always finds nothing.
+	if len(a.unsent()) == 0 {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, busTimeout)
+	defer cancel()
+	if err := a.Fold.CatchUp(ctx); err != nil {
+		return err
+	}
+	for cell, due := range a.unsent() {
+		now, batch := time.Now(), make([]events.Event, len(due))
+		for index, advice := range due {
+			batch[index] = advice.event
+			batch[index].ID, batch[index].Source, batch[index].Time = rand.Text(), events.NodeSource(a.Name), now.UTC()
+		}
+		if _, err := a.Bus.Append(ctx, events.ObservationSubject(cell, a.Name), batch...); err != nil {
+			return err
+		}
+		for _, advice := range due {
+			a.sent[advice.key()] = now
+		}
+	}
+	return nil
+}
+
+// unsent is by cell.
+func (a *Adviser[T]) unsent() map[string][]Advice {
+	now := time.Now()
+	maps.DeleteFunc(a.sent, func(_ string, at time.Time) bool { return now.Sub(at) > repeatAfter })
+	var found []Advice
+	a.Fold.Read(func(state T) { found = a.Find(state, now) })
+	due := map[string][]Advice{}
+	for _, advice := range found {
+		if _, sent := a.sent[advice.key()]; !sent && len(due[advice.Cell]) < maxRound {
+			due[advice.Cell] = append(due[advice.Cell], advice)
+		}
+	}
+	return due
+}

@@ -1,0 +1,108 @@
+// Package blob keeps what outlives a sandbox, in a folder that drivers and gateways share.
+package blob
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"godel.dev/godel/internal/base/durable"
+	"godel.dev/godel/pkg/api"
+)
+
+// Kind is one of the things that are kept of a sandbox.
+type Kind string
+
+// The kinds.
+const (
+	// Bundle is the agent's work, and Patch the same as a diff.
+	Bundle Kind = "bundle"
+	Patch  Kind = "patch"
+	// Output is a job's, in the format of package joblog.
+	Output Kind = "output"
+)
+
+// Store is a folder of blobs.
+type Store struct{ dir string }
+
+// Open opens the store in dir, creating it if need be.
+func Open(dir string) (*Store, error) {
+	store := &Store{filepath.Join(dir, "v1")}
+	return store, os.MkdirAll(store.dir, 0o700)
+}
+
+// SnapshotDir is where snapshots go beside the store in dir, unless they have a place of their own.
+func SnapshotDir(dir string) string { return filepath.Join(dir, "snapshots") }
+
+// VaultDir is where the encrypted secrets go beside the store in dir.
+func VaultDir(dir string) string { return filepath.Join(dir, "secrets") }
+
+// Path is where a committed blob is.
+func (s *Store) Path(sandboxID string, kind Kind) string {
+	return filepath.Join(s.dir, sandboxID+"."+string(kind))
+}
+
+// Read opens a blob.
+func (s *Store) Read(sandboxID string, kind Kind) (*os.File, error) {
+	file, err := os.Open(s.Path(sandboxID, kind))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, api.Errorf(api.CodeNotFound, "the %s of %s is not in the blob store, which keeps it for %d days",
+			kind, sandboxID, api.Retention/(24*time.Hour))
+	}
+	return file, err
+}
+
+// Writer writes one blob. Until its first byte it touches no file.
+type Writer struct {
+	path        string
+	limit, size api.Size
+	file        *durable.File
+}
+
+// Write begins a blob of at most limit bytes.
+func (s *Store) Write(sandboxID string, kind Kind, limit api.Size) *Writer {
+	return &Writer{path: s.Path(sandboxID, kind), limit: limit}
+}
+
+func (w *Writer) Write(data []byte) (written int, err error) {
+	if w.size += api.Size(len(data)); w.size > w.limit {
+		return 0, api.Errorf(api.CodeTooLarge, "%s is far larger than the sandbox's disk", filepath.Base(w.path))
+	}
+	if w.file == nil {
+		if w.file, err = durable.Create(w.path); err != nil {
+			return 0, err
+		}
+	}
+	return w.file.Write(data)
+}
+
+// Size is how many bytes have been written.
+func (w *Writer) Size() int64 { return int64(w.size) }
+
+// Commit returns when the blob is on disk.
+func (w *Writer) Commit() error {
+	if _, err := w.Write(nil); err != nil {
+		return err
+	}
+	return w.file.Commit()
+}
+
+// Abandon drops the blob unless it was committed.
+func (w *Writer) Abandon() {
+	if w.file != nil {
+		w.file.Abandon()
+	}
+}
+
+// Prune removes the blobs that were written before the given time.
+func (s *Store) Prune(before time.Time) error {
+	entries, err := os.ReadDir(s.dir)
+	for _, entry := range entries {
+		if info, statErr := entry.Info(); statErr == nil && info.ModTime().Before(before) {
+			err = errors.Join(err, os.RemoveAll(filepath.Join(s.dir, entry.Name())))
+		}
+	}
+	return err
+}

@@ -1,0 +1,164 @@
+package gitwork
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+
+	"godel.dev/godel/internal/workspace/git"
+	"godel.dev/godel/pkg/api"
+)
+
+// Target says where Pull puts the work.
+type Target struct {
+	// Repo is any folder of the repository.
+	Repo      string
+	SandboxID string
+	// Branch defaults to godel/<SandboxID>.
+	Branch string
+	// Exact says that the user named Branch for this pull, so that no other will do.
+	Exact bool
+	// Base is the commit that the sandbox started from, or "".
+	Base string
+}
+
+// Pulled says what Pull did. Branch is "" only if there was neither a base nor any work.
+type Pulled struct {
+	Branch, Commit string
+	// Others are further branches, made for the agent's other branches and its stash entries.
+	Others []string
+	// Notes are sentences for the user.
+	Notes []string
+}
+
+// Pull makes saved work a branch of the target. If bundlePath is "", the work is unchanged and the
+// branch is made at the base. Only objects and refs are added: no hook runs, and no work tree,
+// index or commit of the user's is touched.
+func Pull(ctx context.Context, bundlePath string, target Target) (Pulled, error) {
+	if target.Branch == "" {
+		target.Branch = ownBranch(target.SandboxID)
+	}
+	switch {
+	case !git.ValidRef(target.SandboxID) || strings.Contains(target.SandboxID, "/"):
+		return Pulled{}, api.Invalidf("id", "%q is not a sandbox id", target.SandboxID)
+	case !git.ValidBranch(target.Branch):
+		return Pulled{}, api.Invalidf("branch", "%q is not a valid branch name", target.Branch)
+	case target.Base != "" && !git.IsID(target.Base):
+		return Pulled{}, api.Invalidf("base", "%q is not a commit id", target.Base)
+	case bundlePath == "" && target.Base == "":
+		return Pulled{Notes: []string{"The sandbox has no commits and no files, so no branch was made."}}, nil
+	}
+	p := puller{Target: target, git: git.Runner{Dir: target.Repo}}
+	if bundlePath == "" {
+		return p.pull(ctx, nil)
+	}
+	bundle, err := os.Open(bundlePath)
+	if err != nil {
+		return Pulled{}, err
+	}
+	defer bundle.Close()
+	return p.pull(ctx, bundle)
+}
+
+func ownBranch(sandboxID string) string { return "godel/" + sandboxID }
+
+// puller pulls into one repository.
+type puller struct {
+	Target
+	git git.Runner
+	// depth counts the superprojects above it.
+	depth     int
+	commonDir string
+	format    git.Format
+	result    Pulled
+}
+
+func (p *puller) notef(format string, args ...any) {
+	p.result.Notes = append(p.result.Notes, fmt.Sprintf(format, args...))
+}
+
+func (p *puller) pull(ctx context.Context, bundle io.Reader) (Pulled, error) {
+	facts, err := p.git.Output(ctx, "rev-parse", "--show-object-format", "--path-format=absolute", "--git-common-dir")
+	if err != nil {
+		return Pulled{}, fmt.Errorf("opening the repository %s: %w", p.Repo, err)
+	}
+	format, commonDir, _ := strings.Cut(facts, "\n")
+	p.format, p.commonDir = git.Format(format), commonDir
+
+	contents := header{tip: p.Base}
+	if bundle == nil {
+		err = p.require(ctx, []string{p.Base})
+	} else {
+		contents, err = p.unbundle(ctx, bufio.NewReader(bundle))
+	}
+	if err == nil && contents.extras != "" {
+		err = p.unpackExtras(ctx, contents.extras)
+	}
+	if err == nil {
+		err = p.makeBranches(ctx, contents)
+	}
+	if err != nil {
+		return Pulled{}, err
+	}
+	return p.result, nil
+}
+
+// require fails unless the repository has the commits that the work builds on.
+func (p *puller) require(ctx context.Context, commits []string) error {
+	if len(commits) == 0 {
+		return nil
+	}
+	found, err := p.git.Lookup(ctx, commits...)
+	if i := slices.Index(found, ""); i >= 0 {
+		return api.Errorf(api.CodeRepository,
+			"%s does not have commit %s, which the sandbox started from: fetch it first, then pull again", p.Repo, commits[i])
+	}
+	return err
+}
+
+func unusable(err error) error { return fmt.Errorf("the saved work cannot be used: %w", err) }
+
+// unbundle checks the bundle's objects and adds them. It does not use `git fetch`, which checks
+// nothing in a bundle before git 2.46.
+func (p *puller) unbundle(ctx context.Context, bundle *bufio.Reader) (header, error) {
+	contents, err := readHeader(bundle)
+	if err != nil {
+		return contents, unusable(err)
+	}
+	commits := contents.commits()
+	for _, id := range slices.Concat(commits, contents.prerequisites) {
+		if format := git.FormatOf(id); format != p.format {
+			return contents, api.Errorf(api.CodeRepository, "the saved work uses %s, but %s uses %s", format, p.Repo, p.format)
+		}
+	}
+	if err := p.require(ctx, contents.prerequisites); err != nil {
+		return contents, err
+	}
+	const emptyPack = "PACK\x00\x00\x00\x02\x00\x00\x00\x00"
+	if start, _ := bundle.Peek(len(emptyPack)); !bytes.Equal(start, []byte(emptyPack)) {
+		// Run in a subfolder, index-pack loses track of a git directory that it found by itself.
+		if err := p.git.WithEnv("GIT_DIR="+p.commonDir).Pipe(ctx, bundle, io.Discard, "index-pack", "--stdin", "--strict", "--fix-thin"); err != nil {
+			return contents, unusable(err)
+		}
+	}
+	var peeled []string
+	for _, id := range commits {
+		peeled = append(peeled, id+"^{commit}")
+	}
+	if peeled, err = p.git.Lookup(ctx, peeled...); err != nil {
+		return contents, err
+	}
+	if !slices.Equal(peeled, commits) {
+		return contents, unusable(fmt.Errorf("it names a commit that neither it nor %s has; if that is shallow, fetch more history first", p.Repo))
+	}
+	_, err = p.git.Feed(ctx, strings.Join(commits, "\n")+"\n", "rev-list", "--objects", "--quiet", "--stdin", "--not", "--all")
+	if err != nil {
+		return contents, unusable(err)
+	}
+	return contents, nil
+}
