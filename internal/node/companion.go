@@ -23,9 +23,9 @@ func (s *sandbox) needsCompanion() bool {
 // exportLive writes the work of a sandbox that goes on running. Either writer may be nil.
 func (r request) exportLive(bundle, patch io.Writer) error {
 	ctx, s, guest := r.Context(), r.sandbox, r.guest
-	if backend, able := s.host.driver.(driver.Annex); able {
+	if backend, able := s.host.driver.(driver.Sidecar); able {
 		stored := s.snapshot()
-		conn, err := backend.DialAnnex(ctx, stored.Instance)
+		conn, err := backend.DialSidecar(ctx, stored.Instance)
 		if err == nil {
 			guest, err = guestclient.New(ctx, conn, stored.Key)
 		}

@@ -1,12 +1,21 @@
-// Package driver is the contract between Godel and a backend, and the host that every driver runs in.
+// Package driver is the contract between Godel and a backend.
 //
-// A Driver only creates, reaches and destroys instances, each of which runs one guest. Run does the
-// rest: it takes commands from the log, reports observations, sends heartbeats, keeps a warm pool,
-// serves exec and file traffic, saves work, and adopts what is still alive after a restart.
+// A backend implements [Driver], which only creates, reaches and destroys instances. An instance is
+// a jail, a VM or a pod that runs one guest, the program godel-guest. Godel's node does the rest: it
+// takes the scheduler's commands, reports what happens, keeps a warm pool, serves commands and
+// files, saves work, and adopts the instances that are still alive after a restart.
 //
-// Ordering: the host makes its calls about one instance one after another, but for Inspect and
-// Dial, and calls about different instances concurrently. Back-pressure: a few sandboxes start at
-// once and the rest wait their turn; output moves at the pace of its reader.
+// To write a backend:
+//
+//  1. Implement [Driver], and the optional interfaces for the capabilities that it declares. Assert
+//     each one at compile time: var _ driver.Snapshotter = (*myDriver)(nil).
+//  2. Keep what the driver knows of its instances in Settings.Dir. They outlive its process.
+//  3. Pass the conformance suite, package drivertest.
+//  4. Deploy it with package drivermain.
+//
+// The node makes its calls about one instance one after another, except for Inspect and Dial. It
+// makes calls about different instances concurrently. Only a few instances are created at once, and
+// the other sandboxes wait their turn.
 package driver
 
 import (
@@ -39,14 +48,14 @@ type Driver interface {
 	Pressure() string
 
 	// Create starts a guest that belongs to no sandbox yet, and that answers to key. It has no
-	// network. After an error the host calls Destroy.
+	// network. After an error the node calls Destroy.
 	Create(ctx context.Context, name string, key []byte, shape Shape) error
 	// Bind gives a new instance its workspace. It is called once, before any command runs.
 	Bind(ctx context.Context, name string, workspace Workspace) (Binding, error)
 	// Dial connects to the guest.
 	Dial(ctx context.Context, name string) (net.Conn, error)
 	Inspect(ctx context.Context, name string) (Status, error)
-	// Breaches names the instances that pass a limit which is only monitored. The host kills their
+	// Breaches names the instances that pass a limit which is only monitored. The node kills their
 	// commands. It is nil for a driver that has no such limit.
 	Breaches() <-chan Breach
 
@@ -67,12 +76,6 @@ type Driver interface {
 	Close() error
 }
 
-// Warmer is a Driver that can use the time for which an instance waits in the pool.
-type Warmer interface {
-	// Warm follows Create, before the first Dial.
-	Warm(ctx context.Context, name string) error
-}
-
 // Description is what a driver can do on this host.
 type Description struct {
 	Backend      string
@@ -80,7 +83,7 @@ type Description struct {
 	// CPU and Memory are what the backend really has, before overcommitment.
 	CPU    api.CPU
 	Memory api.Size
-	// Costly says that an instance is paid for while it waits, so that the host keeps no warm pools.
+	// Costly says that an instance is paid for while it waits, so that the node keeps no warm pools.
 	Costly bool
 	// LayerOwner is the host uid and gid that must own a Checkout's layers, or -1 for this process.
 	// UserID is the one under which a sandbox sees them.
@@ -102,45 +105,20 @@ type Shape struct {
 	Fixtures *Fixtures `json:"-"`
 }
 
-// Workspace is what makes an instance one sandbox's own.
-type Workspace struct {
-	// Checkout is nil for an empty workspace.
-	Checkout Checkout
-	Branch   string
-	// GitConfig is the text of a git configuration file, with the caller's name and email.
-	GitConfig string
-	// Mounts and Tools are as in api.Spawn.
-	Mounts, Tools []string
-	// User, if set, is a name under which /home must show the account's home too.
-	User string
-	// Trees are the files to start with, from a snapshot or a template, by their path inside: "/",
-	// api.Workspace, StoreMount, HomePath or TempPath. With a tree for api.Workspace, Checkout is nil.
-	Trees map[string]Tree
-	// Volumes are given only if the capability is declared.
+// Fixtures are the parts of a Workspace that some backends cannot add to an instance that exists.
+// Bind gets them again.
+type Fixtures struct {
+	// Team is set only for a TeamKeeper.
+	Team string
+	// Root is the tree for "/", if the shape has an image. Its lowest layer is the image as it came.
+	Root Tree
+	// Image is that image's reference with its digest, or "" if it came from a file.
+	Image string
+	// Workdir is the image's.
+	Workdir string
+	// Build says that the sandbox runs a template's setup.
+	Build   bool
 	Volumes []VolumeMount
-}
-
-// Checkout is a repository at one commit, cached on this node.
-type Checkout interface {
-	// Store is the folder with the repository's objects. Layers expect it at StoreMount.
-	Store() string
-	// Layers are the read-only folders of an overlay, topmost first.
-	Layers(ctx context.Context) ([]string, error)
-	// BranchLayer writes one more layer, which puts the workspace on a branch.
-	BranchLayer(dir, branch string) error
-	// Write makes a plain checkout, which uses Store where it is.
-	Write(ctx context.Context, dir, branch string) error
-}
-
-// StoreMount is where a Checkout's layers look for its Store.
-const StoreMount = "/run/godel/store"
-
-// Binding is how a bound instance looks from inside.
-type Binding struct {
-	// Env is the template's environment.
-	Env map[string]string
-	// Store is the path of the Checkout's Store.
-	Store string
 }
 
 // Status is an instance as it is now.

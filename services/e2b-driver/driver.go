@@ -47,6 +47,7 @@ type e2b struct {
 }
 
 var (
+	_ driver.Driver       = (*e2b)(nil)
 	_ driver.Snapshotter  = (*e2b)(nil)
 	_ driver.MemoryKeeper = (*e2b)(nil)
 	_ driver.MemoryHolder = (*e2b)(nil)

@@ -35,10 +35,11 @@ type kata struct {
 }
 
 var (
+	_ driver.Driver       = (*kata)(nil)
 	_ driver.Snapshotter  = (*kata)(nil)
 	_ driver.VolumeKeeper = (*kata)(nil)
 	_ driver.TeamKeeper   = (*kata)(nil)
-	_ driver.Annex        = (*kata)(nil)
+	_ driver.Sidecar      = (*kata)(nil)
 )
 
 // Open fails only for its settings. A cluster that is down or unfit makes the backend unavailable,

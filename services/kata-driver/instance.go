@@ -162,7 +162,7 @@ func (d *kata) Dial(ctx context.Context, name string) (net.Conn, error) {
 	return in.sandbox.Dial(ctx)
 }
 
-func (d *kata) DialAnnex(ctx context.Context, name string) (net.Conn, error) {
+func (d *kata) DialSidecar(ctx context.Context, name string) (net.Conn, error) {
 	in, err := d.find(name)
 	if err == nil {
 		err = in.startAnnex(ctx)

@@ -69,11 +69,13 @@ type microvm struct {
 }
 
 var (
+	_ driver.Driver       = (*microvm)(nil)
 	_ driver.Snapshotter  = (*microvm)(nil)
 	_ driver.MemoryKeeper = (*microvm)(nil)
 	_ driver.VolumeKeeper = (*microvm)(nil)
 	_ driver.Warmer       = (*microvm)(nil)
 	_ driver.Companion    = (*microvm)(nil)
+	_ driver.Meter        = (*microvm)(nil)
 )
 
 // PrepareKernel fills dir from a .deb file or a kernel image, or with "" from the distribution's packages.

@@ -42,8 +42,11 @@ type worktree struct {
 }
 
 var (
+	_ driver.Driver       = (*worktree)(nil)
 	_ driver.Snapshotter  = (*worktree)(nil)
 	_ driver.VolumeKeeper = (*worktree)(nil)
+	_ driver.Companion    = (*worktree)(nil)
+	_ driver.Meter        = (*worktree)(nil)
 )
 
 // Open is the backend's driver.Factory. It finds out by a trial whether the host allows confinement.
