@@ -11,18 +11,13 @@ RACE := ./pkg/... $(addprefix ./services/,scheduler/... gateway billing/... snap
 # `make lint` has go vet, which would read all dependencies again for each set of flags.
 TEST := go test -vet off -p 2
 
-# One setting for all, so that each package is compiled once.
-export CGO_ENABLED := 0
-# Without paths in the output, checkouts share the build cache.
-export GOFLAGS += -trimpath
-# These packages of the models' SDKs are mostly types that are never used. Unoptimised they compile two minutes sooner.
-SDK_TYPES := anthropics/anthropic-sdk-go/v2 $(addprefix openai/openai-go/,v3 v3/responses v3/live v3/realtime)
-export GOFLAGS += $(foreach package,$(SDK_TYPES),'-gcflags=github.com/$(package)=-N -l -dwarf=false')
-
 .PHONY: build install dist run test test-vm test-cgroup2 chaos race cover fuzz lint bench load compile generate clean
 
+# Only the linker gets flags, so that make shares its cache with a bare `go build` or `go test`.
+# The guest runs inside any image, so it must not need a C library.
 build: ## Build bin/godel, bin/godeld and bin/godel-guest
-	go build -ldflags '$(STAMP)' -o bin/ ./cmd/...
+	go build -ldflags '$(STAMP)' -o bin/ ./cmd/godel ./cmd/godeld
+	CGO_ENABLED=0 go build -ldflags '$(STAMP)' -o bin/ ./cmd/godel-guest
 
 compile: ## Fill the build cache for the programs and the tests
 	go list -buildvcs=false -export -test ./... ./tests/... >/dev/null
@@ -35,9 +30,9 @@ dist: ## Write an archive for each of PLATFORMS, and SHA256SUMS, into dist/
 	rm -rf dist
 	set -e; for platform in $(PLATFORMS); do \
 		name=godel-$(VERSION)-$$platform; \
-		GOOS=$${platform%-*} GOARCH=$${platform#*-} go build -ldflags '-s $(STAMP)' -o dist/$$name/bin/ ./cmd/...; \
+		CGO_ENABLED=0 GOOS=$${platform%-*} GOARCH=$${platform#*-} go build -trimpath -ldflags '-s $(STAMP)' -o dist/$$name/bin/ ./cmd/...; \
 		cp -R README.md docs deploy examples dist/$$name; \
-		GOOS=$${platform%-*} GOARCH=$${platform#*-} .ci/licenses dist/$$name/licenses; \
+		CGO_ENABLED=0 GOOS=$${platform%-*} GOARCH=$${platform#*-} .ci/licenses dist/$$name/licenses; \
 		chmod -R u=rwX,go=rX dist/$$name; \
 		tar -C dist --owner=0 --group=0 -czf dist/$$name.tar.gz $$name; \
 		rm -r dist/$$name; \
