@@ -15,7 +15,6 @@ import (
 	_ "godel.dev/godel/internal/daemon/cloudblob" // for --snapshot-store
 	"godel.dev/godel/internal/daemon/stack"
 	kata "godel.dev/godel/services/kata-driver"
-	"godel.dev/godel/services/rlm/sdk"
 	worktree "godel.dev/godel/services/worktree-driver"
 )
 
@@ -35,7 +34,7 @@ func main() {
 
 func command() *cobra.Command {
 	var cloud e2bAccount
-	config := stack.Config{CallModel: sdk.Complete}
+	var config stack.Config
 	var pods kata.Config
 	root := &cobra.Command{
 		Use:   "godeld",

@@ -10,10 +10,10 @@ import (
 	"godel.dev/godel/internal/store/rlmstore"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/services/rlm/internal/clock"
+	"godel.dev/godel/services/rlm/internal/llm"
 	"godel.dev/godel/services/rlm/internal/purse"
 	"godel.dev/godel/services/rlm/internal/repl"
 	"godel.dev/godel/services/rlm/internal/source"
-	"godel.dev/godel/services/rlm/llm"
 )
 
 // lossPauses come before an agent whose sandbox was lost begins again in a new one.

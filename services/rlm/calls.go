@@ -13,8 +13,8 @@ import (
 	"godel.dev/godel/internal/wire/netrule"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
+	"godel.dev/godel/services/rlm/internal/llm"
 	"godel.dev/godel/services/rlm/internal/models"
-	"godel.dev/godel/services/rlm/llm"
 )
 
 // call is one call of a model.

@@ -10,8 +10,8 @@ import (
 	"godel.dev/godel/internal/store/rlmstore"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
+	"godel.dev/godel/services/rlm/internal/llm"
 	"godel.dev/godel/services/rlm/internal/repl"
-	"godel.dev/godel/services/rlm/llm"
 )
 
 // keyFor names a call by what it asks and how often that was asked before, which is the same when the

@@ -28,9 +28,9 @@ import (
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/client"
 	"godel.dev/godel/pkg/events"
+	"godel.dev/godel/services/rlm/internal/llm"
 	"godel.dev/godel/services/rlm/internal/models"
 	"godel.dev/godel/services/rlm/internal/source"
-	"godel.dev/godel/services/rlm/llm"
 )
 
 // Config is what the service needs.
@@ -41,8 +41,7 @@ type Config struct {
 	// Private are the host's paths that no team's grant reaches.
 	Private []string
 	// Gateway returns a client with the token of the run that has that id.
-	Gateway  func(run string) (*client.Client, error)
-	Complete llm.Complete
+	Gateway func(run string) (*client.Client, error)
 	// Ready is called once the log has been read.
 	Ready func()
 }
@@ -82,7 +81,7 @@ func Run(ctx context.Context, config Config) (err error) {
 		return err
 	}
 	s := &service{Config: config, store: rlmstore.In(config.BlobDir), news: make(chan struct{}, 1), active: map[string]string{}}
-	s.library, s.gates.Complete = source.NewLibrary(s.store.IndexDir(), config.Private), config.Complete
+	s.library, s.gates.Complete = source.NewLibrary(s.store.IndexDir(), config.Private), llm.Complete
 	if s.vault, err = vault.Open(blob.VaultDir(config.BlobDir), config.Keyring); err != nil {
 		return err
 	}

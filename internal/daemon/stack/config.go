@@ -17,7 +17,6 @@ import (
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/services/audit"
 	"godel.dev/godel/services/health"
-	"godel.dev/godel/services/rlm/llm"
 )
 
 // Config is how godeld was asked to run.
@@ -25,8 +24,6 @@ type Config struct {
 	Home home.Home
 	// Guest is the path of godel-guest.
 	Guest string
-	// CallModel is the providers' SDKs. A stack without it has no rlm service.
-	CallModel llm.Complete
 
 	Listen, NodeListen, NATSListen string
 	NATSURL                        string

@@ -17,7 +17,7 @@ func RLM(ctx context.Context, s *Stack, ready func()) error {
 	}
 	defer bus.Close()
 	return rlm.Run(ctx, rlm.Config{
-		Bus: bus, BlobDir: s.BlobDir, Keyring: s.keyring(), Private: s.private(), Gateway: s.gatewayFor, Complete: s.CallModel, Ready: ready,
+		Bus: bus, BlobDir: s.BlobDir, Keyring: s.keyring(), Private: s.private(), Gateway: s.gatewayFor, Ready: ready,
 	})
 }
 

@@ -46,11 +46,8 @@ type Stack struct {
 
 // RunAll runs every service, with an embedded NATS server unless the configuration names another.
 func RunAll(ctx context.Context, config Config, drivers ...Service) error {
-	services := slices.Concat([]Service{Audit, Scheduler, Billing, Snapshot, Health, Rollout}, drivers, []Service{Gateway})
-	if config.CallModel != nil {
-		// It stops before the gateway, through which it stops its workers.
-		services = append(services, RLM)
-	}
+	// RLM stops before the gateway, through which it stops its workers.
+	services := slices.Concat([]Service{Audit, Scheduler, Billing, Snapshot, Health, Rollout}, drivers, []Service{Gateway, RLM})
 	if config.NATSURL == "" && config.Cell != api.DefaultCell {
 		return fmt.Errorf("--cell: the cell %s joins a stack that has the cell %s; give --nats-url that stack's NATS", config.Cell, api.DefaultCell)
 	}

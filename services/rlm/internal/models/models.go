@@ -16,7 +16,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"godel.dev/godel/pkg/api"
-	"godel.dev/godel/services/rlm/llm"
+	"godel.dev/godel/services/rlm/internal/llm"
 )
 
 // A breaker opens after that many failed calls in a row, each of which was tried again, and stays open
@@ -27,9 +27,12 @@ const (
 	breakerTrials   = 3
 )
 
+// Complete is llm.Complete, or what stands in for it in a test.
+type Complete func(ctx context.Context, model api.Model, key string, prompt llm.Prompt) (llm.Reply, error)
+
 // Gates has a gate for each model and key. It is safe for concurrent use.
 type Gates struct {
-	Complete llm.Complete
+	Complete Complete
 
 	mutex sync.Mutex
 	gates map[[2]string]*Gate
@@ -37,7 +40,7 @@ type Gates struct {
 
 // Gate is the way to one model with one key, so that one team's spent key holds up no other's.
 type Gate struct {
-	complete llm.Complete
+	complete Complete
 	settings settings
 	rate     *rate.Limiter
 	parallel *semaphore.Weighted

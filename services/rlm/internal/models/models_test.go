@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"godel.dev/godel/pkg/api"
-	"godel.dev/godel/services/rlm/llm"
+	"godel.dev/godel/services/rlm/internal/llm"
 )
 
 // callAll makes calls of a second each side by side, and returns how long that took.

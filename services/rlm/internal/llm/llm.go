@@ -1,8 +1,11 @@
-// Package llm is what a call of a language model looks like, whoever serves it.
+// Package llm calls language models, by OpenAI's Chat Completions or Anthropic's Messages.
+//
+// It does not use the providers' SDKs. They would be a third of godeld's machine code, for one call each.
 package llm
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 
@@ -24,7 +27,23 @@ type Reply struct {
 }
 
 // Complete calls a model with a key, which may be empty, and tries again where that may help.
-type Complete func(ctx context.Context, model api.Model, key string, prompt Prompt) (Reply, error)
+// It takes no key or address from the environment.
+func Complete(ctx context.Context, model api.Model, key string, prompt Prompt) (Reply, error) {
+	if model.Provider == api.ProviderAnthropic {
+		return callAnthropic(ctx, model, key, prompt)
+	}
+	return callOpenAI(ctx, model, key, prompt)
+}
+
+var errNoReply = errors.New("the server's answer holds no reply; check the model's url and provider")
+
+// roleOf names who speaks the turn with that index.
+func roleOf(turn int) string {
+	if turn%2 == 0 {
+		return "user"
+	}
+	return "assistant"
+}
 
 // Refusal is an error that a model's server answered with.
 type Refusal struct {
