@@ -86,7 +86,6 @@ load: build ## Hold 1,000 live sandboxes, or what BACKEND has room for, and meas
 	go run ./tests/load -bin bin -backend $(BACKEND) $(LOAD)
 
 generate: ## Write the JSON Schemas and docs/reference from the code, and add what is new to the baselines
-	go test ./pkg/events -run TestSchemas -update
 	go test ./internal/testkit/contract ./internal/cli ./cmd/godeld -run TestContract -generate
 
 clean:

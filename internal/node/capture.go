@@ -8,10 +8,10 @@ import (
 	"os"
 	"time"
 
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/internal/store/snapstore"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/driver"
-	"godel.dev/godel/pkg/events"
 )
 
 // captureTimeout is a little less than the scheduler waits.
@@ -19,7 +19,7 @@ const captureTimeout = 55 * time.Minute
 
 // orderCapture takes a snapshot beside the sandbox's own goroutine, after those ordered before it.
 // Only the reader of commands calls it.
-func (s *sandbox) orderCapture(ctx context.Context, order events.Capture) {
+func (s *sandbox) orderCapture(ctx context.Context, order control.Capture) {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
 	// The scheduler fails the snapshot of one that is ending.
@@ -58,14 +58,14 @@ func (s *sandbox) awaitCaptures() {
 	}
 }
 
-func (s *sandbox) capture(ctx context.Context, order events.Capture) {
+func (s *sandbox) capture(ctx context.Context, order control.Capture) {
 	if report := s.takeSnapshot(ctx, order); ctx.Err() == nil {
-		_ = s.host.report(ctx, events.ObservedSnapshot.New(s.meta(), report))
+		_ = s.host.report(ctx, control.ObservedSnapshot.New(s.meta(), report))
 	}
 }
 
-func (s *sandbox) takeSnapshot(ctx context.Context, order events.Capture) events.SnapshotReport {
-	report := events.SnapshotReport{Snapshot: order.Snapshot}
+func (s *sandbox) takeSnapshot(ctx context.Context, order control.Capture) control.SnapshotReport {
+	report := control.SnapshotReport{Snapshot: order.Snapshot}
 	bounded, cancel := context.WithTimeout(ctx, captureTimeout)
 	defer cancel()
 	err := s.awaitAwake(bounded)
@@ -87,7 +87,7 @@ func (s *sandbox) takeSnapshot(ctx context.Context, order events.Capture) events
 	return report
 }
 
-func (s *sandbox) prepareRestore(ctx context.Context, order events.Capture) error {
+func (s *sandbox) prepareRestore(ctx context.Context, order control.Capture) error {
 	target, err := s.host.openOrigin(ctx, s.order.Team, order.Restores)
 	if err == nil && target.memory != nil && !order.RestoresFilesOnly {
 		if err = s.checkMemory(target); err == nil {
@@ -100,7 +100,7 @@ func (s *sandbox) prepareRestore(ctx context.Context, order events.Capture) erro
 	return err
 }
 
-func (s *sandbox) storeFiles(ctx context.Context, order events.Capture) (content api.SnapshotContent, err error) {
+func (s *sandbox) storeFiles(ctx context.Context, order control.Capture) (content api.SnapshotContent, err error) {
 	stored := s.snapshot()
 	backend, able := s.host.driver.(driver.Snapshotter)
 	if !able {

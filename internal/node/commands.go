@@ -6,6 +6,7 @@ import (
 	"log/slog"
 
 	"godel.dev/godel/internal/base/retry"
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )
@@ -28,8 +29,8 @@ func (h *host) obey(ctx context.Context, after uint64) error {
 // command only hands an order to its sandbox, so a slow start holds up nothing behind it.
 func (h *host) command(ctx context.Context, event events.Event) error {
 	switch event.Type {
-	case events.StartCommand.Name:
-		order, err := events.StartCommand.Data(event)
+	case control.StartCommand.Name:
+		order, err := control.StartCommand.Data(event)
 		if err != nil || order.Node != h.Node {
 			return err
 		}
@@ -47,44 +48,44 @@ func (h *host) command(ctx context.Context, event events.Event) error {
 			return nil
 		}
 		if earlier != nil {
-			earlier.orderStop(events.StopOrder{Discard: true})
+			earlier.orderStop(control.StopOrder{Discard: true})
 		}
 		started := newSandbox(h, order, event.Cause)
 		place[order.ID] = started
 		h.lives.Go(func() { started.begin(ctx, earlier) })
-	case events.SnapshotCommand.Name:
-		return events.SnapshotCommand.With(event, func(order events.SnapshotOrder) {
+	case control.SnapshotCommand.Name:
+		return control.SnapshotCommand.With(event, func(order control.SnapshotOrder) {
 			if held := h.addressed(order.Node, order.Ref); held != nil {
 				held.orderCapture(ctx, order.Capture)
 			}
 		})
-	case events.StayCommand.Name:
-		return events.StayCommand.With(event, func(order events.StayOrder) {
+	case control.StayCommand.Name:
+		return control.StayCommand.With(event, func(order control.StayOrder) {
 			if held := h.addressed(order.Node, order.Ref); held != nil {
 				held.stay(order.Snapshot)
 			}
 		})
-	case events.PolicyCommand.Name:
-		return events.PolicyCommand.With(event, func(order events.PolicyOrder) {
+	case control.PolicyCommand.Name:
+		return control.PolicyCommand.With(event, func(order control.PolicyOrder) {
 			if held := h.addressed(order.Node, order.Ref); held != nil {
 				replace(held.policies, order.Policy)
 			}
 		})
-	case events.StockCommand.Name:
-		return events.StockCommand.With(event, func(order events.StockOrder) {
+	case control.PoolsCommand.Name:
+		return control.PoolsCommand.With(event, func(order control.PoolsOrder) {
 			if order.Node == h.Node {
 				replace(h.stock, order)
 			}
 		})
-	case events.PauseCommand.Name:
-		return events.PauseCommand.With(event, func(order events.PauseOrder) {
+	case control.PauseCommand.Name:
+		return control.PauseCommand.With(event, func(order control.PauseOrder) {
 			if held := h.addressed(order.Node, order.Ref); held != nil {
 				held.pauseOrdered.Store(order.Paused)
 				replace(held.pauses, order.Paused)
 			}
 		})
-	case events.StopCommand.Name:
-		order, err := events.StopCommand.Data(event)
+	case control.StopCommand.Name:
+		order, err := control.StopCommand.Data(event)
 		if err != nil || order.Node != h.Node {
 			return err
 		}
@@ -95,13 +96,13 @@ func (h *host) command(ctx context.Context, event events.Event) error {
 			return nil
 		}
 		h.forget(order.Ref)
-		return h.report(ctx, events.ObservedEnd.New(h.meta(order.ID, event.Cause), events.EndReport{Ref: order.Ref, Reason: order.Reason}))
+		return h.report(ctx, control.ObservedEnd.New(h.meta(order.ID, event.Cause), control.EndReport{Ref: order.Ref, Reason: order.Reason}))
 	}
 	return nil
 }
 
 // addressed returns the sandbox that an order is for, if it is here.
-func (h *host) addressed(node string, ref events.Ref) *sandbox {
+func (h *host) addressed(node string, ref control.Ref) *sandbox {
 	h.mutex.Lock()
 	defer h.mutex.Unlock()
 	for _, held := range []*sandbox{h.sandboxes[ref.ID], h.standbys[ref.ID]} {

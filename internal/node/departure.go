@@ -6,9 +6,9 @@ import (
 	"sync"
 	"time"
 
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/driver"
-	"godel.dev/godel/pkg/events"
 )
 
 // A sandbox that is to be migrated waits for a moment with no call and no command under way. To bring
@@ -88,7 +88,7 @@ func (s *sandbox) closeIfQuiet(force bool) bool {
 	return s.gate.closed
 }
 
-func (s *sandbox) awaitQuiet(ctx context.Context, order *events.Departure) error {
+func (s *sandbox) awaitQuiet(ctx context.Context, order *control.Departure) error {
 	polls := time.NewTicker(quietPoll)
 	defer polls.Stop()
 	began, turn, hold, holding := time.Now(), time.Now(), firstHold, false
@@ -122,7 +122,7 @@ func (s *sandbox) awaitQuiet(ctx context.Context, order *events.Departure) error
 
 // beginDeparture needs the mutex. The result is to be called in the capture's place, and calls
 // captured when other captures may follow.
-func (s *sandbox) beginDeparture(ctx context.Context, order events.Capture) func(captured func()) {
+func (s *sandbox) beginDeparture(ctx context.Context, order control.Capture) func(captured func()) {
 	wanted, callOff := context.WithCancel(ctx)
 	earlier, current := s.departure, &departure{snapshot: order.Snapshot, callOff: callOff, over: make(chan struct{})}
 	s.departure = current
@@ -133,14 +133,14 @@ func (s *sandbox) beginDeparture(ctx context.Context, order events.Capture) func
 			earlier.callOff()
 			<-earlier.over
 		}
-		report := events.SnapshotReport{Snapshot: order.Snapshot}
+		report := control.SnapshotReport{Snapshot: order.Snapshot}
 		if err := s.awaitQuiet(wanted, order.Departure); err != nil {
 			report.Error = boundedError(err)
 		} else {
 			report = s.takeSnapshot(wanted, order)
 		}
 		if wanted.Err() == nil {
-			_ = s.host.report(wanted, events.ObservedSnapshot.New(s.meta(), report))
+			_ = s.host.report(wanted, control.ObservedSnapshot.New(s.meta(), report))
 		}
 		if captured(); report.Error == nil {
 			<-wanted.Done()
@@ -176,7 +176,7 @@ func (s *sandbox) stay(snapshot string) <-chan struct{} {
 }
 
 // rebase puts another version of the template below the sandbox's own layers, in a snapshot that was just stored.
-func (s *sandbox) rebase(ctx context.Context, snapshot string, own lineage, order *events.Rebase) error {
+func (s *sandbox) rebase(ctx context.Context, snapshot string, own lineage, order *control.Rebase) error {
 	onto, err := s.host.openOrigin(ctx, s.order.Team, order.Onto)
 	if err != nil {
 		return err

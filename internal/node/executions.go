@@ -11,6 +11,8 @@ import (
 
 	"godel.dev/godel/internal/node/guestclient"
 	"godel.dev/godel/internal/service/telemetry"
+	"godel.dev/godel/internal/state/control"
+	"godel.dev/godel/internal/wire/eventwire"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )
@@ -196,7 +198,7 @@ func (s *sandbox) watchRunningCommands(ctx context.Context, guest *guestclient.C
 
 func (s *sandbox) logExecution(kind events.Type[events.Execution], process api.Process, cause api.Cause, exit *api.Exit) {
 	meta := events.Meta{
-		ID: events.DeriveID(kind.Name, s.order.Ref, process.ID, process.StartedAt.UnixNano()), Source: events.NodeSource(s.host.Node),
+		ID: eventwire.DeriveID(kind.Name, s.order.Ref, process.ID, process.StartedAt.UnixNano()), Source: control.NodeSource(s.host.Node),
 		Subject: s.order.ID, Team: s.order.Team, Time: time.Now(), Cause: cause,
 	}
 	var duration api.Duration

@@ -15,10 +15,10 @@ import (
 
 	"godel.dev/godel/internal/base/frame"
 	"godel.dev/godel/internal/node/guestclient"
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/internal/store/blob"
 	"godel.dev/godel/internal/workspace/gitwork"
 	"godel.dev/godel/pkg/api"
-	"godel.dev/godel/pkg/events"
 )
 
 const (
@@ -29,7 +29,7 @@ const (
 )
 
 // finish ends the commands, saves the work and destroys the instance.
-func (s *sandbox) finish(ctx context.Context, order events.StopOrder, guest *guestclient.Client, pump jobPump, end events.EndReport) {
+func (s *sandbox) finish(ctx context.Context, order control.StopOrder, guest *guestclient.Client, pump jobPump, end control.EndReport) {
 	end.Reason = cmp.Or(end.Reason, order.Reason)
 	<-s.stay("")
 	if s.awaitCaptures(); order.Discard {
@@ -64,7 +64,7 @@ func (s *sandbox) finish(ctx context.Context, order events.StopOrder, guest *gue
 }
 
 // endCommands lets a later order cut the grace of an earlier one short.
-func (s *sandbox) endCommands(ctx context.Context, guest *guestclient.Client, order events.StopOrder) error {
+func (s *sandbox) endCommands(ctx context.Context, guest *guestclient.Client, order control.StopOrder) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	outcomes := make(chan error, 1)
@@ -88,7 +88,7 @@ func (s *sandbox) endCommands(ctx context.Context, guest *guestclient.Client, or
 
 // saveUntilDone keeps the instance's files for as long as saving fails, and tries again at each
 // further stop order that does not discard them. With waitFirst the failure has been reported already.
-func (s *sandbox) saveUntilDone(ctx context.Context, end events.EndReport, waitFirst bool) {
+func (s *sandbox) saveUntilDone(ctx context.Context, end control.EndReport, waitFirst bool) {
 	for ; ; waitFirst = true {
 		if waitFirst {
 			select {
@@ -128,7 +128,7 @@ func (s *sandbox) saveUntilDone(ctx context.Context, end events.EndReport, waitF
 	}
 }
 
-func (s *sandbox) keepFiles(ctx context.Context, end events.EndReport, cause error) {
+func (s *sandbox) keepFiles(ctx context.Context, end control.EndReport, cause error) {
 	instance := s.snapshot().Instance
 	s.noteOrWarn(record{Unsaved: true})
 	s.setGuest(nil)
@@ -137,18 +137,18 @@ func (s *sandbox) keepFiles(ctx context.Context, end events.EndReport, cause err
 	end.Reason, end.Work = api.ReasonSaveFailed, nil
 	end.Error = api.Errorf(api.CodeUnavailable, "the work was not saved: %.1500s. Its files are kept in %s on node %s, and `godel rm %s` tries again",
 		cause, status.Files, s.host.Node, s.order.ID)
-	_ = s.host.report(ctx, events.ObservedEnd.New(s.meta(), end))
+	_ = s.host.report(ctx, control.ObservedEnd.New(s.meta(), end))
 }
 
 // conclude destroys the instance and reports the end. The record goes last, so that a crash on the
 // way leads here again.
-func (s *sandbox) conclude(ctx context.Context, end events.EndReport) {
+func (s *sandbox) conclude(ctx context.Context, end control.EndReport) {
 	s.refuseRequests()
 	s.setGuest(nil)
 	if instance := s.snapshot().Instance; instance != "" {
 		s.host.destroy(ctx, instance)
 	}
-	if s.host.report(ctx, events.ObservedEnd.New(s.meta(), end)) != nil {
+	if s.host.report(ctx, control.ObservedEnd.New(s.meta(), end)) != nil {
 		return
 	}
 	s.host.forget(s.order.Ref)

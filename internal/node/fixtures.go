@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"godel.dev/godel/internal/base/retry"
+	"godel.dev/godel/internal/service/eventlog"
 	"godel.dev/godel/internal/state/tenancy"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/driver"
@@ -77,7 +78,7 @@ func (p *pool) knownLocked(fixtures *driver.Fixtures) *driver.Fixtures {
 type teamView struct {
 	keeper driver.TeamKeeper
 	// fold is set when loaded is closed.
-	fold    *events.Fold[*tenancy.Directory]
+	fold    *eventlog.Fold[*tenancy.Directory]
 	loaded  chan struct{}
 	changed chan struct{}
 }
@@ -94,7 +95,7 @@ func (h *host) keepTeams(ctx context.Context) error {
 		return *stored
 	}
 	err := retry.Until(ctx, "reading the teams", func() (err error) {
-		view.fold, err = events.LoadFold(ctx, h.Bus, "node-teams", 1, restore, func(directory *tenancy.Directory, event events.Event) {
+		view.fold, err = eventlog.LoadFold(ctx, h.Bus, "node-teams", 1, restore, func(directory *tenancy.Directory, event events.Event) {
 			if event.Type == events.TeamConfigured.Name && directory.Apply(event) == nil {
 				signal(view.changed)
 			}

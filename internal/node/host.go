@@ -23,8 +23,10 @@ import (
 	"godel.dev/godel/internal/base/retry"
 	"godel.dev/godel/internal/node/egress"
 	"godel.dev/godel/internal/node/gitcache"
+	"godel.dev/godel/internal/service/eventlog"
 	"godel.dev/godel/internal/service/spool"
 	"godel.dev/godel/internal/service/telemetry"
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/internal/store/blob"
 	"godel.dev/godel/internal/store/snapstore"
 	"godel.dev/godel/internal/store/vault"
@@ -36,7 +38,7 @@ import (
 
 // Config describes a node.
 type Config struct {
-	Bus  *events.Bus
+	Bus  *eventlog.Bus
 	Cell string
 	// Node is the node's name, which must stay the same over restarts.
 	Node string
@@ -83,7 +85,7 @@ type host struct {
 	snapshots *snapstore.Store
 	files     *snapstore.Node
 	// stock holds the latest order that has not been acted on.
-	stock chan events.StockOrder
+	stock chan control.PoolsOrder
 	proxy *egress.Proxy
 	vault *vault.Vault
 	// peers dials the other nodes.
@@ -101,7 +103,7 @@ type host struct {
 	// standbys are the generations that take no calls: a migration's target beside its source, or then the source.
 	standbys map[string]*sandbox
 	// ended remembers recent sandboxes, so that a start command that comes twice runs no job twice.
-	ended map[events.Ref]time.Time
+	ended map[control.Ref]time.Time
 	// stocked are the folders of the templates that have a pool.
 	stocked []string
 }
@@ -127,7 +129,7 @@ func Run(ctx context.Context, factory driver.Factory, config Config) error {
 		return err
 	}
 	// The scheduler repeats, after the inventory, every command that it still wants carried out.
-	joined, err := h.Bus.Append(ctx, events.ObservationSubject(h.Cell, h.Node), h.inventory())
+	joined, err := h.Bus.Append(ctx, eventlog.ObservationSubject(h.Cell, h.Node), h.inventory())
 	if err != nil {
 		return err
 	}
@@ -153,8 +155,8 @@ func Run(ctx context.Context, factory driver.Factory, config Config) error {
 func newHost(ctx context.Context, backend driver.Driver, config Config) (*host, error) {
 	description := backend.Describe()
 	h := &host{
-		Config: config, driver: backend, sandboxes: map[string]*sandbox{}, standbys: map[string]*sandbox{}, ended: map[events.Ref]time.Time{},
-		stock: make(chan events.StockOrder, 1), creating: make(chan struct{}, cmp.Or(description.Concurrency, 2*runtime.NumCPU())), saving: make(chan struct{}, 8*runtime.NumCPU()),
+		Config: config, driver: backend, sandboxes: map[string]*sandbox{}, standbys: map[string]*sandbox{}, ended: map[control.Ref]time.Time{},
+		stock: make(chan control.PoolsOrder, 1), creating: make(chan struct{}, cmp.Or(description.Concurrency, 2*runtime.NumCPU())), saving: make(chan struct{}, 8*runtime.NumCPU()),
 		node: api.Node{
 			Name: config.Node, Backend: description.Backend, Address: config.Address, Capabilities: description.Capabilities,
 			Capacity: api.Capacity{
@@ -167,7 +169,7 @@ func newHost(ctx context.Context, backend driver.Driver, config Config) (*host, 
 	h.pool = newPool(h)
 	if info, err := os.Stat(h.alivePath()); err == nil {
 		// It ran for up to one more interval.
-		h.lastAlive = info.ModTime().UTC().Add(events.HeartbeatInterval)
+		h.lastAlive = info.ModTime().UTC().Add(control.HeartbeatInterval)
 	}
 	err := errors.Join(os.MkdirAll(h.recordDir(), 0o700), os.MkdirAll(h.outputDir(), 0o700), os.MkdirAll(h.sleepDir(), 0o700), os.WriteFile(h.alivePath(), nil, 0o600))
 	if err == nil {
@@ -195,7 +197,7 @@ func newHost(ctx context.Context, backend driver.Driver, config Config) (*host, 
 		})
 	}
 	if err == nil {
-		h.executions, err = spool.Open(filepath.Join(h.Dir, "facts.jsonl"), h.Bus, events.NodeFactSubject(h.Cell, h.Node))
+		h.executions, err = spool.Open(filepath.Join(h.Dir, "facts.jsonl"), h.Bus, eventlog.NodeFactSubject(h.Cell, h.Node))
 	}
 	return h, err
 }
@@ -218,24 +220,24 @@ func (h *host) all() []*sandbox {
 }
 
 func (h *host) meta(subject string, cause api.Cause) events.Meta {
-	return events.Meta{ID: rand.Text(), Source: events.NodeSource(h.Node), Subject: subject, Time: time.Now(), Cause: cause}
+	return events.Meta{ID: rand.Text(), Source: control.NodeSource(h.Node), Subject: subject, Time: time.Now(), Cause: cause}
 }
 
 func (h *host) inventory() events.Event {
-	inventory := events.Inventory{Node: h.node, Sandboxes: []events.Ref{}}
+	inventory := control.Inventory{Node: h.node, Sandboxes: []control.Ref{}}
 	for _, held := range h.all() {
 		inventory.Sandboxes = append(inventory.Sandboxes, held.order.Ref)
 		if held.isPaused() {
 			inventory.Paused = append(inventory.Paused, held.order.ID)
 		}
 	}
-	return events.ObservedInventory.New(h.meta(h.Node, api.Cause{}), inventory)
+	return control.ObservedInventory.New(h.meta(h.Node, api.Cause{}), inventory)
 }
 
 // report returns once the observation is in the log. It fails only if ctx ends.
 func (h *host) report(ctx context.Context, observation events.Event) error {
 	return retry.Until(ctx, "reporting to the scheduler", func() error {
-		_, err := h.Bus.Append(ctx, events.ObservationSubject(h.Cell, h.Node), observation)
+		_, err := h.Bus.Append(ctx, eventlog.ObservationSubject(h.Cell, h.Node), observation)
 		return err
 	})
 }
@@ -243,9 +245,9 @@ func (h *host) report(ctx context.Context, observation events.Event) error {
 func (h *host) awaitAdmission(ctx context.Context, inventory uint64) error {
 	admitted := errors.New("admitted")
 	return retry.Until(ctx, "waiting for the scheduler", func() error {
-		err := h.Bus.Follow(ctx, events.DecisionSubjects(h.Cell), inventory, func(entry events.Entry) error {
+		err := h.Bus.Follow(ctx, eventlog.DecisionSubjects(h.Cell), inventory, func(entry events.Entry) error {
 			for _, event := range entry.Events {
-				if event.Type == events.NodeJoined.Name && event.Subject == h.Node {
+				if event.Type == control.NodeJoined.Name && event.Subject == h.Node {
 					return admitted
 				}
 			}
@@ -259,7 +261,7 @@ func (h *host) awaitAdmission(ctx context.Context, inventory uint64) error {
 	})
 }
 
-func (h *host) forget(ref events.Ref) {
+func (h *host) forget(ref control.Ref) {
 	h.mutex.Lock()
 	defer h.mutex.Unlock()
 	for _, place := range []map[string]*sandbox{h.sandboxes, h.standbys} {
@@ -272,7 +274,7 @@ func (h *host) forget(ref events.Ref) {
 
 // beat sends heartbeats, and acts on breaches as they come.
 func (h *host) beat(ctx context.Context) error {
-	ticker := time.NewTicker(events.HeartbeatInterval)
+	ticker := time.NewTicker(control.HeartbeatInterval)
 	defer ticker.Stop()
 	for {
 		select {
@@ -290,7 +292,7 @@ func (h *host) beat(ctx context.Context) error {
 			node := h.node
 			node.Pressure = h.driver.Pressure()
 			// A lost heartbeat needs no handling: the next one follows.
-			_ = h.Bus.Beat(h.Cell, events.Heartbeat.New(h.meta(h.Node, api.Cause{}), node))
+			_ = h.Bus.SendHeartbeat(h.Cell, control.Heartbeat.New(h.meta(h.Node, api.Cause{}), node))
 		}
 	}
 }
@@ -319,7 +321,7 @@ func (h *host) tidy(ctx context.Context) error {
 			slog.Warn("tidying up failed", "error", err)
 		}
 		h.mutex.Lock()
-		maps.DeleteFunc(h.ended, func(_ events.Ref, at time.Time) bool { return now.Sub(at) > 2*interval })
+		maps.DeleteFunc(h.ended, func(_ control.Ref, at time.Time) bool { return now.Sub(at) > 2*interval })
 		h.mutex.Unlock()
 	}
 }

@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"godel.dev/godel/pkg/events"
+	"godel.dev/godel/internal/state/control"
 )
 
 // activity is what decides whether a sandbox is idle. Reports are made under its mutex, so the
@@ -66,5 +66,5 @@ func (s *sandbox) idleTimer(ctx context.Context) <-chan time.Time {
 }
 
 func (s *sandbox) reportIdle(ctx context.Context, idle bool) error {
-	return s.host.report(ctx, events.ObservedIdle.New(s.meta(), events.IdleReport{Ref: s.order.Ref, Idle: idle}))
+	return s.host.report(ctx, control.ObservedIdle.New(s.meta(), control.IdleReport{Ref: s.order.Ref, Idle: idle}))
 }

@@ -8,14 +8,14 @@ import (
 	"sync"
 
 	"godel.dev/godel/internal/base/relay"
+	"godel.dev/godel/internal/service/eventlog"
 	"godel.dev/godel/internal/wire/httpupgrade"
 	"godel.dev/godel/internal/wire/netrule"
 	"godel.dev/godel/pkg/api"
-	"godel.dev/godel/pkg/events"
 )
 
 // linked returns the confined sandbox here that a link leads to, or nil. Of several it is always the same.
-func (h *host) linked(query events.LinkQuery) (found *sandbox) {
+func (h *host) linked(query eventlog.LinkQuery) (found *sandbox) {
 	for _, held := range h.all() {
 		if held.order.Team == query.Team && held.isConfined() && held.isOpen() && held.answersTo(query) && (found == nil || held.order.ID < found.order.ID) {
 			found = held
@@ -24,7 +24,7 @@ func (h *host) linked(query events.LinkQuery) (found *sandbox) {
 	return found
 }
 
-func (s *sandbox) answersTo(query events.LinkQuery) bool {
+func (s *sandbox) answersTo(query eventlog.LinkQuery) bool {
 	for key, value := range s.order.Request.Label {
 		// A host's name has no case.
 		if strings.EqualFold(key+"="+value, query.Label) {
@@ -41,16 +41,16 @@ func (s *sandbox) isOpen() bool {
 }
 
 func (h *host) serveLinks(ctx context.Context) error {
-	return h.Bus.ServeLinks(ctx, h.Cell, func(query events.LinkQuery) (events.LinkEnd, bool) {
+	return h.Bus.ServeLinks(ctx, h.Cell, func(query eventlog.LinkQuery) (eventlog.LinkEnd, bool) {
 		if found := h.linked(query); found != nil {
-			return events.LinkEnd{Sandbox: found.order.ID, Address: h.Address}, true
+			return eventlog.LinkEnd{Sandbox: found.order.ID, Address: h.Address}, true
 		}
-		return events.LinkEnd{}, false
+		return eventlog.LinkEnd{}, false
 	})
 }
 
 func (s *sandbox) dialLink(ctx context.Context, link netrule.Link, port uint16) (net.Conn, error) {
-	h, query := s.host, events.LinkQuery{Team: s.order.Team, ID: link.ID, Label: link.Label}
+	h, query := s.host, eventlog.LinkQuery{Team: s.order.Team, ID: link.ID, Label: link.Label}
 	if far := h.linked(query); far != nil {
 		return far.dialPort(ctx, port)
 	}

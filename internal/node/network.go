@@ -11,7 +11,9 @@ import (
 	"godel.dev/godel/internal/node/egress"
 	"godel.dev/godel/internal/node/guestclient"
 	"godel.dev/godel/internal/service/telemetry"
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/internal/store/vault"
+	"godel.dev/godel/internal/wire/eventwire"
 	"godel.dev/godel/internal/wire/netrule"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
@@ -33,7 +35,7 @@ func egressPolicy(stored *record) egress.Policy {
 	return policy
 }
 
-func (r *record) policy() events.Policy {
+func (r *record) policy() control.Policy {
 	if r.Policy != nil {
 		return *r.Policy
 	}
@@ -100,7 +102,7 @@ func (s *sandbox) carryEgress(ctx context.Context, guest *guestclient.Client) er
 	return guest.ServeEgress(ctx, s.egress)
 }
 
-func (s *sandbox) applyPolicy(ctx context.Context, guest *guestclient.Client, policy events.Policy) {
+func (s *sandbox) applyPolicy(ctx context.Context, guest *guestclient.Client, policy control.Policy) {
 	stored := s.snapshot()
 	if stored.Policy = &policy; s.egress != nil {
 		if err := s.egress.SetPolicy(egressPolicy(&stored)); err != nil {
@@ -119,7 +121,7 @@ func (s *sandbox) applyPolicy(ctx context.Context, guest *guestclient.Client, po
 // awaitPolicy answers once the sandbox's own rules are those whose digest the query has.
 func (r request) awaitPolicy() error {
 	return r.awaitThat(func(s *sandbox) bool {
-		return events.DeriveID(s.record.policy().Own, s.record.policy().Headers) == r.URL.Query().Get("digest")
+		return eventwire.DeriveID(s.record.policy().Own, s.record.policy().Headers) == r.URL.Query().Get("digest")
 	})
 }
 
@@ -132,5 +134,5 @@ func (s *sandbox) logDecisions(decisions []api.NetworkDecision) {
 }
 
 func (s *sandbox) factMeta() events.Meta {
-	return events.Meta{ID: rand.Text(), Source: events.NodeSource(s.host.Node), Subject: s.order.ID, Team: s.order.Team, Time: time.Now(), Cause: s.cause}
+	return events.Meta{ID: rand.Text(), Source: control.NodeSource(s.host.Node), Subject: s.order.ID, Team: s.order.Team, Time: time.Now(), Cause: s.cause}
 }

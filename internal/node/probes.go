@@ -13,8 +13,8 @@ import (
 	"time"
 
 	"godel.dev/godel/internal/node/guestclient"
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/pkg/api"
-	"godel.dev/godel/pkg/events"
 )
 
 // A guest has hung when it has left so many pings in a row unanswered.
@@ -97,7 +97,7 @@ func (s *sandbox) watchProbes(ctx context.Context) {
 	var reported api.Condition
 	began, misses := time.Now(), 0
 	s.every(ctx, interval, func(guest *guestclient.Client) time.Duration {
-		report, found := events.ProbeReport{Ref: s.order.Ref}, api.Healthy
+		report, found := control.ProbeReport{Ref: s.order.Ref}, api.Healthy
 		switch err := s.probe(ctx, guest, upkeep); {
 		case err == nil:
 			misses = 0
@@ -110,7 +110,7 @@ func (s *sandbox) watchProbes(ctx context.Context) {
 			report.Failure, found = s.masked([]string{fmt.Sprintf("%.500s", err)})[0], api.Unhealthy
 		}
 		// The scheduler takes no note of a report that crosses a pause, so a bad one is repeated.
-		if (found != reported || (misses > 0 && misses%(10*allowed) == 0)) && s.host.report(ctx, events.ObservedProbe.New(s.meta(), report)) == nil {
+		if (found != reported || (misses > 0 && misses%(10*allowed) == 0)) && s.host.report(ctx, control.ObservedProbe.New(s.meta(), report)) == nil {
 			reported = found
 		}
 		return interval

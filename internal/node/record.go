@@ -11,8 +11,8 @@ import (
 	"path/filepath"
 	"strings"
 
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/pkg/api"
-	"godel.dev/godel/pkg/events"
 )
 
 const recordVersion = 1
@@ -26,13 +26,13 @@ const draftPrefix = ".draft-"
 // Its file is named <sandbox>.<instance> and has one JSON object a line, each laid over those
 // before. Appending needs no rename, and a line that a crash cut short is ignored.
 type record struct {
-	Version  int                `json:"version,omitempty"`
-	Order    *events.StartOrder `json:"order,omitempty"`
-	Cause    *api.Cause         `json:"cause,omitempty"`
-	Instance string             `json:"instance,omitempty"`
-	Key      []byte             `json:"key,omitempty"`
-	Warm     bool               `json:"warm,omitempty"`
-	Env      map[string]string  `json:"env,omitempty"`
+	Version  int                 `json:"version,omitempty"`
+	Order    *control.StartOrder `json:"order,omitempty"`
+	Cause    *api.Cause          `json:"cause,omitempty"`
+	Instance string              `json:"instance,omitempty"`
+	Key      []byte              `json:"key,omitempty"`
+	Warm     bool                `json:"warm,omitempty"`
+	Env      map[string]string   `json:"env,omitempty"`
 	// Commit, Checkout and Store are the workspace's base, its key in the cache, and its objects.
 	Commit   string `json:"commit,omitempty"`
 	Checkout string `json:"checkout,omitempty"`
@@ -42,8 +42,8 @@ type record struct {
 	Image          *image   `json:"image,omitempty"`
 	Layers         []string `json:"layers,omitempty"`
 	// Policy is set once it differs from the order's.
-	Policy  *events.Policy `json:"policy,omitempty"`
-	Secrets []givenSecret  `json:"secrets,omitempty"`
+	Policy  *control.Policy `json:"policy,omitempty"`
+	Secrets []givenSecret   `json:"secrets,omitempty"`
 	// InheritedSecrets are those in the memory that it started from.
 	InheritedSecrets []givenSecret `json:"inherited_secrets,omitempty"`
 	// Imported is what a build's image added to the store.
@@ -60,7 +60,7 @@ type record struct {
 	// Unsaved is set while the instance is kept because its work could not be saved.
 	Unsaved bool `json:"unsaved,omitempty"`
 	// End is set when nothing in the instance is needed any more.
-	End *events.EndReport `json:"end,omitempty"`
+	End *control.EndReport `json:"end,omitempty"`
 }
 
 func (r record) isAsleep() bool { return r.Asleep != nil && *r.Asleep }

@@ -11,10 +11,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/internal/store/snapstore"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/driver"
-	"godel.dev/godel/pkg/events"
 )
 
 // listedInstances is a backend whose instances are only names.
@@ -40,7 +40,7 @@ func hostWithRecords(t *testing.T, backend driver.Driver) *host {
 
 func recordedSandbox(t *testing.T, h *host, id, instance string) *sandbox {
 	t.Helper()
-	s := newSandbox(h, events.StartOrder{Ref: events.Ref{ID: id, Generation: 1}}, api.Cause{})
+	s := newSandbox(h, control.StartOrder{Ref: control.Ref{ID: id, Generation: 1}}, api.Cause{})
 	require.NoError(t, s.beginRecord(record{Version: recordVersion, Order: &s.order, Cause: &s.cause, Instance: instance}))
 	return s
 }

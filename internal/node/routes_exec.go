@@ -9,9 +9,9 @@ import (
 
 	"godel.dev/godel/internal/base/frame"
 	"godel.dev/godel/internal/node/guestclient"
+	"godel.dev/godel/internal/wire/eventwire"
 	"godel.dev/godel/internal/wire/httpapi"
 	"godel.dev/godel/pkg/api"
-	"godel.dev/godel/pkg/events"
 )
 
 // abandonGrace is how long a foreground command outlives a client that vanished.
@@ -31,7 +31,7 @@ func (r request) exec() (output *guestclient.Output, detached bool, err error) {
 		return nil, false, api.Invalidf("id", "%q is kept for the command of a spawn", api.JobProcess)
 	}
 	cause := api.Cause{TraceParent: r.Header.Get("Traceparent"), Actor: httpapi.Actor(r.Request)}
-	if !events.IsTraceParent(cause.TraceParent) {
+	if !eventwire.IsTraceParent(cause.TraceParent) {
 		cause.TraceParent = r.sandbox.cause.TraceParent
 	}
 	wanted, span := r.sandbox.traced(wanted, cause.TraceParent)

@@ -12,6 +12,7 @@ import (
 	"godel.dev/godel/internal/node/egress"
 	"godel.dev/godel/internal/node/guestclient"
 	"godel.dev/godel/internal/service/telemetry"
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/internal/store/joblog"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/driver"
@@ -25,12 +26,12 @@ const redialWindow = 30 * time.Second
 // live, then finish.
 type sandbox struct {
 	host  *host
-	order events.StartOrder
+	order control.StartOrder
 	cause api.Cause
 	// stops and pauses hold the latest order of each kind that has not been acted on.
-	stops    chan events.StopOrder
+	stops    chan control.StopOrder
 	pauses   chan bool
-	policies chan events.Policy
+	policies chan control.Policy
 	wakes    chan struct{}
 	// memory is what it starts from, if anything, and wakeFault why it could not be woken.
 	memory    *driver.Memory
@@ -75,10 +76,10 @@ type sandbox struct {
 	lastCapture chan struct{}
 }
 
-func newSandbox(h *host, order events.StartOrder, cause api.Cause) *sandbox {
+func newSandbox(h *host, order control.StartOrder, cause api.Cause) *sandbox {
 	return &sandbox{
-		host: h, order: order, cause: cause, stops: make(chan events.StopOrder, 1), pauses: make(chan bool, 1),
-		policies: make(chan events.Policy, 1), wakes: make(chan struct{}, 1), changed: make(chan struct{}), released: make(chan struct{}),
+		host: h, order: order, cause: cause, stops: make(chan control.StopOrder, 1), pauses: make(chan bool, 1),
+		policies: make(chan control.Policy, 1), wakes: make(chan struct{}, 1), changed: make(chan struct{}), released: make(chan struct{}),
 	}
 }
 
@@ -86,7 +87,7 @@ func newSandbox(h *host, order events.StartOrder, cause api.Cause) *sandbox {
 func (s *sandbox) fileName() string { return fmt.Sprint(s.order.ID, "-", s.order.Generation) }
 
 // orderStop is called only by the reader of commands.
-func (s *sandbox) orderStop(order events.StopOrder) {
+func (s *sandbox) orderStop(order control.StopOrder) {
 	s.interim.Store(order.Interim)
 	if order.Discard {
 		s.discarded.Store(true)
@@ -194,7 +195,7 @@ func (s *sandbox) resume(ctx context.Context) {
 	}
 	if stored.Unsaved {
 		s.refuseRequests()
-		s.saveUntilDone(ctx, events.EndReport{Ref: s.order.Ref}, true)
+		s.saveUntilDone(ctx, control.EndReport{Ref: s.order.Ref}, true)
 		return
 	}
 	if err := s.openEgress(&stored); err != nil {
@@ -234,7 +235,7 @@ func (s *sandbox) live(ctx context.Context, guest *guestclient.Client, job *gues
 	stored := s.snapshot()
 	pump := s.pumpJob(ctx, job)
 	defer pump.abort()
-	if s.host.report(ctx, events.ObservedStart.New(s.meta(), events.StartReport{Ref: s.order.Ref, Commit: stored.Commit, Warm: stored.Warm})) != nil {
+	if s.host.report(ctx, control.ObservedStart.New(s.meta(), control.StartReport{Ref: s.order.Ref, Commit: stored.Commit, Warm: stored.Warm})) != nil {
 		return
 	}
 	watching, stopWatching := context.WithCancel(ctx)
@@ -243,7 +244,7 @@ func (s *sandbox) live(ctx context.Context, guest *guestclient.Client, job *gues
 	if s.order.Request.HasProbes() {
 		s.host.lives.Go(func() { s.watchProbes(watching) })
 	}
-	end := events.EndReport{Ref: s.order.Ref, LastAlive: s.lastAlive}
+	end := control.EndReport{Ref: s.order.Ref, LastAlive: s.lastAlive}
 	for exited := false; ctx.Err() == nil; {
 		var jobDone, guestDone <-chan struct{}
 		var idle, drowsy <-chan time.Time
@@ -252,7 +253,7 @@ func (s *sandbox) live(ctx context.Context, guest *guestclient.Client, job *gues
 		case exited, asleep:
 		case guest == nil:
 			end.Reason, end.Error = s.whyLost(ctx)
-			exited = s.host.report(ctx, events.ObservedExit.New(s.meta(), end)) == nil
+			exited = s.host.report(ctx, control.ObservedExit.New(s.meta(), end)) == nil
 			s.refuseRequests()
 		default:
 			jobDone, guestDone, idle, drowsy = pump.done, guest.Done(), s.idleTimer(ctx), s.sleepTimer()
@@ -271,7 +272,7 @@ func (s *sandbox) live(ctx context.Context, guest *guestclient.Client, job *gues
 		case <-jobDone:
 			if exit := s.snapshot().JobExit; exit != nil {
 				end.Reason, end.ExitCode = endReason(*exit), exit.Code
-				exited = s.host.report(ctx, events.ObservedExit.New(s.meta(), end)) == nil
+				exited = s.host.report(ctx, control.ObservedExit.New(s.meta(), end)) == nil
 			}
 		case policy := <-s.policies:
 			s.applyPolicy(ctx, guest, policy)

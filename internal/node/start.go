@@ -12,10 +12,10 @@ import (
 	"godel.dev/godel/internal/node/gitcache"
 	"godel.dev/godel/internal/node/guestclient"
 	"godel.dev/godel/internal/service/telemetry"
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/internal/workspace/tarcopy"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/driver"
-	"godel.dev/godel/pkg/events"
 )
 
 // begin leads a new sandbox. A stop order breaks off its start, however stuck that is.
@@ -26,7 +26,7 @@ func (s *sandbox) begin(ctx context.Context, earlier *sandbox) {
 		<-earlier.released
 	}
 	starting, cancel := context.WithCancel(ctx)
-	stopped := make(chan *events.StopOrder, 1)
+	stopped := make(chan *control.StopOrder, 1)
 	go func() {
 		defer cancel()
 		select {
@@ -51,12 +51,12 @@ func (s *sandbox) begin(ctx context.Context, earlier *sandbox) {
 	case ctx.Err() != nil:
 		// The next run adopts the sandbox if it has a record, and starts it anew if not.
 	case order != nil:
-		s.conclude(ctx, events.EndReport{Ref: s.order.Ref, Reason: order.Reason})
+		s.conclude(ctx, control.EndReport{Ref: s.order.Ref, Reason: order.Reason})
 	case api.HasCode(err, api.CodeUnavailable) && guest != nil:
 		// The job may be running all the same.
 		s.live(ctx, s.redial(ctx), nil)
 	case err != nil:
-		s.conclude(ctx, events.EndReport{Ref: s.order.Ref, Reason: api.ReasonStartFailed, Error: boundedError(err)})
+		s.conclude(ctx, control.EndReport{Ref: s.order.Ref, Reason: api.ReasonStartFailed, Error: boundedError(err)})
 	default:
 		s.live(ctx, guest, job)
 	}

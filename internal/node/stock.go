@@ -4,8 +4,8 @@ import (
 	"context"
 	"log/slog"
 
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/pkg/driver"
-	"godel.dev/godel/pkg/events"
 )
 
 // keepStocked carries out the latest order about pools and volumes.
@@ -34,7 +34,7 @@ func (h *host) removeVolumes(ctx context.Context, ids []string) {
 }
 
 // stockPools also fetches each template, so that its first sandbox need not.
-func (h *host) stockPools(ctx context.Context, pools []events.Pool) {
+func (h *host) stockPools(ctx context.Context, pools []control.Pool) {
 	sizes := map[driver.Shape]int{}
 	var folders []string
 	for _, wanted := range pools {

@@ -16,6 +16,9 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"godel.dev/godel/internal/wire/eventwire"
+	"godel.dev/godel/internal/wire/natsbus"
 )
 
 // Consumer describes a durable reader of a stream.
@@ -32,6 +35,14 @@ type Consumer struct {
 	Backoff []time.Duration
 	// AckWait is how soon the messages of a process that died come again, 10 seconds by default.
 	AckWait time.Duration
+}
+
+// Entry is one message of a stream. In TeamStream it holds one fact.
+type Entry struct {
+	Sequence uint64
+	// Cell is set only for Godel's own readers of the log. Consume leaves it empty.
+	Cell   string
+	Events []Event
 }
 
 // Headers that a dead letter has beside the original's body and content type.
@@ -52,14 +63,14 @@ func (b *Bus) Consume(ctx context.Context, config Consumer, handle func(context.
 	if config.Backoff == nil {
 		config.Backoff = []time.Duration{time.Second, 2 * time.Second, 4 * time.Second}
 	}
-	if err := b.setUpDeadLetters(ctx); err != nil {
+	if err := b.conn().EnsureDeadLetters(ctx); err != nil {
 		return err
 	}
 	inFlight := 32 * config.Workers
-	consumer, err := persist(ctx, b, func(ctx context.Context) (jetstream.Consumer, error) {
-		consumer, err := b.js.Consumer(ctx, config.Stream, config.Name)
+	consumer, err := natsbus.Retry(ctx, b.conn(), func(ctx context.Context) (jetstream.Consumer, error) {
+		consumer, err := b.JetStream().Consumer(ctx, config.Stream, config.Name)
 		if errors.Is(err, jetstream.ErrConsumerNotFound) {
-			return b.js.CreateConsumer(ctx, config.Stream, jetstream.ConsumerConfig{
+			return b.JetStream().CreateConsumer(ctx, config.Stream, jetstream.ConsumerConfig{
 				Durable: config.Name, FilterSubjects: config.Subjects, AckWait: config.AckWait, MaxAckPending: inFlight,
 				DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: config.After + 1,
 			})
@@ -69,7 +80,7 @@ func (b *Bus) Consume(ctx context.Context, config Consumer, handle func(context.
 		}
 		changed := consumer.CachedInfo().Config
 		changed.FilterSubject, changed.FilterSubjects = "", config.Subjects
-		return b.js.UpdateConsumer(ctx, config.Stream, changed)
+		return b.JetStream().UpdateConsumer(ctx, config.Stream, changed)
 	})
 	if err != nil {
 		return fmt.Errorf("set up the consumer %s: %w", config.Name, err)
@@ -144,7 +155,7 @@ func (c *consumption) accept(message jetstream.Msg) (next delivery, fresh bool) 
 	}
 	c.held[meta.Sequence.Stream] = message
 	next = delivery{message: message, entry: Entry{Sequence: meta.Sequence.Stream}}
-	next.entry.Events, next.fault = decodeStored(message.Headers(), message.Data())
+	next.entry.Events, next.fault = natsbus.DecodeStored(message.Headers(), message.Data())
 	if meta.NumDelivered > maxDeliveries {
 		next.fault = fmt.Errorf("delivered %d times and never settled", maxDeliveries)
 	}
@@ -165,7 +176,7 @@ func (c *consumption) work(ctx context.Context, queue <-chan delivery) {
 				return
 			}
 			// Without an ack the message comes again, which is right if its dead letter was refused.
-			if err == nil || c.bury(ctx, next, err) == nil {
+			if err == nil || c.deadLetter(ctx, next, err) == nil {
 				_ = next.message.Ack()
 			}
 			c.mutex.Lock()
@@ -192,7 +203,7 @@ func (c *consumption) try(ctx context.Context, entry Entry) error {
 	return err
 }
 
-func (c *consumption) bury(ctx context.Context, dead delivery, cause error) error {
+func (c *consumption) deadLetter(ctx context.Context, dead delivery, cause error) error {
 	slog.Error("dead letter", "consumer", c.config.Name, "sequence", dead.entry.Sequence, "error", cause)
 	header := nats.Header{
 		"Content-Type":     dead.message.Headers().Values("Content-Type"),
@@ -200,7 +211,7 @@ func (c *consumption) bury(ctx context.Context, dead delivery, cause error) erro
 		DeadLetterSequence: {strconv.FormatUint(dead.entry.Sequence, 10)},
 	}
 	letter := &nats.Msg{Subject: DeadLetterSubject(c.config.Name), Header: header, Data: dead.message.Data()}
-	_, err := c.bus.publish(ctx, letter, jetstream.WithMsgID(DeriveID(c.config.Stream, c.config.Name, dead.entry.Sequence)))
+	_, err := c.bus.conn().Publish(ctx, letter, jetstream.WithMsgID(eventwire.DeriveID(c.config.Stream, c.config.Name, dead.entry.Sequence)))
 	return err
 }
 
@@ -223,7 +234,7 @@ func (c *consumption) release(messages jetstream.MessagesContext) {
 	// Otherwise the server would hand them straight back to this reader.
 	messages.Stop()
 	c.eachHeld(jetstream.Msg.Nak)
-	_ = c.bus.conn.FlushTimeout(time.Second)
+	_ = c.bus.conn().NATS().FlushTimeout(time.Second)
 }
 
 func (c *consumption) eachHeld(tell func(jetstream.Msg) error) {

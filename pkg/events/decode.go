@@ -8,11 +8,11 @@ import (
 	"net/url"
 	"slices"
 	"strings"
-	"time"
 
 	cloudevent "github.com/cloudevents/sdk-go/v2/event"
 	"github.com/nats-io/nats.go"
 
+	"godel.dev/godel/internal/wire/eventwire"
 	"godel.dev/godel/pkg/api"
 )
 
@@ -90,7 +90,7 @@ func readAttributes(attributes map[string]json.RawMessage) (Event, error) {
 		}
 	}
 	// W3C Trace Context has a receiver drop a broken trace and carry on.
-	if !IsTraceParent(event.TraceParent) {
+	if !eventwire.IsTraceParent(event.TraceParent) {
 		event.TraceParent, event.TraceState = "", ""
 	}
 	if raw, present := attributes["time"]; present && firstFault == nil && json.Unmarshal(raw, &event.Time) != nil {
@@ -128,49 +128,4 @@ func validate(event Event) error {
 		return api.Invalidf("datacontenttype", "must be application/json")
 	}
 	return nil
-}
-
-// Request is a message from a team's request stream.
-type Request struct {
-	// Team and Verb come from the NATS subject.
-	Team, Verb string
-	// Sequence is the request's place in the team's stream.
-	Sequence uint64
-	// Time is when the bus took it.
-	Time  time.Time
-	Event Event
-	// Caller is who the gateway found it to come from. It is nil for a team's own systems.
-	Caller *api.Caller
-	// Fault is why the message is not a request that Godel knows.
-	Fault *api.Error
-}
-
-// DecodeRequest reads what was published to a subject under RequestSubject.
-func DecodeRequest(subject string, header nats.Header, body []byte) Request {
-	var request Request
-	rest, stamped := strings.CutPrefix(subject, stampedPrefix)
-	if stamped {
-		// A caller that cannot be read is left with no role, and so no rights.
-		request.Caller = new(api.Caller)
-		_ = json.Unmarshal([]byte(header.Get(callerHeader)), request.Caller)
-	}
-	request.Team, request.Verb, _ = strings.Cut(strings.TrimPrefix(rest, "godel.request."), ".")
-	request.Verb = strings.ToValidUTF8(request.Verb[:min(len(request.Verb), 64)], "")
-	event, err := Decode(header, body)
-	request.Event = event
-	switch wanted := typePrefix + request.Verb + typeSuffix; {
-	case err != nil:
-	case definitions[event.Type].kind != KindRequest:
-		err = api.Invalidf("type", "%q is unknown; the requests are %s", event.Type, strings.Join(TypeNames(KindRequest), ", "))
-	case event.Type != wanted:
-		err = api.Invalidf("type", "%s belongs on the subject %s", event.Type, RequestSubject(request.Team, ShortName(event.Type)))
-	}
-	request.Fault = api.AsError(err)
-	return request
-}
-
-// TypeNames lists the event types of one kind.
-func TypeNames(kind Kind) []string {
-	names := slices.Sorted(maps.Keys(definitions))
-	return slices.DeleteFunc(names, func(name string) bool { return definitions[name].kind != kind })
 }

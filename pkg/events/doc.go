@@ -1,16 +1,22 @@
-// Package events defines Godel's CloudEvents and moves them over NATS JetStream.
+// Package events lets a team's program drive Godel over NATS JetStream, with CloudEvents.
 //
-// A team publishes requests to a bounded stream of its own. The scheduler answers in the log, the
-// one source of truth, which a Relay copies to each team's GODEL_EVENTS.
+// The program publishes requests, such as [SpawnRequest], and reads facts, such as [SandboxFinished].
+// Each of those is a [Type]: its New makes an event, and its Data reads one.
 //
-// Ordering: the log is totally ordered. One log entry is a batch of events, stored whole or not at
-// all by a single synced write. Follow delivers entries in order, once each. Consume delivers at
-// least once, in order among messages with the same subject, except that what a reader held when it
-// stopped may come again after later messages.
+//  1. [Connect] with the NATS_URL that `godel env` prints.
+//  2. Send a request with [Bus.PublishRequest]. Its source and id are the idempotency key, so it is
+//     safe to send again.
+//  3. Read [TeamStream] with [Bus.Consume]. A fact's RequestID names the request that led to it. A
+//     request that had no effect is answered by [RequestRejected].
 //
-// Back-pressure: a full request stream or log refuses writes, and the publisher sees the error. A
-// team's copy drops its oldest facts instead. Readers pull, so a slow one holds up nobody else.
+// Consume delivers each fact at least once, so a handler must cope with repeats. Facts about one
+// sandbox come in order, except that those which a reader held when it stopped may come again after
+// later ones. A fact on which the handler keeps failing moves to [DeadLetterStream].
 //
-// On a NATS cluster a call waits out the election of a leader, and a connection moves on from a
-// server that hangs or is cut off.
+// A full request stream refuses the publish. A full TeamStream drops its oldest facts. On a NATS
+// cluster a call waits out the election of a leader, and a connection moves on from a server that
+// hangs or is cut off.
+//
+// Any NATS client can do the same without this package. docs/events.md describes the subjects and
+// the JSON, and [Schema] returns each type's JSON Schema.
 package events

@@ -2,18 +2,15 @@ package events
 
 import (
 	"embed"
-	"strings"
+
+	"godel.dev/godel/internal/wire/eventwire"
 )
 
 //go:embed schemas
 var schemas embed.FS
 
-// Schema returns the JSON Schema of a whole event of that type.
+// Schema returns the JSON Schema of a whole request or fact of that type.
 func Schema(eventType string) (schema []byte, known bool) {
-	schema, err := schemas.ReadFile(schemaFile(eventType))
+	schema, err := schemas.ReadFile(eventwire.SchemaFile(eventType))
 	return schema, err == nil
-}
-
-func schemaFile(eventType string) string {
-	return "schemas/" + strings.TrimPrefix(eventType, typePrefix) + ".json"
 }

@@ -1,25 +1,16 @@
 package events
 
 import (
-	"strings"
-
-	"godel.dev/godel/pkg/api"
+	"godel.dev/godel/internal/wire/natsbus"
 )
 
-// Streams and buckets.
+// The streams of a team's account.
 const (
-	// LogStream holds every decision, command and observation.
-	LogStream = "GODEL_LOG"
-	// TeamStream is a team's bounded copy of its facts, in the team's own account.
+	// TeamStream is the team's bounded copy of its facts.
 	TeamStream = "GODEL_EVENTS"
-	// DeadLetterStream holds the messages that Consume gave up on.
-	DeadLetterStream = "GODEL_DEAD_LETTERS"
-
-	checkpointBucket = "GODEL_CHECKPOINTS"
+	// DeadLetterStream is GODEL_DEAD_LETTERS, which holds the messages that Consume gave up on.
+	DeadLetterStream = natsbus.DeadLetterStream
 )
-
-// DefaultCell decides on the configuration, and for the organisations that name no other cell.
-const DefaultCell = api.DefaultCell
 
 // RequestStream holds one team's unread requests. A stream each keeps one team's flood, or its
 // Nats-Msg-Id, from displacing another's request.
@@ -28,12 +19,6 @@ func RequestStream(team string) string { return "GODEL_REQUESTS_" + team }
 // RequestSubject is where a team publishes a request. The verb ">" matches all of them.
 func RequestSubject(team, verb string) string { return "godel.request." + team + "." + verb }
 
-// stampedSubject is where the gateway publishes a request with its caller. No team's account
-// imports it, so a caller that is named there can be believed.
-func stampedSubject(team, verb string) string { return stampedPrefix + team + "." + verb }
-
-const stampedPrefix, callerHeader = "godel.stamped.", "Godel-Caller"
-
 // FactSubject is where a team reads one fact: godel.event.<team>.<noun>.<what happened>.
 func FactSubject(fact Event) string { return "godel.event." + fact.Team + "." + ShortName(fact.Type) }
 
@@ -41,39 +26,4 @@ func FactSubject(fact Event) string { return "godel.event." + fact.Team + "." + 
 func FactSubjects(team string) string { return "godel.event." + team + ".>" }
 
 // DeadLetterSubject is where a consumer's dead letters go. The name ">" matches all of them.
-func DeadLetterSubject(consumer string) string { return "godel.dead." + consumer }
-
-// HeartbeatSubject is where the nodes of a cell say that they are alive.
-func HeartbeatSubject(cell string) string { return "godel.heartbeat." + cell }
-
-// LogSubjects matches the whole log.
-const LogSubjects = "godel.log.>"
-
-// A decision's subject ends in the node that it commands, so that a node reads only its own. Other
-// cells read only those that concern every cell.
-const noNode, severalNodes, everyCell, election = "_none", "_several", "_shared", "_elected"
-
-// DecisionSubjects matches all that a cell's scheduler writes. The cell "*" matches every cell.
-func DecisionSubjects(cell string) string { return decisionSubject(cell, "*") }
-
-// CommandSubjects match the decisions that may hold a command for the node.
-func CommandSubjects(cell, node string) []string {
-	return []string{decisionSubject(cell, node), decisionSubject(cell, severalNodes), decisionSubject(cell, everyCell)}
-}
-
-// ObservationSubject is where a node reports. The node "*" matches all of the cell's.
-func ObservationSubject(cell, node string) string { return logSubject(cell, "observation", node) }
-
-// NodeFactSubject is where a node writes the facts that change no state.
-func NodeFactSubject(cell, node string) string { return logSubject(cell, "fact", node) }
-
-func decisionSubject(cell, node string) string { return logSubject(cell, "decision", node) }
-
-func logSubject(cell, writer, node string) string {
-	return strings.Join([]string{"godel.log", cell, writer, node}, ".")
-}
-
-func cellOf(subject string) string {
-	cell, _, _ := strings.Cut(strings.TrimPrefix(subject, "godel.log."), ".")
-	return cell
-}
+func DeadLetterSubject(consumer string) string { return natsbus.DeadLetterPrefix + consumer }

@@ -1,104 +1,27 @@
 package events
 
 import (
-	"time"
-
+	"godel.dev/godel/internal/wire/eventwire"
 	"godel.dev/godel/pkg/api"
 )
 
 // Events about moving sandboxes.
 var (
-	MigrateRequest = define[api.Migrate](KindRequest, "migrate")
+	MigrateRequest = define[api.Migrate](eventwire.KindRequest, "migrate")
 	// DrainRequest, RolloutRequest and SteerRequest are the operator's, and so come through the gateway.
-	DrainRequest   = define[api.Drain](KindRequest, "drain")
-	RolloutRequest = define[api.NewRollout](KindRequest, "rollout")
-	SteerRequest   = define[api.Steer](KindRequest, "steer")
+	DrainRequest   = define[api.Drain](eventwire.KindRequest, "drain")
+	RolloutRequest = define[api.NewRollout](eventwire.KindRequest, "rollout")
+	SteerRequest   = define[api.Steer](eventwire.KindRequest, "steer")
 
-	SandboxMigrating = define[api.Sandbox](KindFact, "sandbox.migrating")
-	SandboxMigrated  = define[api.Sandbox](KindFact, "sandbox.migrated")
+	SandboxMigrating = define[api.Sandbox](eventwire.KindFact, "sandbox.migrating")
+	SandboxMigrated  = define[api.Sandbox](eventwire.KindFact, "sandbox.migrated")
 	// SandboxStayed says that a migration has failed.
-	SandboxStayed       = define[api.Sandbox](KindFact, "sandbox.stayed")
-	IsolationOverridden = define[api.Override](KindFact, "isolation.overridden")
-	DrainChanged        = define[api.Draining](KindFact, "drain.changed")
-	RolloutStarted      = define[api.Rollout](KindFact, "rollout.started")
+	SandboxStayed       = define[api.Sandbox](eventwire.KindFact, "sandbox.stayed")
+	IsolationOverridden = define[api.Override](eventwire.KindFact, "isolation.overridden")
+	DrainChanged        = define[api.Draining](eventwire.KindFact, "drain.changed")
+	RolloutStarted      = define[api.Rollout](eventwire.KindFact, "rollout.started")
 	// RolloutChanged has a new state or stage, and RolloutProgressed only new counts.
-	RolloutChanged    = define[api.Rollout](KindFact, "rollout.changed")
-	RolloutProgressed = define[api.Rollout](KindFact, "rollout.progressed")
-	RolloutRemoved    = define[api.Rollout](KindFact, "rollout.removed")
-
-	MoveChanged = define[Move](KindInternal, "move.changed")
-	StayCommand = define[StayOrder](KindCommand, "command.stay")
-
-	// ObservedMisplaced and ObservedStage come from the rollout service, which reports as the node RolloutNode.
-	ObservedMisplaced = define[MisplacedReport](KindObservation, "observed.misplaced")
-	ObservedStage     = define[StageReport](KindObservation, "observed.stage")
+	RolloutChanged    = define[api.Rollout](eventwire.KindFact, "rollout.changed")
+	RolloutProgressed = define[api.Rollout](eventwire.KindFact, "rollout.progressed")
+	RolloutRemoved    = define[api.Rollout](eventwire.KindFact, "rollout.removed")
 )
-
-// Move is the scheduler's side of a migration that is under way.
-type Move struct {
-	Source     Ref           `json:"source"`
-	SourceNode string        `json:"source_node"`
-	Resources  api.Resources `json:"resources"`
-	Wanted     api.Migrate   `json:"wanted"`
-	Migration  api.Migration `json:"migration"`
-	Cause      api.Cause     `json:"cause"`
-	Snapshot   string        `json:"snapshot"`
-	Rebase     *Rebase       `json:"rebase,omitempty"`
-	// Deadline is when the target must have started.
-	Deadline time.Time `json:"deadline,omitzero"`
-	// Started is the target's report. A Migration.Error says that the move is to be given up.
-	Started *StartReport `json:"started,omitempty"`
-}
-
-// Departure makes a capture the last that happens in a generation: it waits for a quiet moment, and
-// from then on the sandbox is still and takes no calls, until it is stopped or told to stay.
-type Departure struct {
-	Force   bool         `json:"force,omitempty"`
-	Timeout api.Duration `json:"timeout"`
-	Rebase  *Rebase      `json:"rebase,omitempty"`
-}
-
-// Rebase has the snapshots of two templates, of which one is to take the other's place.
-type Rebase struct {
-	From string `json:"from"`
-	Onto string `json:"onto"`
-}
-
-// StayOrder calls off the Departure that came with a snapshot.
-type StayOrder struct {
-	Ref
-	Node     string `json:"node"`
-	Snapshot string `json:"snapshot"`
-}
-
-// MisplacedReport says that a rollout or a drain wants a sandbox elsewhere.
-type MisplacedReport struct {
-	Ref
-	Wanted api.Migrate `json:"wanted"`
-	By     string      `json:"by"`
-	// Rollout and Revision are set unless it is a drain.
-	Rollout  string `json:"rollout,omitempty"`
-	Revision int    `json:"revision,omitempty"`
-	// After is the generation of the sandbox's latest migration, so that a repeat starts no other.
-	After int `json:"after,omitempty"`
-}
-
-// Verdict is what a rollout's stage has come to.
-type Verdict string
-
-// The verdicts.
-const (
-	StagePassed Verdict = "passed"
-	StageFailed Verdict = "failed"
-	// AllBack ends a rollback.
-	AllBack Verdict = "all_back"
-)
-
-// StageReport is how one revision of a rollout stands.
-type StageReport struct {
-	Rollout  string              `json:"rollout"`
-	Revision int                 `json:"revision"`
-	Progress api.RolloutProgress `json:"progress"`
-	Verdict  Verdict             `json:"verdict,omitempty"`
-	Reason   string              `json:"reason,omitempty"`
-}

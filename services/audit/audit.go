@@ -18,9 +18,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"godel.dev/godel/internal/base/retry"
+	"godel.dev/godel/internal/service/eventlog"
 	"godel.dev/godel/internal/store/auditlog"
 	"godel.dev/godel/pkg/api"
-	"godel.dev/godel/pkg/events"
 )
 
 // The defaults of Config.
@@ -32,7 +32,7 @@ const (
 // Config is what the service needs.
 type Config struct {
 	// Bus is connected to the services' account.
-	Bus *events.Bus
+	Bus *eventlog.Bus
 	// Dir is the archive's folder. Home is one of this process's own, for the trusted keys and the last head.
 	Dir, Home string
 	Key       ed25519.PrivateKey

@@ -19,6 +19,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"godel.dev/godel/internal/service/eventlog"
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/internal/store/auditlog"
 	"godel.dev/godel/internal/testkit/bustest"
 	"godel.dev/godel/pkg/api"
@@ -31,7 +33,7 @@ type rig struct {
 	t *testing.T
 }
 
-func newRig(t *testing.T, bus *events.Bus, dir string) rig {
+func newRig(t *testing.T, bus *eventlog.Bus, dir string) rig {
 	s, err := open(Config{Bus: bus, Dir: dir, Home: t.TempDir(), Key: ed25519.NewKeyFromSeed(make([]byte, ed25519.SeedSize)), Retention: time.Nanosecond})
 	require.NoError(t, err)
 	ready := make(chan struct{})
@@ -45,15 +47,15 @@ func newRig(t *testing.T, bus *events.Bus, dir string) rig {
 func freshRig(t *testing.T) rig { return newRig(t, bustest.Start(t).Services(), t.TempDir()) }
 
 // blankBus has no streams at all.
-func blankBus(t *testing.T) *events.Bus {
+func blankBus(t *testing.T) *eventlog.Bus {
 	bus := bustest.Start(t).Services()
-	for _, name := range []string{events.LogStream, "OBJ_GODEL_CHECKPOINTS"} {
+	for _, name := range []string{eventlog.LogStream, "OBJ_GODEL_CHECKPOINTS"} {
 		require.NoError(t, bus.JetStream().DeleteStream(t.Context(), name))
 	}
 	return bus
 }
 
-func clusterBus(t *testing.T) *events.Bus {
+func clusterBus(t *testing.T) *eventlog.Bus {
 	var ports []int
 	var routes, urls []string
 	var held []net.Listener
@@ -78,7 +80,7 @@ func clusterBus(t *testing.T) *events.Bus {
 	require.Eventually(t, func() bool {
 		return len(members[0].JetStreamClusterPeers())+len(members[1].JetStreamClusterPeers())+len(members[2].JetStreamClusterPeers()) == 3
 	}, time.Minute, 10*time.Millisecond)
-	bus, err := events.Connect(strings.Join(urls, ","))
+	bus, err := eventlog.Connect(strings.Join(urls, ","))
 	require.NoError(t, err)
 	t.Cleanup(bus.Close)
 	require.NoError(t, bus.SetUp(t.Context()))
@@ -90,7 +92,7 @@ func fact(text string) events.Event {
 }
 
 func (r rig) add(text string) uint64 {
-	sequence, err := r.Bus.Append(r.t.Context(), events.NodeFactSubject("main", "a"), fact(text))
+	sequence, err := r.Bus.Append(r.t.Context(), eventlog.NodeFactSubject("main", "a"), fact(text))
 	require.NoError(r.t, err)
 	return sequence
 }
@@ -114,7 +116,7 @@ func (r rig) seal() api.Seal {
 func (r rig) trimTo(first uint64) {
 	require.EventuallyWithT(r.t, func(t *assert.CollectT) {
 		require.NoError(t, r.trim(r.t.Context()))
-		stream, err := r.Bus.JetStream().Stream(r.t.Context(), events.LogStream)
+		stream, err := r.Bus.JetStream().Stream(r.t.Context(), eventlog.LogStream)
 		require.NoError(t, err)
 		require.Equal(t, first, stream.CachedInfo().State.FirstSeq)
 	}, 2*time.Minute, 10*time.Millisecond)
@@ -128,15 +130,15 @@ func (r rig) verify() auditlog.Report {
 }
 
 func TestATrimmedLogReadsAndTakesDecisionsAsBefore(t *testing.T) {
-	for name, connect := range map[string]func(*testing.T) *events.Bus{
-		"one server": func(t *testing.T) *events.Bus { return bustest.Start(t).Services() }, "cluster": clusterBus,
+	for name, connect := range map[string]func(*testing.T) *eventlog.Bus{
+		"one server": func(t *testing.T) *eventlog.Bus { return bustest.Start(t).Services() }, "cluster": clusterBus,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			r, ctx := newRig(t, connect(t), t.TempDir()), t.Context()
 			fences := map[string]uint64{}
 			for _, cell := range []string{"main", "east"} {
-				elected, err := r.Bus.Commit(ctx, cell, 0, []events.Event{events.SchedulerElected.New(events.Meta{ID: cell}, events.Election{Scheduler: cell})})
+				elected, err := r.Bus.Commit(ctx, cell, 0, []events.Event{control.SchedulerElected.New(events.Meta{ID: cell}, control.Election{Scheduler: cell})})
 				require.NoError(t, err)
 				fences[cell], err = r.Bus.Commit(ctx, cell, elected, []events.Event{fact("<decided>")})
 				require.NoError(t, err)
@@ -144,17 +146,17 @@ func TestATrimmedLogReadsAndTakesDecisionsAsBefore(t *testing.T) {
 			between, last := time.Now(), uint64(0)
 			// These fill more than a segment, and each a page.
 			for range 6 {
-				last = r.add(strings.Repeat("x", int(events.MaxEntrySize)-600))
+				last = r.add(strings.Repeat("x", int(control.MaxEntrySize)-600))
 			}
-			before := r.read(events.LogSubjects, 0)
+			before := r.read(eventlog.LogSubjects, 0)
 			r.trimTo(last + 1)
 			assert.GreaterOrEqual(t, r.verify().Segments, 2)
 
 			r.add("later")
-			after := r.read(events.LogSubjects, 0)
+			after := r.read(eventlog.LogSubjects, 0)
 			require.Len(t, after, len(before)+2)
 			require.True(t, assert.ObjectsAreEqual(before, after[:len(before)]))
-			assert.Equal(t, before[3:4], r.read(events.DecisionSubjects("east"), 3))
+			assert.Equal(t, before[3:4], r.read(eventlog.DecisionSubjects("east"), 3))
 			start, err := r.Bus.SequenceBefore(ctx, between)
 			require.NoError(t, err)
 			assert.Equal(t, fences["east"], start)
@@ -168,7 +170,7 @@ func TestATrimmedLogReadsAndTakesDecisionsAsBefore(t *testing.T) {
 				_, err = r.Bus.Commit(ctx, cell, fence, []events.Event{fact("next")})
 				require.NoError(t, err)
 				_, err = r.Bus.Commit(ctx, cell, fence, []events.Event{fact("rival")})
-				require.ErrorIs(t, err, events.ErrFenced)
+				require.ErrorIs(t, err, eventlog.ErrFenced)
 			}
 		})
 	}
@@ -194,12 +196,12 @@ func TestWhatIsStillNeededStaysInTheStream(t *testing.T) {
 	r.trimTo(3)
 
 	require.NoError(t, checkpoints.Delete(ctx, "behind"))
-	_, err = r.Bus.JetStream().CreateConsumer(ctx, events.LogStream, jetstream.ConsumerConfig{
+	_, err = r.Bus.JetStream().CreateConsumer(ctx, eventlog.LogStream, jetstream.ConsumerConfig{
 		Durable: "slow", DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: 4,
 	})
 	require.NoError(t, err)
 	r.trimTo(4)
-	require.NoError(t, r.Bus.JetStream().DeleteConsumer(ctx, events.LogStream, "slow"))
+	require.NoError(t, r.Bus.JetStream().DeleteConsumer(ctx, eventlog.LogStream, "slow"))
 	r.trimTo(6)
 }
 
@@ -222,7 +224,7 @@ func TestASlowReaderMissesNothingOfATrim(t *testing.T) {
 		r.add("text")
 	}
 	var next uint64
-	_, err := r.Bus.Replay(t.Context(), events.NodeFactSubject("main", "a"), 0, func(entry events.Entry) error {
+	_, err := r.Bus.Replay(t.Context(), eventlog.NodeFactSubject("main", "a"), 0, func(entry events.Entry) error {
 		if next++; entry.Sequence != next {
 			return fmt.Errorf("entry %d in place of %d", entry.Sequence, next)
 		}
@@ -244,7 +246,7 @@ func TestADamagedSegmentIsNotTrimmed(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, os.WriteFile(path, bytes.Replace(content, []byte("text"), []byte("test"), 1), 0o600))
 	require.ErrorContains(t, r.trim(t.Context()), "record 1 is not as it was sealed")
-	assert.Len(t, r.read(events.LogSubjects, 0), 1)
+	assert.Len(t, r.read(eventlog.LogSubjects, 0), 1)
 
 	r.Bus = blankBus(t)
 	_, err = Rebuild(t.Context(), r.Config, 0)
@@ -266,7 +268,7 @@ func TestReplicasSealEachEntryOnce(t *testing.T) {
 	head, report := first.seal(), first.verify()
 	assert.EqualValues(t, head.Last, report.Records)
 	assert.Empty(t, report.Branches)
-	assert.Len(t, first.read(events.NodeFactSubject("main", "a"), 0), 15)
+	assert.Len(t, first.read(eventlog.NodeFactSubject("main", "a"), 0), 15)
 
 	_, err := newRig(t, first.Bus, t.TempDir()).Seal(t.Context())
 	assert.ErrorContains(t, err, "give every audit service the same --blob-dir")
@@ -305,7 +307,7 @@ func TestAnOlderBackupBranchesTheArchive(t *testing.T) {
 		rebuilt := newRig(t, blankBus(t), r.Dir)
 		_, err := Rebuild(ctx, rebuilt.Config, segment)
 		require.NoError(t, err)
-		assert.Equal(t, append([]string{"trimmed", "backed up"}, want...), texts(rebuilt.read(events.LogSubjects, 0)))
+		assert.Equal(t, append([]string{"trimmed", "backed up"}, want...), texts(rebuilt.read(eventlog.LogSubjects, 0)))
 		_, err = Rebuild(ctx, rebuilt.Config, segment)
 		assert.ErrorContains(t, err, "has Godel's streams already")
 	}

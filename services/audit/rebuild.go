@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"log/slog"
 
+	"godel.dev/godel/internal/service/eventlog"
 	"godel.dev/godel/pkg/api"
-	"godel.dev/godel/pkg/events"
 )
 
 // Rebuild gives a NATS with empty storage the log as it was when a segment was sealed, by default the
@@ -29,7 +29,7 @@ func Rebuild(ctx context.Context, config Config, segment uint64) (api.Seal, erro
 }
 
 func (s *service) rebuild(ctx context.Context, end api.Seal) error {
-	var trim events.Trim
+	var trim eventlog.Trim
 	if _, err := s.extend(ctx, &trim, end); err != nil {
 		return err
 	}

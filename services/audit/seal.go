@@ -9,9 +9,9 @@ import (
 	"os"
 	"path/filepath"
 
+	"godel.dev/godel/internal/service/eventlog"
 	"godel.dev/godel/internal/store/auditlog"
 	"godel.dev/godel/pkg/api"
-	"godel.dev/godel/pkg/events"
 )
 
 // segmentSize is how many bytes of events end a segment.
@@ -70,7 +70,7 @@ func (s *service) has(segment uint64, hash string) error {
 }
 
 // trimmed is the log's Trim, provided that it was made with this archive.
-func (s *service) trimmed(ctx context.Context) (events.Trim, error) {
+func (s *service) trimmed(ctx context.Context) (eventlog.Trim, error) {
 	trim, err := s.Bus.Trimmed(ctx)
 	if err != nil {
 		return trim, err
@@ -122,7 +122,7 @@ func (s *service) sealRest(ctx context.Context) error {
 
 // locate finds the head, and whether the log goes on from it. One that was restored from an older
 // backup, or begun anew, does not.
-func (s *service) locate(ctx context.Context) (trim events.Trim, continues bool, err error) {
+func (s *service) locate(ctx context.Context) (trim eventlog.Trim, continues bool, err error) {
 	if trim, err = s.trimmed(ctx); err != nil {
 		return trim, false, err
 	}

@@ -4,9 +4,9 @@ import (
 	"context"
 	"time"
 
+	"godel.dev/godel/internal/service/eventlog"
 	"godel.dev/godel/internal/store/auditlog"
 	"godel.dev/godel/pkg/api"
-	"godel.dev/godel/pkg/events"
 )
 
 // trim removes from the stream the whole segments that are past the retention and below every checkpoint.
@@ -29,7 +29,7 @@ func (s *service) trim(ctx context.Context) error {
 	return s.Bus.Purge(ctx)
 }
 
-func (s *service) advance(ctx context.Context, trim events.Trim, head api.Seal) error {
+func (s *service) advance(ctx context.Context, trim eventlog.Trim, head api.Seal) error {
 	history, err := s.archive.History(head.Segment)
 	if err != nil {
 		return err
@@ -54,7 +54,7 @@ func (s *service) advance(ctx context.Context, trim events.Trim, head api.Seal) 
 }
 
 // extend takes a Trim on to the end of a segment, reading and so checking every record on the way.
-func (s *service) extend(ctx context.Context, trim *events.Trim, end api.Seal) (matters bool, err error) {
+func (s *service) extend(ctx context.Context, trim *eventlog.Trim, end api.Seal) (matters bool, err error) {
 	history, err := s.archive.History(end.Segment)
 	if err != nil {
 		return false, err

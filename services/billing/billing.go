@@ -15,7 +15,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"godel.dev/godel/internal/base/retry"
+	"godel.dev/godel/internal/service/eventlog"
 	"godel.dev/godel/internal/service/telemetry"
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )
@@ -23,7 +25,7 @@ import (
 // Config is what the service needs.
 type Config struct {
 	// Bus is connected to the services' account.
-	Bus *events.Bus
+	Bus *eventlog.Bus
 	// WebhookSecret returns "whsec_" and the base64 key of an organisation's or a team's webhook.
 	WebhookSecret func(api.Scope) string
 	// Ready, if set, is called once the log has been read and queries are answered.
@@ -63,7 +65,7 @@ func run(ctx context.Context, config Config, pace pace) error {
 	budgets := &budgets{books: books, pace: pace}
 	webhooks := newWebhooks(books, config.WebhookSecret)
 	consumer := events.Consumer{
-		Stream: events.LogStream, Name: "billing-webhooks-" + events.DefaultCell, Subjects: []string{events.ObservationSubject("*", events.BillingNode)},
+		Stream: eventlog.LogStream, Name: "billing-webhooks-" + api.DefaultCell, Subjects: []string{eventlog.ObservationSubject("*", control.BillingNode)},
 		Workers: webhookWorkers, Backoff: pace.webhook,
 	}
 

@@ -18,6 +18,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"godel.dev/godel/internal/service/eventlog"
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/internal/state/tenancy"
 	"godel.dev/godel/internal/testkit/bustest"
 	"godel.dev/godel/pkg/api"
@@ -28,7 +30,7 @@ import (
 type rig struct {
 	t       *testing.T
 	server  *bustest.Server
-	bus     *events.Bus
+	bus     *eventlog.Bus
 	last    uint64
 	notices chan events.Event
 	pace    pace
@@ -41,7 +43,7 @@ func newRig(t *testing.T) *rig {
 	r.bus = r.server.Services()
 	r.pace = pace{check: 5 * time.Millisecond, resend: time.Hour, webhook: []time.Duration{time.Millisecond, time.Millisecond}}
 	r.background(func(ctx context.Context) {
-		_ = r.bus.Follow(ctx, events.ObservationSubject(events.DefaultCell, "*"), 0, func(entry events.Entry) error {
+		_ = r.bus.Follow(ctx, eventlog.ObservationSubject(api.DefaultCell, "*"), 0, func(entry events.Entry) error {
 			r.notices <- entry.Events[0]
 			return nil
 		})
@@ -84,7 +86,7 @@ func decide[T any](r *rig, kind events.Type[T], team string, data T) {
 	r.t.Helper()
 	event := kind.New(events.Meta{ID: rand.Text(), Source: "/test", Team: team, Time: time.Now()}, data)
 	var err error
-	r.last, err = r.bus.Commit(r.t.Context(), events.DefaultCell, r.last, []events.Event{event})
+	r.last, err = r.bus.Commit(r.t.Context(), api.DefaultCell, r.last, []events.Event{event})
 	require.NoError(r.t, err)
 }
 
@@ -101,7 +103,7 @@ func (r *rig) settle() api.BudgetNotice {
 	r.t.Helper()
 	observation := receive(r.t, r.notices)
 	bustest.RequireValid(r.t, observation)
-	notice, err := events.ObservedBudget.Data(observation)
+	notice, err := control.ObservedBudget.Data(observation)
 	require.NoError(r.t, err)
 	kind := events.BudgetAlerted
 	if notice.Exhausted {
@@ -167,7 +169,7 @@ func TestABudgetEndsWithNoFurtherEvent(t *testing.T) {
 	decide(r, events.SandboxRunning, "red", api.Sandbox{ID: "sb-1", Team: "red", Backend: "vm", Resources: api.Resources{CPU: api.Core}})
 
 	for _, exhausted := range []bool{false, true} {
-		notice, err := events.ObservedBudget.Data(receive(t, r.notices))
+		notice, err := control.ObservedBudget.Data(receive(t, r.notices))
 		require.NoError(t, err)
 		assert.Equal(t, exhausted, notice.Exhausted)
 		assert.GreaterOrEqual(t, notice.Spent, notice.Budget*api.AlertPercent/100)

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"time"
 
+	"godel.dev/godel/internal/service/eventlog"
 	"godel.dev/godel/internal/state/ledger"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
@@ -13,15 +14,15 @@ import (
 
 // books keeps a ledger up with the log.
 type books struct {
-	*events.Fold[*ledger.Ledger]
-	bus *events.Bus
+	*eventlog.Fold[*ledger.Ledger]
+	bus *eventlog.Bus
 }
 
-func openBooks(ctx context.Context, bus *events.Bus) (*books, error) {
+func openBooks(ctx context.Context, bus *eventlog.Bus) (*books, error) {
 	restore := func(stored **ledger.Ledger) *ledger.Ledger {
 		return ledger.Restore(*cmp.Or(stored, new(*ledger.Ledger)))
 	}
-	fold, err := events.LoadFold(ctx, bus, "billing", ledger.Version, restore, func(l *ledger.Ledger, event events.Event) {
+	fold, err := eventlog.LoadFold(ctx, bus, "billing", ledger.Version, restore, func(l *ledger.Ledger, event events.Event) {
 		// It would never read any better, and stopping here would leave every budget unwatched.
 		if err := l.Apply(event); err != nil {
 			slog.Error("the ledger skips an event that it cannot read", "id", event.ID, "error", err)

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"godel.dev/godel/internal/base/retry"
+	"godel.dev/godel/internal/service/eventlog"
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/internal/state/ledger"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
@@ -89,7 +91,7 @@ func (b *budgets) unsent(l *ledger.Ledger, now time.Time) []ledger.Notice {
 func (b *budgets) send(ctx context.Context, notice ledger.Notice) error {
 	now, patience := time.Now(), b.pace.resend
 	// The subject picks a webhook's worker, so one endpoint that is down holds up only one.
-	meta := events.Meta{ID: notice.ID, Source: events.NodeSource(events.BillingNode), Subject: recipient(notice.Scope).String(), Time: now}
+	meta := events.Meta{ID: notice.ID, Source: control.NodeSource(control.BillingNode), Subject: recipient(notice.Scope).String(), Time: now}
 	if last, again := b.sent[notice.ID]; again {
 		// JetStream would drop the same id as a duplicate.
 		meta.ID += fmt.Sprint(resendMark, now.UnixNano()/int64(b.pace.resend))
@@ -97,7 +99,7 @@ func (b *budgets) send(ctx context.Context, notice ledger.Notice) error {
 	}
 	var cell string
 	b.books.Read(func(l *ledger.Ledger) { cell = l.Directory.CellOfScope(notice.Scope) })
-	if _, err := b.books.bus.Append(ctx, events.ObservationSubject(cell, events.BillingNode), events.ObservedBudget.New(meta, notice.BudgetNotice)); err != nil {
+	if _, err := b.books.bus.Append(ctx, eventlog.ObservationSubject(cell, control.BillingNode), control.ObservedBudget.New(meta, notice.BudgetNotice)); err != nil {
 		return err
 	}
 	b.sent[notice.ID] = sending{now, patience}

@@ -14,6 +14,7 @@ import (
 	"strings"
 	"time"
 
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/internal/state/ledger"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
@@ -47,7 +48,7 @@ func (w *webhooks) deliver(ctx context.Context, entry events.Entry) error {
 		if strings.Contains(observation.ID, resendMark) {
 			continue
 		}
-		notice, err := events.ObservedBudget.Data(observation)
+		notice, err := control.ObservedBudget.Data(observation)
 		if err != nil {
 			return err
 		}

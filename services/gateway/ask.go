@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"godel.dev/godel/internal/wire/eventwire"
 	"godel.dev/godel/internal/wire/httpapi"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
@@ -24,7 +25,7 @@ func requestMeta(r *http.Request) (events.Meta, error) {
 		return events.Meta{}, api.Invalidf("key", "has %d bytes and the limit is %d", len(key), events.MaxAttributeSize)
 	}
 	cause := api.Cause{CorrelationID: rand.Text()}
-	if trace, state := r.Header.Get("Traceparent"), r.Header.Get("Tracestate"); events.IsTraceParent(trace) {
+	if trace, state := r.Header.Get("Traceparent"), r.Header.Get("Tracestate"); eventwire.IsTraceParent(trace) {
 		if cause.TraceParent = trace; len(state) <= events.MaxAttributeSize {
 			cause.TraceState = state
 		}

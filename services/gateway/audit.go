@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"godel.dev/godel/internal/service/eventlog"
 	"godel.dev/godel/internal/state/catalog"
 	"godel.dev/godel/internal/state/ledger"
 	"godel.dev/godel/internal/state/rlmruns"
@@ -75,7 +76,7 @@ func (g *gateway) foldUntil(ctx context.Context, at time.Time) (past, error) {
 	const skew = time.Minute
 	p := past{known{Sandboxes: map[string]*api.Sandbox{}, Directory: tenancy.New(), Catalog: catalog.New(), Book: &rlmruns.Book{}}, ledger.Restore(nil), at.UTC()}
 	reached := errors.New("reached")
-	_, err := g.Bus.Replay(ctx, events.DecisionSubjects("*"), 0, func(entry events.Entry) error {
+	_, err := g.Bus.Replay(ctx, eventlog.DecisionSubjects("*"), 0, func(entry events.Entry) error {
 		for _, event := range entry.Events {
 			if event.Time.After(at.Add(skew)) {
 				return reached

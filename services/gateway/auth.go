@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/internal/state/tenancy"
 	"godel.dev/godel/internal/wire/httpapi"
 	"godel.dev/godel/pkg/api"
@@ -98,7 +99,7 @@ func (g *gateway) bearerOf(token string) (api.Caller, bool) {
 		}
 	}
 	hash := tenancy.Hash(token)
-	record := read(g.view, func(k known) events.TokenRecord { return k.Directory.Tokens[tenancy.TokenID(hash)] })
+	record := read(g.view, func(k known) control.TokenRecord { return k.Directory.Tokens[tenancy.TokenID(hash)] })
 	return record.Caller, httpapi.SameToken(hash, record.Hash)
 }
 

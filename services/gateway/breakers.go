@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )
@@ -15,7 +16,7 @@ type cellBreaker struct {
 }
 
 func (k known) noteBreaker(event events.Event, breaker api.Breaker) {
-	cell := events.DecidedBy(event)
+	cell := control.DecidedBy(event)
 	key := cell + "/" + breaker.Backend + "/" + breaker.Team
 	if k.Breakers[key] = (cellBreaker{breaker, cell}); breaker.State == api.BreakerClosed {
 		delete(k.Breakers, key)

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"godel.dev/godel/internal/wire/eventwire"
 	"godel.dev/godel/internal/wire/httpapi"
 	"godel.dev/godel/internal/workspace/filesync"
 	"godel.dev/godel/pkg/api"
@@ -77,7 +78,7 @@ func (g *gateway) logged(pattern string, serve httpapi.Handler) httpapi.Handler 
 // logCall addresses the fact to the team that the call was about, if the caller sees it, and else to its own.
 func (g *gateway) logCall(r *http.Request, caller api.Caller, fact callFact, call api.Call, err error) {
 	meta := events.Meta{ID: rand.Text(), Source: source, Team: cmp.Or(caller.Team, api.DefaultTeam), Time: time.Now(), Cause: api.Cause{Actor: caller.Member}}
-	if trace := r.Header.Get("Traceparent"); events.IsTraceParent(trace) {
+	if trace := r.Header.Get("Traceparent"); eventwire.IsTraceParent(trace) {
 		meta.Cause.TraceParent = trace
 	}
 	// A viewer is refused before the call is routed.

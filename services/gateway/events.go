@@ -5,6 +5,8 @@ import (
 	"net/http"
 	"time"
 
+	"godel.dev/godel/internal/service/eventlog"
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/internal/wire/httpapi"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
@@ -39,7 +41,7 @@ func (g *gateway) streamEvents(w http.ResponseWriter, r *http.Request) error {
 	send := func(entry events.Entry) error {
 		for index, event := range entry.Events {
 			here := position{entry.Sequence, uint64(index) + 1}
-			selected := events.IsFact(event) && (team == "" || event.Team == team) && (sandbox == "" || event.Subject == sandbox)
+			selected := control.IsFact(event) && (team == "" || event.Team == team) && (sandbox == "" || event.Subject == sandbox)
 			selected = selected && read(g.view, func(k known) bool { return k.showsFact(callerOf(r), event) })
 			if !selected || (here.entry == start.entry && here.events <= start.events) {
 				continue
@@ -58,14 +60,14 @@ func (g *gateway) streamEvents(w http.ResponseWriter, r *http.Request) error {
 		return http.NewResponseController(w).Flush()
 	}
 	if !follow {
-		_, err := g.Bus.Replay(r.Context(), events.LogSubjects, start.entry-1, send)
+		_, err := g.Bus.Replay(r.Context(), eventlog.LogSubjects, start.entry-1, send)
 		return unreadable(err)
 	}
 	w.WriteHeader(http.StatusOK)
 	if err := send(events.Entry{}); err != nil {
 		return err
 	}
-	return g.Bus.Follow(r.Context(), events.LogSubjects, start.entry-1, send)
+	return g.Bus.Follow(r.Context(), eventlog.LogSubjects, start.entry-1, send)
 }
 
 // startOfEvents reads the query parameter "after", or else "since".

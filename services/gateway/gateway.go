@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"godel.dev/godel/internal/base/version"
+	"godel.dev/godel/internal/service/eventlog"
 	"godel.dev/godel/internal/service/spool"
 	"godel.dev/godel/internal/service/telemetry"
 	"godel.dev/godel/internal/store/blob"
@@ -30,7 +31,7 @@ import (
 
 // Config is what a gateway needs.
 type Config struct {
-	Bus      *events.Bus
+	Bus      *eventlog.Bus
 	Listener net.Listener
 	// Token is the administrator's. NodeToken is what the nodes' data listeners ask for.
 	Token, NodeToken string
@@ -94,7 +95,7 @@ func Run(ctx context.Context, config Config) error {
 	}
 	g := &gateway{Config: config, view: view, blobs: blobs, snapshots: snapshots, vault: secrets, nodes: nodeTransport(config.NodeTLS)}
 	defer g.nodes.CloseIdleConnections()
-	if g.facts, err = spool.Open(config.Spool, config.Bus, events.NodeFactSubject(events.DefaultCell, "_gateway")); err != nil {
+	if g.facts, err = spool.Open(config.Spool, config.Bus, eventlog.NodeFactSubject(api.DefaultCell, "_gateway")); err != nil {
 		return err
 	}
 	defer g.facts.Close()

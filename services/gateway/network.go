@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/http"
 
+	"godel.dev/godel/internal/wire/eventwire"
 	"godel.dev/godel/internal/wire/httpapi"
 	"godel.dev/godel/internal/wire/httpupgrade"
 	"godel.dev/godel/pkg/api"
@@ -20,7 +21,7 @@ func (g *gateway) changeRules(w http.ResponseWriter, r *http.Request) error {
 	}
 	sandbox, _ := events.SandboxOf(answer)
 	if answer.Type == events.SandboxReconfigured.Name {
-		if err := g.tellNode(r.Context(), &sandbox, http.MethodGet, "/policy?digest="+events.DeriveID(sandbox.Allow, sandbox.Headers)); err != nil {
+		if err := g.tellNode(r.Context(), &sandbox, http.MethodGet, "/policy?digest="+eventwire.DeriveID(sandbox.Allow, sandbox.Headers)); err != nil {
 			slog.Warn("the node will take a sandbox's new rules when it is back", "sandbox", sandbox.ID, "error", err)
 		}
 	}

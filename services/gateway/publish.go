@@ -8,6 +8,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"godel.dev/godel/internal/service/eventlog"
+	"godel.dev/godel/internal/wire/eventwire"
 	"godel.dev/godel/internal/wire/httpapi"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
@@ -28,17 +30,17 @@ func (g *gateway) publish(w http.ResponseWriter, r *http.Request) error {
 	switch {
 	case err != nil:
 		return err
-	case !slices.Contains(events.TypeNames(events.KindRequest), request.Type):
+	case !slices.Contains(eventwire.TypeNames(eventwire.KindRequest), request.Type):
 		return api.Invalidf("type", "%.80q is not a request's, such as %s", request.Type, events.SpawnRequest.Name)
 	case request.Type == events.SecretRequest.Name || request.Type == events.RemoveSecretRequest.Name:
 		return api.FieldErrorf(api.CodeForbidden, "type", "secrets are changed by their own routes, since a value must never be on the bus")
 	case len(request.Data) > 0 && !json.Valid(request.Data):
 		return api.Invalidf("data", "is not JSON")
 	}
-	if trace := r.Header.Get("Traceparent"); events.IsTraceParent(trace) {
+	if trace := r.Header.Get("Traceparent"); eventwire.IsTraceParent(trace) {
 		request.TraceParent = cmp.Or(request.TraceParent, trace)
 	}
-	last, err := g.Bus.LastSequence(r.Context(), events.LogSubjects)
+	last, err := g.Bus.LastSequence(r.Context(), eventlog.LogSubjects)
 	if err != nil {
 		return unreadable(err)
 	}

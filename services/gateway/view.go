@@ -11,7 +11,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	"godel.dev/godel/internal/service/eventlog"
 	"godel.dev/godel/internal/state/catalog"
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/internal/state/rlmruns"
 	"godel.dev/godel/internal/state/tenancy"
 	"godel.dev/godel/pkg/api"
@@ -32,7 +34,7 @@ type known struct {
 
 // view is the latest fact about each sandbox, node, team and snapshot.
 type view struct {
-	*events.Fold[known]
+	*eventlog.Fold[known]
 	pruned time.Time
 	// confirmed is when it was last found to have all of the log.
 	confirmed atomic.Pointer[time.Time]
@@ -44,9 +46,9 @@ type view struct {
 	answers map[string]chan events.Event
 }
 
-func loadView(ctx context.Context, bus *events.Bus) (v *view, err error) {
+func loadView(ctx context.Context, bus *eventlog.Bus) (v *view, err error) {
 	v = &view{changed: map[string]chan struct{}{}, answers: map[string]chan events.Event{}}
-	v.Fold, err = events.LoadFold(ctx, bus, "gateway", viewVersion, func(stored *known) known {
+	v.Fold, err = eventlog.LoadFold(ctx, bus, "gateway", viewVersion, func(stored *known) known {
 		k := *cmp.Or(stored, &known{map[string]*api.Sandbox{}, map[string]api.Node{}, tenancy.New(), catalog.New(), map[string]cellBreaker{}, nil})
 		k.Book = cmp.Or(k.Book, &rlmruns.Book{})
 		return k
@@ -63,12 +65,12 @@ func (v *view) apply(k known, event events.Event) {
 			close(changed)
 			delete(v.changed, sandbox.ID)
 		}
-	} else if event.Type == events.NodeJoined.Name {
-		if inventory, err := events.NodeJoined.Data(event); err == nil {
+	} else if event.Type == control.NodeJoined.Name {
+		if inventory, err := control.NodeJoined.Data(event); err == nil {
 			k.Nodes[inventory.Node.Name] = inventory.Node
 		}
-	} else if event.Type == events.NodeChanged.Name {
-		if node, err := events.NodeChanged.Data(event); err == nil {
+	} else if event.Type == control.NodeChanged.Name {
+		if node, err := control.NodeChanged.Data(event); err == nil {
 			k.Nodes[node.Name] = node
 		}
 	} else if event.Type == events.BreakerChanged.Name {
@@ -78,7 +80,7 @@ func (v *view) apply(k known, event events.Event) {
 	} else if err := errors.Join(k.Directory.Apply(event), k.Catalog.Apply(event), k.Book.Apply(event)); err != nil {
 		slog.Error("skipping an event that cannot be read", "error", err)
 	}
-	if answer := v.answers[event.CorrelationID]; answer != nil && events.IsFact(event) {
+	if answer := v.answers[event.CorrelationID]; answer != nil && control.IsFact(event) {
 		answer <- event
 		delete(v.answers, event.CorrelationID)
 	}

@@ -14,7 +14,9 @@ import (
 
 	"godel.dev/godel/internal/base/retry"
 	"godel.dev/godel/internal/service/adviser"
+	"godel.dev/godel/internal/service/eventlog"
 	"godel.dev/godel/internal/service/telemetry"
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 	"godel.dev/godel/services/health/internal/policy"
@@ -25,7 +27,7 @@ const DefaultNodeTimeout = 30 * time.Second
 
 // Config is what the service needs.
 type Config struct {
-	Bus *events.Bus
+	Bus *eventlog.Bus
 	// NodeTimeout counts from when the log has a node silent.
 	NodeTimeout time.Duration
 	// Ready is called once the log has been read.
@@ -37,7 +39,7 @@ func Run(ctx context.Context, config Config) error {
 	if err := config.Bus.SetUp(ctx); err != nil {
 		return err
 	}
-	fold, err := events.LoadFold(ctx, config.Bus, "health", policy.Version, policy.Restore, func(state policy.State, event events.Event) {
+	fold, err := eventlog.LoadFold(ctx, config.Bus, "health", policy.Version, policy.Restore, func(state policy.State, event events.Event) {
 		if err := state.Apply(event); err != nil {
 			slog.Error("skipping an event that cannot be read", "error", err)
 		}
@@ -47,14 +49,14 @@ func Run(ctx context.Context, config Config) error {
 	}
 	defer telemetry.OfferLag("health", fold.Lag)()
 	watch := &vigil{timeout: cmp.Or(config.NodeTimeout, DefaultNodeTimeout), unheard: map[string]int{}}
-	adviser := adviser.Adviser[policy.State]{Bus: config.Bus, Name: events.HealthNode, Fold: fold, Find: func(state policy.State, now time.Time) (found []adviser.Advice) {
+	adviser := adviser.Adviser[policy.State]{Bus: config.Bus, Name: control.HealthNode, Fold: fold, Find: func(state policy.State, now time.Time) (found []adviser.Advice) {
 		for name, silence := range state.Silent {
 			if !silence.Lost && watch.hasGivenUp(name) {
-				found = append(found, adviser.For(silence.Cell, events.ObservedLoss, name, events.LossReport{Node: name}))
+				found = append(found, adviser.For(silence.Cell, control.ObservedLoss, name, control.LossReport{Node: name}))
 			}
 		}
 		for _, due := range state.Due(now) {
-			found = append(found, adviser.For(due.Cell, events.ObservedNeed, due.ID, due.NeedReport))
+			found = append(found, adviser.For(due.Cell, control.ObservedNeed, due.ID, due.NeedReport))
 		}
 		return found
 	}}

@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"godel.dev/godel/pkg/events"
+	"godel.dev/godel/internal/service/eventlog"
 	"godel.dev/godel/services/health/internal/policy"
 )
 
@@ -23,7 +23,7 @@ type vigil struct {
 
 const checkInterval = time.Second
 
-func (v *vigil) run(ctx context.Context, fold *events.Fold[policy.State]) error {
+func (v *vigil) run(ctx context.Context, fold *eventlog.Fold[policy.State]) error {
 	ticker := time.NewTicker(checkInterval)
 	defer ticker.Stop()
 	for {

@@ -15,10 +15,10 @@ import (
 
 	"godel.dev/godel/internal/backend/hostenv"
 	"godel.dev/godel/internal/base/sparse"
+	"godel.dev/godel/internal/wire/eventwire"
 	"godel.dev/godel/internal/wire/vmwire"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/driver"
-	"godel.dev/godel/pkg/events"
 	"godel.dev/godel/services/microvm-driver/internal/monitor"
 )
 
@@ -61,7 +61,7 @@ func greeting(operation vmwire.Operation) vmwire.Request {
 
 // base returns the VM that those of a shape are clones of, booting it if need be.
 func (d *microvm) base(ctx context.Context, shape driver.Shape, system string) (saved, error) {
-	dir := d.path(basesDir, events.DeriveID(d.monitor.Signature(), d.software, system, guestOf(shape), cpusOf(shape.Resources), shape.Resources.Disk)[:24])
+	dir := d.path(basesDir, eventwire.DeriveID(d.monitor.Signature(), d.software, system, guestOf(shape), cpusOf(shape.Resources), shape.Resources.Disk)[:24])
 	if now := time.Now(); os.Chtimes(dir, now, now) == nil {
 		return saved(dir), nil
 	}

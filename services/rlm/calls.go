@@ -8,6 +8,8 @@ import (
 	"net/url"
 	"strconv"
 
+	"godel.dev/godel/internal/service/eventlog"
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/internal/store/rlmstore"
 	"godel.dev/godel/internal/store/vault"
 	"godel.dev/godel/internal/wire/netrule"
@@ -128,7 +130,7 @@ func (r *run) key(ctx context.Context, model api.Model) (owner, key string, err 
 	if _, logged := r.usedKeys.LoadOrStore([2]any{owner, use}, true); !logged {
 		meta := r.meta()
 		meta.Team, meta.Cause = owner, api.Cause{Actor: r.Cause.Actor, TraceParent: r.Cause.TraceParent}
-		if _, err := r.Bus.Append(ctx, events.NodeFactSubject(r.cell(), events.RLMNode), events.SecretUsed.New(meta, use)); err != nil {
+		if _, err := r.Bus.Append(ctx, eventlog.NodeFactSubject(r.cell(), control.RLMNode), events.SecretUsed.New(meta, use)); err != nil {
 			r.usedKeys.Delete([2]any{owner, use})
 			return "", "", err
 		}

@@ -8,8 +8,8 @@ import (
 	"strings"
 
 	"godel.dev/godel/internal/store/rlmstore"
+	"godel.dev/godel/internal/wire/eventwire"
 	"godel.dev/godel/pkg/api"
-	"godel.dev/godel/pkg/events"
 	"godel.dev/godel/services/rlm/internal/llm"
 	"godel.dev/godel/services/rlm/internal/repl"
 )
@@ -17,7 +17,7 @@ import (
 // keyFor names a call by what it asks and how often that was asked before, which is the same when the
 // code runs again, in whatever order its threads then come.
 func (w *worker) keyFor(asked ...any) string {
-	digest := events.DeriveID(asked...)
+	digest := eventwire.DeriveID(asked...)
 	w.asked[digest]++
 	return fmt.Sprint(w.agent.id, " ", digest, " ", w.asked[digest])
 }

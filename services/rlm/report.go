@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"godel.dev/godel/internal/base/retry"
+	"godel.dev/godel/internal/service/eventlog"
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/internal/store/rlmstore"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
@@ -25,7 +27,7 @@ const (
 
 // watch reports on the run, and passes on what the log says about it, until ctx ends.
 func (r *run) watch(ctx context.Context) {
-	var reported events.RLMReport
+	var reported control.RLMReport
 	var written int
 	var waitingSince time.Time
 	resume := func() {}
@@ -89,10 +91,10 @@ func (r *run) writeTree(written int) (records int) {
 	return records
 }
 
-func (r *run) standing(state api.RLMState) events.RLMReport {
-	report := events.RLMReport{State: state}
+func (r *run) standing(state api.RLMState) control.RLMReport {
+	report := control.RLMReport{State: state}
 	r.journal.Read(func(tree *rlmstore.Tree) {
-		report.RLMCount = events.RLMCount{ID: r.id, Agents: tree.Size(), Models: tree.Models()}
+		report.RLMCount = control.RLMCount{ID: r.id, Agents: tree.Size(), Models: tree.Models()}
 	})
 	return report
 }
@@ -103,11 +105,11 @@ func (r *run) cell() (cell string) {
 }
 
 func (r *run) meta() events.Meta {
-	return events.Meta{ID: rand.Text(), Source: events.NodeSource(events.RLMNode), Subject: r.id, Time: time.Now(), Cause: r.Cause}
+	return events.Meta{ID: rand.Text(), Source: control.NodeSource(control.RLMNode), Subject: r.id, Time: time.Now(), Cause: r.Cause}
 }
 
-func (r *run) report(ctx context.Context, report events.RLMReport) error {
-	_, err := r.Bus.Append(ctx, events.ObservationSubject(r.cell(), events.RLMNode), events.ObservedRLM.New(r.meta(), report))
+func (r *run) report(ctx context.Context, report control.RLMReport) error {
+	_, err := r.Bus.Append(ctx, eventlog.ObservationSubject(r.cell(), control.RLMNode), control.ObservedRLM.New(r.meta(), report))
 	return err
 }
 

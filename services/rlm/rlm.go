@@ -19,7 +19,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"godel.dev/godel/internal/service/eventlog"
 	"godel.dev/godel/internal/service/telemetry"
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/internal/state/rlmruns"
 	"godel.dev/godel/internal/state/tenancy"
 	"godel.dev/godel/internal/store/blob"
@@ -35,7 +37,7 @@ import (
 
 // Config is what the service needs.
 type Config struct {
-	Bus *events.Bus
+	Bus *eventlog.Bus
 	// BlobDir and Keyring are the gateway's.
 	BlobDir, Keyring string
 	// Private are the host's paths that no team's grant reaches.
@@ -62,7 +64,7 @@ type known struct {
 
 type service struct {
 	Config
-	fold    *events.Fold[known]
+	fold    *eventlog.Fold[known]
 	store   rlmstore.Store
 	vault   *vault.Vault
 	library *source.Library
@@ -85,7 +87,7 @@ func Run(ctx context.Context, config Config) (err error) {
 	if s.vault, err = vault.Open(blob.VaultDir(config.BlobDir), config.Keyring); err != nil {
 		return err
 	}
-	if s.fold, err = events.LoadFold(ctx, config.Bus, "rlm", checkpointVersion, func(stored *known) known {
+	if s.fold, err = eventlog.LoadFold(ctx, config.Bus, "rlm", checkpointVersion, func(stored *known) known {
 		return *cmp.Or(stored, &known{tenancy.New(), &rlmruns.Book{}})
 	}, s.apply); err != nil {
 		return err
@@ -103,7 +105,7 @@ func (s *service) apply(k known, event events.Event) {
 	if err := errors.Join(k.Directory.Apply(event), k.Book.Apply(event)); err != nil {
 		slog.Error("skipping an event that cannot be read", "error", err)
 	}
-	if event.Type == events.RLMAdmitted.Name || event.Type == events.RLMStopping.Name {
+	if event.Type == control.RLMAdmitted.Name || event.Type == events.RLMStopping.Name {
 		s.nudge()
 	}
 }

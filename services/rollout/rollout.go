@@ -12,7 +12,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"godel.dev/godel/internal/service/adviser"
+	"godel.dev/godel/internal/service/eventlog"
 	"godel.dev/godel/internal/service/telemetry"
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 	"godel.dev/godel/services/rollout/internal/plan"
@@ -20,7 +22,7 @@ import (
 
 // Config is what the service needs.
 type Config struct {
-	Bus *events.Bus
+	Bus *eventlog.Bus
 	// Ready is called once the log has been read.
 	Ready func()
 }
@@ -39,7 +41,7 @@ func Run(ctx context.Context, config Config) error {
 		}
 		return *stored
 	}
-	fold, err := events.LoadFold(ctx, config.Bus, "rollout", plan.Version, restore, func(state *plan.State, event events.Event) {
+	fold, err := eventlog.LoadFold(ctx, config.Bus, "rollout", plan.Version, restore, func(state *plan.State, event events.Event) {
 		if err := state.Apply(event); err != nil {
 			slog.Error("skipping an event that cannot be read", "error", err)
 		}
@@ -48,7 +50,7 @@ func Run(ctx context.Context, config Config) error {
 		return err
 	}
 	defer telemetry.OfferLag("rollout", fold.Lag)()
-	adviser := adviser.Adviser[*plan.State]{Bus: config.Bus, Name: events.RolloutNode, Fold: fold, Find: find}
+	adviser := adviser.Adviser[*plan.State]{Bus: config.Bus, Name: control.RolloutNode, Fold: fold, Find: find}
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return fold.Follow(ctx) })
 	group.Go(func() error { return adviser.Run(ctx) })
@@ -61,11 +63,11 @@ func find(state *plan.State, now time.Time) (found []adviser.Advice) {
 	for _, stage := range stages {
 		if stage.Verdict != "" || now.Sub(state.Tallies[stage.Rollout].LoggedAt) >= progressInterval {
 			// Rollouts are configuration, which the default cell authors.
-			found = append(found, adviser.For(api.DefaultCell, events.ObservedStage, stage.Rollout, stage))
+			found = append(found, adviser.For(api.DefaultCell, control.ObservedStage, stage.Rollout, stage))
 		}
 	}
 	for _, move := range moves {
-		found = append(found, adviser.For(move.Cell, events.ObservedMisplaced, move.ID, move.MisplacedReport))
+		found = append(found, adviser.For(move.Cell, control.ObservedMisplaced, move.ID, move.MisplacedReport))
 	}
 	return found
 }

@@ -11,15 +11,15 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"godel.dev/godel/internal/service/eventlog"
 	"godel.dev/godel/pkg/api"
-	"godel.dev/godel/pkg/events"
 )
 
 // accounts gives each team its streams and its NATS account. It outlasts terms, so that a standby has
 // every connection open when it takes over. A failure is one team's alone: it is logged, and tried again.
 type accounts struct {
 	Config
-	relay *events.Relay
+	relay *eventlog.Relay
 
 	mutex sync.Mutex
 	teams map[string]*account
@@ -43,7 +43,7 @@ type wish struct {
 	lastRead uint64
 }
 
-func newAccounts(config Config, relay *events.Relay) *accounts {
+func newAccounts(config Config, relay *eventlog.Relay) *accounts {
 	return &accounts{Config: config, relay: relay, teams: map[string]*account{}}
 }
 
@@ -119,7 +119,7 @@ func (a *accounts) setUp(ctx context.Context, wanted wish) error {
 	if wanted.own || wanted.isNew {
 		requestsErr = a.Bus.SetUpRequests(ctx, name, wanted.lastRead)
 	}
-	if !wanted.own && a.Cell != events.DefaultCell {
+	if !wanted.own && a.Cell != api.DefaultCell {
 		return requestsErr
 	}
 	bus, err := a.ConnectTeam(wanted.settings)

@@ -6,6 +6,9 @@ import (
 	"time"
 
 	"godel.dev/godel/internal/base/retry"
+	"godel.dev/godel/internal/service/eventlog"
+	"godel.dev/godel/internal/state/control"
+	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )
 
@@ -22,20 +25,20 @@ type cells struct {
 // sign names the cell in the decisions of a core, which knows of none.
 func (t *term) sign(decisions []events.Event) {
 	for index := range decisions {
-		decisions[index].Source = events.SchedulerSource(t.Cell)
+		decisions[index].Source = control.SchedulerSource(t.Cell)
 	}
 }
 
 // followCells begins to copy, if there is more than one cell.
 func (t *term) followCells(ctx context.Context) {
-	if t.cells.following || (t.Cell == events.DefaultCell && !t.state.Directory.HasCells()) {
+	if t.cells.following || (t.Cell == api.DefaultCell && !t.state.Directory.HasCells()) {
 		return
 	}
 	t.cells.following = true
 	after := t.cells.copied
 	t.readers.Go(func() error {
 		return retry.Until(ctx, "reading the other cells' configuration", func() error {
-			return t.Bus.Follow(ctx, events.SharedSubjects, after, func(entry events.Entry) error {
+			return t.Bus.Follow(ctx, eventlog.SharedSubjects, after, func(entry events.Entry) error {
 				after = entry.Sequence
 				return t.send(ctx, func(ctx context.Context) error { return t.copyEntry(ctx, entry) })
 			})
@@ -45,13 +48,13 @@ func (t *term) followCells(ctx context.Context) {
 
 // copyUntil lets a request count on the token or the quota that was set just before it. All that the
 // main cell can lack is a token of another's, which only a revocation asks about.
-func (t *term) copyUntil(ctx context.Context, request events.Request, received time.Time) error {
-	needed := t.Cell != events.DefaultCell || request.Event.Type == events.RevokeRequest.Name
+func (t *term) copyUntil(ctx context.Context, request control.Request, received time.Time) error {
+	needed := t.Cell != api.DefaultCell || request.Event.Type == events.RevokeRequest.Name
 	if !needed || !t.cells.following || t.cells.current.After(received) {
 		return nil
 	}
 	t.cells.current = time.Now()
-	_, err := t.Bus.Replay(ctx, events.SharedSubjects, t.cells.copied, func(entry events.Entry) error { return t.copyEntry(ctx, entry) })
+	_, err := t.Bus.Replay(ctx, eventlog.SharedSubjects, t.cells.copied, func(entry events.Entry) error { return t.copyEntry(ctx, entry) })
 	return err
 }
 
@@ -63,12 +66,12 @@ func (t *term) copyEntry(ctx context.Context, entry events.Entry) error {
 		t.cells.copied = entry.Sequence
 		return nil
 	}
-	shared := slices.DeleteFunc(entry.Events, func(event events.Event) bool { return !events.IsShared(event) })
-	return t.decide(ctx, []events.Event{events.ConfigCopied.New(t.meta(entry.Sequence), events.Copy{Sequence: entry.Sequence, Events: shared})})
+	shared := slices.DeleteFunc(entry.Events, func(event events.Event) bool { return !control.IsShared(event) })
+	return t.decide(ctx, []events.Event{control.ConfigCopied.New(t.meta(entry.Sequence), control.CopiedConfig{Sequence: entry.Sequence, Events: shared})})
 }
 
 func (t *term) applyCopy(event events.Event) error {
-	copied, err := events.ConfigCopied.Data(event)
+	copied, err := control.ConfigCopied.Data(event)
 	if err != nil {
 		return err
 	}

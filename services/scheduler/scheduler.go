@@ -18,18 +18,18 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"godel.dev/godel/internal/base/retry"
+	"godel.dev/godel/internal/service/eventlog"
 	"godel.dev/godel/pkg/api"
-	"godel.dev/godel/pkg/events"
 	"godel.dev/godel/services/scheduler/internal/core"
 )
 
 // Config is what a scheduler needs.
 type Config struct {
-	Bus  *events.Bus
+	Bus  *eventlog.Bus
 	Cell string
 	// ConnectTeam returns a new connection to the account in which a team reads its facts. It is
 	// called for each team at the start, whenever the team changes, and again if it failed.
-	ConnectTeam func(api.Team) (*events.Bus, error)
+	ConnectTeam func(api.Team) (*eventlog.Bus, error)
 	// Ready is called once requests can be published and facts consumed, in a standby too.
 	Ready func()
 }
@@ -39,9 +39,9 @@ func Run(ctx context.Context, config Config) error {
 	if err := config.Bus.SetUp(ctx); err != nil {
 		return err
 	}
-	checkpoints := events.NewCheckpoints[checkpoint](config.Bus, "scheduler-"+config.Cell, core.Version)
+	checkpoints := eventlog.NewCheckpoints[checkpoint](config.Bus, "scheduler-"+config.Cell, core.Version)
 	defer checkpoints.Wait()
-	relay := events.NewRelay(config.Bus, config.Cell)
+	relay := eventlog.NewRelay(config.Bus, config.Cell)
 	defer relay.Close()
 	config.Ready = sync.OnceFunc(config.Ready)
 	accounts := newAccounts(config, relay)

@@ -13,6 +13,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
+	"godel.dev/godel/internal/service/eventlog"
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/internal/testkit/bustest"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
@@ -21,12 +23,12 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-const team, cell = api.DefaultTeam, events.DefaultCell
+const team, cell = api.DefaultTeam, api.DefaultCell
 
 type fixture struct {
 	*testing.T
 	server *bustest.Server
-	bus    *events.Bus
+	bus    *eventlog.Bus
 }
 
 func setUp(t *testing.T) fixture {
@@ -59,11 +61,11 @@ var node = api.Node{
 }
 
 func nodeMeta() events.Meta {
-	return events.Meta{ID: rand.Text(), Source: events.NodeSource(node.Name)}
+	return events.Meta{ID: rand.Text(), Source: control.NodeSource(node.Name)}
 }
 
 func (f fixture) report(observation events.Event) {
-	_, err := f.bus.Append(f.Context(), events.ObservationSubject(cell, node.Name), observation)
+	_, err := f.bus.Append(f.Context(), eventlog.ObservationSubject(cell, node.Name), observation)
 	require.NoError(f, err)
 }
 
@@ -72,7 +74,7 @@ func (f fixture) await(eventType string, count int) (found []events.Event) {
 	ctx, cancel := context.WithTimeout(f.Context(), 2*time.Minute)
 	defer cancel()
 	enough := errors.New("enough")
-	require.ErrorIs(f, f.bus.Follow(ctx, events.DecisionSubjects(cell), 0, func(entry events.Entry) error {
+	require.ErrorIs(f, f.bus.Follow(ctx, eventlog.DecisionSubjects(cell), 0, func(entry events.Entry) error {
 		for _, event := range entry.Events {
 			if event.Type == eventType {
 				found = append(found, event)
@@ -116,7 +118,7 @@ func TestEachRequestIsAnsweredOnceWhateverHappensToTheScheduler(t *testing.T) {
 	}
 	require.Equal(t, "last", queued[sent].RequestID)
 	counts := map[string]int{}
-	_, err := f.bus.Replay(t.Context(), events.DecisionSubjects(cell), 0, func(entry events.Entry) error {
+	_, err := f.bus.Replay(t.Context(), eventlog.DecisionSubjects(cell), 0, func(entry events.Entry) error {
 		for _, event := range entry.Events {
 			bustest.RequireValid(t, event)
 			counts[event.Type]++
@@ -136,12 +138,12 @@ func TestEachRequestIsAnsweredOnceWhateverHappensToTheScheduler(t *testing.T) {
 func TestATTLPassesWithNoOtherEvent(t *testing.T) {
 	f := setUp(t)
 	f.startScheduler()
-	f.report(events.ObservedInventory.New(nodeMeta(), events.Inventory{Node: node}))
+	f.report(control.ObservedInventory.New(nodeMeta(), control.Inventory{Node: node}))
 	f.spawn("brief", api.Spawn{TTL: api.Duration(50 * time.Millisecond)})
-	order, err := events.StartCommand.Data(f.await(events.StartCommand.Name, 1)[0])
+	order, err := control.StartCommand.Data(f.await(control.StartCommand.Name, 1)[0])
 	require.NoError(t, err)
-	f.report(events.ObservedStart.New(nodeMeta(), events.StartReport{Ref: order.Ref}))
-	stop, err := events.StopCommand.Data(f.await(events.StopCommand.Name, 1)[0])
+	f.report(control.ObservedStart.New(nodeMeta(), control.StartReport{Ref: order.Ref}))
+	stop, err := control.StopCommand.Data(f.await(control.StopCommand.Name, 1)[0])
 	require.NoError(t, err)
 	require.Equal(t, api.ReasonExpired, stop.Reason)
 }
@@ -149,14 +151,14 @@ func TestATTLPassesWithNoOtherEvent(t *testing.T) {
 func TestASilentNodeGetsNothingUntilItIsHeardAgain(t *testing.T) {
 	f := setUp(t)
 	f.startScheduler()
-	f.report(events.ObservedInventory.New(nodeMeta(), events.Inventory{Node: node}))
-	changed, err := events.NodeChanged.Data(f.await(events.NodeChanged.Name, 1)[0])
+	f.report(control.ObservedInventory.New(nodeMeta(), control.Inventory{Node: node}))
+	changed, err := control.NodeChanged.Data(f.await(control.NodeChanged.Name, 1)[0])
 	require.NoError(t, err)
 	require.True(t, changed.Silent)
 	f.spawn("patient", api.Spawn{})
 	queued, _ := events.SandboxOf(f.await(events.SandboxQueued.Name, 1)[0])
 	require.Equal(t, api.ReasonNoNode, queued.Reason)
-	require.NoError(t, f.bus.Beat(cell, events.Heartbeat.New(nodeMeta(), node)))
+	require.NoError(t, f.bus.SendHeartbeat(cell, control.Heartbeat.New(nodeMeta(), node)))
 	require.Equal(t, queued.ID, f.await(events.SandboxStarting.Name, 1)[0].Subject)
 }
 
@@ -166,21 +168,21 @@ func TestARestartNeedsOnlyTheLogAfterItsCheckpoint(t *testing.T) {
 	f.spawn("early", api.Spawn{})
 	first := f.await(events.SandboxQueued.Name, 1)[0]
 	stop()
-	last, err := f.bus.LastSequence(t.Context(), events.DecisionSubjects(cell))
+	last, err := f.bus.LastSequence(t.Context(), eventlog.DecisionSubjects(cell))
 	require.NoError(t, err)
-	filler := []events.Event{events.InputRead.New(events.Meta{ID: "filler", Source: "/test"}, events.Cursors{})}
-	for range events.CheckpointInterval {
+	filler := []events.Event{control.InputRead.New(events.Meta{ID: "filler", Source: "/test"}, control.Cursors{})}
+	for range eventlog.CheckpointInterval {
 		last, err = f.bus.Commit(t.Context(), cell, last, filler)
 		require.NoError(t, err)
 	}
 	stop = f.startScheduler()
 	require.Eventually(t, func() bool {
-		_, sequence, _ := events.NewCheckpoints[any](f.bus, "scheduler-"+cell, 1).Load(t.Context())
+		_, sequence, _ := eventlog.NewCheckpoints[any](f.bus, "scheduler-"+cell, 1).Load(t.Context())
 		return sequence > 0
 	}, time.Minute, 20*time.Millisecond)
 	stop()
 
-	log, err := f.bus.JetStream().Stream(t.Context(), events.LogStream)
+	log, err := f.bus.JetStream().Stream(t.Context(), eventlog.LogStream)
 	require.NoError(t, err)
 	require.NoError(t, log.Purge(t.Context(), jetstream.WithPurgeKeep(10)))
 	f.startScheduler()

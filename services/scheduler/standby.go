@@ -9,6 +9,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"godel.dev/godel/internal/service/eventlog"
+	"godel.dev/godel/internal/state/control"
+	"godel.dev/godel/internal/wire/eventwire"
 	"godel.dev/godel/pkg/events"
 )
 
@@ -21,7 +24,7 @@ const (
 
 // standBy keeps the state up with the leader's decisions, and returns when it has taken its place.
 func (t *term) standBy(ctx context.Context) error {
-	decisions := events.DecisionSubjects(t.Cell)
+	decisions := eventlog.DecisionSubjects(t.Cell)
 	fold := func(entry events.Entry) error {
 		err := t.fold(ctx, entry)
 		t.wantAccounts(false)
@@ -34,12 +37,12 @@ func (t *term) standBy(ctx context.Context) error {
 		// The bus has just answered, so a silence now is the leader's.
 		if !t.leaderAnswers(ctx) {
 			host, _ := os.Hostname()
-			elected := []events.Event{events.SchedulerElected.New(t.meta(t.id), events.Election{Scheduler: t.id, Host: host, Pid: os.Getpid()})}
+			elected := []events.Event{control.SchedulerElected.New(t.meta(t.id), control.Election{Scheduler: t.id, Host: host, Pid: os.Getpid()})}
 			sequence, err := t.Bus.Commit(ctx, t.Cell, t.committed, elected)
 			if err == nil {
 				return fold(events.Entry{Sequence: sequence, Events: elected})
 			}
-			if !errors.Is(err, events.ErrFenced) {
+			if !errors.Is(err, eventlog.ErrFenced) {
 				return err
 			}
 			continue
@@ -72,10 +75,10 @@ func (t *term) watchLeader(ctx context.Context) error {
 }
 
 func (t *term) leaderAnswers(ctx context.Context) bool {
-	return t.Bus.CallScheduler(ctx, t.leader.Load().(string), callPatience)
+	return t.Bus.PingScheduler(ctx, t.leader.Load().(string), callPatience)
 }
 
 // meta is for the events that the core has no part in.
 func (t *term) meta(cause any) events.Meta {
-	return events.Meta{ID: events.DeriveID(t.Cell, cause), Source: events.SchedulerSource(t.Cell), Subject: t.Cell, Time: time.Now()}
+	return events.Meta{ID: eventwire.DeriveID(t.Cell, cause), Source: control.SchedulerSource(t.Cell), Subject: t.Cell, Time: time.Now()}
 }

@@ -6,6 +6,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"godel.dev/godel/internal/service/eventlog"
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )
@@ -13,9 +15,9 @@ import (
 func TestAStandbyWaitsForItsLeaderToGo(t *testing.T) {
 	f := setUp(t)
 	// This leader answers roll calls and decides nothing.
-	resign, err := f.bus.AnswerRollCalls("idle")
+	resign, err := f.bus.AnswerPings("idle")
 	require.NoError(t, err)
-	elected := events.SchedulerElected.New(events.Meta{ID: "idle", Source: "/test", Time: time.Now()}, events.Election{Scheduler: "idle"})
+	elected := control.SchedulerElected.New(events.Meta{ID: "idle", Source: "/test", Time: time.Now()}, control.Election{Scheduler: "idle"})
 	term, err := f.bus.Commit(t.Context(), cell, 0, []events.Event{elected})
 	require.NoError(t, err)
 	f.startScheduler()
@@ -24,26 +26,26 @@ func TestAStandbyWaitsForItsLeaderToGo(t *testing.T) {
 
 	require.Equal(t, "waits", f.await(events.SandboxQueued.Name, 1)[0].RequestID)
 	var first string
-	_, err = f.bus.Replay(t.Context(), events.DecisionSubjects(cell), term, func(entry events.Entry) error {
+	_, err = f.bus.Replay(t.Context(), eventlog.DecisionSubjects(cell), term, func(entry events.Entry) error {
 		if first == "" {
 			first = entry.Events[0].Type
 		}
 		return nil
 	})
 	require.NoError(t, err)
-	require.Equal(t, events.SchedulerElected.Name, first, "it decides nothing before it is elected")
-	_, err = f.bus.Commit(t.Context(), cell, term, []events.Event{events.InputRead.New(events.Meta{ID: "late", Source: "/test"}, events.Cursors{})})
-	require.ErrorIs(t, err, events.ErrFenced)
+	require.Equal(t, control.SchedulerElected.Name, first, "it decides nothing before it is elected")
+	_, err = f.bus.Commit(t.Context(), cell, term, []events.Event{control.InputRead.New(events.Meta{ID: "late", Source: "/test"}, control.Cursors{})})
+	require.ErrorIs(t, err, eventlog.ErrFenced)
 }
 
 func TestALeaderThatIsDeposedWhileIdleStandsBy(t *testing.T) {
 	f := setUp(t)
 	f.startScheduler()
-	last, err := f.bus.LastSequence(t.Context(), events.DecisionSubjects(cell))
+	last, err := f.bus.LastSequence(t.Context(), eventlog.DecisionSubjects(cell))
 	require.NoError(t, err)
-	usurper := events.SchedulerElected.New(events.Meta{ID: "gone", Source: "/test", Time: time.Now()}, events.Election{Scheduler: "gone"})
+	usurper := control.SchedulerElected.New(events.Meta{ID: "gone", Source: "/test", Time: time.Now()}, control.Election{Scheduler: "gone"})
 	_, err = f.bus.Commit(t.Context(), cell, last, []events.Event{usurper})
 	require.NoError(t, err)
-	elections := f.await(events.SchedulerElected.Name, 3)
+	elections := f.await(control.SchedulerElected.Name, 3)
 	require.NotEqual(t, elections[0].Data, elections[2].Data, "it finds the usurper gone, and begins a new term")
 }

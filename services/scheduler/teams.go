@@ -7,8 +7,8 @@ import (
 	"golang.org/x/time/rate"
 
 	"godel.dev/godel/internal/base/retry"
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/pkg/api"
-	"godel.dev/godel/pkg/events"
 )
 
 // team is what a leader keeps for one team of its cell.
@@ -59,7 +59,7 @@ func (t *term) readRequests(ctx context.Context, name string, after uint64) erro
 		if err := t.Bus.SetUpRequests(ctx, name, after); err != nil {
 			return err
 		}
-		return t.Bus.FollowRequests(ctx, name, after, func(request events.Request) error {
+		return t.Bus.FollowRequests(ctx, name, after, func(request control.Request) error {
 			received := time.Now()
 			after = request.Sequence
 			return t.send(ctx, func(ctx context.Context) error {
@@ -100,7 +100,7 @@ func (t *term) freeRoom(ctx context.Context, name string, answered <-chan uint64
 
 // throttle goes by when the bus took the request, so that a backlog after an outage is no excess.
 // The operator is exempt, or a limit that was set too low could not be raised.
-func (t *team) throttle(request events.Request) *api.Error {
+func (t *team) throttle(request control.Request) *api.Error {
 	if (request.Caller != nil && request.Caller.IsOperator()) || t.limiter.AllowN(request.Time, 1) {
 		return nil
 	}

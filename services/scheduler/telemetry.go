@@ -6,12 +6,13 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"godel.dev/godel/internal/service/telemetry"
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )
 
 // beginDecision has the request's time on the bus as one span, and returns that of deciding it.
-func beginDecision(request *events.Request) telemetry.Span {
+func beginDecision(request *control.Request) telemetry.Span {
 	name, now := events.ShortName(request.Event.Type), time.Now()
 	if request.Fault != nil {
 		name = "invalid"
@@ -37,7 +38,7 @@ func endDecision(span telemetry.Span, decisions []events.Event) {
 // count follows a commit, and so goes by the sandboxes as the whole entry has left them.
 func (t *term) count(committed []events.Event) {
 	for _, event := range committed {
-		if !events.IsFact(event) {
+		if !control.IsFact(event) {
 			continue
 		}
 		telemetry.Facts.WithLabelValues(events.ShortName(event.Type)).Inc()

@@ -14,6 +14,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"godel.dev/godel/internal/base/retry"
+	"godel.dev/godel/internal/service/eventlog"
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 	"godel.dev/godel/services/scheduler/internal/core"
@@ -23,7 +25,7 @@ const (
 	// A node is silent after this many checks without a heartbeat. Counting checks, not time, keeps
 	// a scheduler that was itself suspended from blaming its nodes.
 	missesUntilSilent = 3
-	checkInterval     = 2 * events.HeartbeatInterval
+	checkInterval     = 2 * control.HeartbeatInterval
 	// Decisions stop gathering at this size, so that a burst does not delay its first answers.
 	gatherLimit = 64 * api.KiB
 	// providePatience is how long the cell waits for a new team's streams, before they are left to the background.
@@ -34,14 +36,14 @@ const (
 type term struct {
 	Config
 	id          string
-	checkpoints *events.Checkpoints[checkpoint]
+	checkpoints *eventlog.Checkpoints[checkpoint]
 	state       *core.State
 	// committed is the log sequence of the last decision: the fence for the next.
 	committed uint64
 	// pending are applied to state but not yet in the log; read has their inputs.
 	pending     []events.Event
 	pendingSize api.Size
-	read        events.Cursors
+	read        control.Cursors
 
 	// leader is the id in the last election.
 	leader   atomic.Value
@@ -62,7 +64,7 @@ type term struct {
 type input func(context.Context) error
 
 // runTerm returns nil when another scheduler has taken over.
-func runTerm(ctx context.Context, config Config, checkpoints *events.Checkpoints[checkpoint], accounts *accounts) error {
+func runTerm(ctx context.Context, config Config, checkpoints *eventlog.Checkpoints[checkpoint], accounts *accounts) error {
 	t := &term{
 		Config: config, id: rand.Text(), checkpoints: checkpoints, accounts: accounts, inputs: make(chan input, 64),
 		teams: map[string]*team{}, misses: map[string]int{}, heard: map[string]time.Time{},
@@ -70,7 +72,7 @@ func runTerm(ctx context.Context, config Config, checkpoints *events.Checkpoints
 	if err := t.rebuild(ctx); err != nil {
 		return err
 	}
-	resign, err := t.Bus.AnswerRollCalls(t.id)
+	resign, err := t.Bus.AnswerPings(t.id)
 	if err != nil {
 		return err
 	}
@@ -78,7 +80,7 @@ func runTerm(ctx context.Context, config Config, checkpoints *events.Checkpoints
 	if err := t.standBy(ctx); err != nil {
 		return err
 	}
-	if err := t.lead(ctx); !errors.Is(err, events.ErrFenced) {
+	if err := t.lead(ctx); !errors.Is(err, eventlog.ErrFenced) {
 		return err
 	}
 	slog.Warn("another scheduler has taken over", "cell", t.Cell)
@@ -95,7 +97,7 @@ func (t *term) rebuild(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if _, err := t.Bus.Replay(ctx, events.DecisionSubjects(t.Cell), after, func(entry events.Entry) error { return t.fold(ctx, entry) }); err != nil {
+	if _, err := t.Bus.Replay(ctx, eventlog.DecisionSubjects(t.Cell), after, func(entry events.Entry) error { return t.fold(ctx, entry) }); err != nil {
 		return err
 	}
 	t.leader.CompareAndSwap(nil, leader.Scheduler)
@@ -124,9 +126,9 @@ func (t *term) apply(decisions []events.Event) error {
 		switch event.Type {
 		case events.TeamConfigured.Name:
 			t.configured = append(t.configured, event.Team)
-		case events.SchedulerElected.Name:
-			err = events.SchedulerElected.With(event, func(election events.Election) { t.leader.Store(election.Scheduler) })
-		case events.ConfigCopied.Name:
+		case control.SchedulerElected.Name:
+			err = control.SchedulerElected.With(event, func(election control.Election) { t.leader.Store(election.Scheduler) })
+		case control.ConfigCopied.Name:
 			err = t.applyCopy(event)
 		}
 		if err != nil {
@@ -169,7 +171,7 @@ func (t *term) listen(ctx context.Context) {
 	after := t.state.Cursors.Observations
 	t.readers.Go(func() error {
 		return retry.Until(ctx, "reading observations", func() error {
-			return t.Bus.Follow(ctx, events.ObservationSubject(t.Cell, "*"), after, func(entry events.Entry) error {
+			return t.Bus.Follow(ctx, eventlog.ObservationSubject(t.Cell, "*"), after, func(entry events.Entry) error {
 				after = entry.Sequence
 				return t.send(ctx, func(ctx context.Context) error { return t.observe(ctx, entry) })
 			})
@@ -214,7 +216,7 @@ func (t *term) serve(ctx context.Context) error {
 	}
 }
 
-func (t *term) request(ctx context.Context, request events.Request) error {
+func (t *term) request(ctx context.Context, request control.Request) error {
 	request.Fault = cmp.Or(t.teams[request.Team].throttle(request), request.Fault)
 	span := beginDecision(&request)
 	decisions := t.state.Request(time.Now(), request)
@@ -231,7 +233,7 @@ func (t *term) request(ctx context.Context, request events.Request) error {
 
 func (t *term) observe(ctx context.Context, entry events.Entry) error {
 	for _, observation := range entry.Events {
-		t.hear(events.NodeOf(observation))
+		t.hear(control.NodeOf(observation))
 		decisions, err := t.state.Observe(time.Now(), observation)
 		if err != nil {
 			slog.Error("skipping an observation that cannot be read", "sequence", entry.Sequence, "error", err)
@@ -259,7 +261,7 @@ func (t *term) keepChecking(ctx context.Context) error {
 			continue
 		}
 		if leader.Scheduler != t.id {
-			return events.ErrFenced
+			return eventlog.ErrFenced
 		}
 		if err := t.send(ctx, t.check); err != nil {
 			return err
@@ -294,8 +296,8 @@ func (t *term) settle(ctx context.Context) error {
 
 // decide adds one decision to the pending entry, after committing the entry if both do not fit.
 func (t *term) decide(ctx context.Context, decisions []events.Event) error {
-	size := events.EncodedSize(decisions...)
-	if t.pendingSize+size > events.MaxEntrySize {
+	size := control.EncodedSize(decisions...)
+	if t.pendingSize+size > control.MaxEntrySize {
 		if err := t.commit(ctx); err != nil {
 			return err
 		}
@@ -312,7 +314,7 @@ func (t *term) commit(ctx context.Context) error {
 	// A team can be used as soon as the log says that it exists.
 	if configured := t.configured; len(configured) > 0 {
 		bounded, cancel := context.WithTimeout(ctx, providePatience)
-		t.accounts.provide(bounded, t.wantAccounts(t.Cell == events.DefaultCell))
+		t.accounts.provide(bounded, t.wantAccounts(t.Cell == api.DefaultCell))
 		cancel()
 		for _, name := range configured {
 			t.serveTeam(ctx, name)
@@ -330,7 +332,7 @@ func (t *term) commit(ctx context.Context) error {
 		return err
 	}
 	t.count(t.pending)
-	t.pending, t.pendingSize, t.read = nil, 0, events.Cursors{}
+	t.pending, t.pendingSize, t.read = nil, 0, control.Cursors{}
 	t.stored(ctx, events.Entry{Sequence: sequence, Events: decisions})
 	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"godel.dev/godel/internal/state/catalog"
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )
@@ -31,7 +32,7 @@ type pin struct {
 func (n needs) apply(event events.Event) (freed bool, err error) {
 	switch event.Type {
 	case events.SnapshotRequested.Name, events.TemplateRequested.Name:
-		n.Cells[event.Team] = events.DecidedBy(event)
+		n.Cells[event.Team] = control.DecidedBy(event)
 	case events.SnapshotFailed.Name, events.SnapshotRemoved.Name, events.TemplateFailed.Name, events.TemplateRemoved.Name:
 		return true, n.Catalog.Apply(event)
 	}

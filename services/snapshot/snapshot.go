@@ -16,14 +16,17 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"godel.dev/godel/internal/service/eventlog"
 	"godel.dev/godel/internal/service/telemetry"
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/internal/store/snapstore"
+	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )
 
 // Config is what the service needs.
 type Config struct {
-	Bus *events.Bus
+	Bus *eventlog.Bus
 	// Store is the folder or the URL that the nodes use.
 	Store string
 	// Ready is called once the log has been read.
@@ -99,7 +102,7 @@ func (s *service) collectAll(ctx context.Context) error {
 }
 
 func (s *service) collect(ctx context.Context, team string) error {
-	report := events.StorageReport{Team: team}
+	report := control.StorageReport{Team: team}
 	stored, err := s.store.Collect(ctx, team, func(ctx context.Context) (roots []string, err error) {
 		if err := s.Bus.Barrier(ctx); err != nil {
 			return nil, err
@@ -111,8 +114,8 @@ func (s *service) collect(ctx context.Context, team string) error {
 		return err
 	}
 	var cell string
-	s.view.Read(func(n needs) { cell = cmp.Or(n.Cells[team], events.DefaultCell) })
-	meta := events.Meta{ID: rand.Text(), Source: events.NodeSource(events.SnapshotNode), Time: time.Now()}
-	_, err = s.Bus.Append(ctx, events.ObservationSubject(cell, events.SnapshotNode), events.ObservedStorage.New(meta, report))
+	s.view.Read(func(n needs) { cell = cmp.Or(n.Cells[team], api.DefaultCell) })
+	meta := events.Meta{ID: rand.Text(), Source: control.NodeSource(control.SnapshotNode), Time: time.Now()}
+	_, err = s.Bus.Append(ctx, eventlog.ObservationSubject(cell, control.SnapshotNode), control.ObservedStorage.New(meta, report))
 	return err
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sync"
 
+	"godel.dev/godel/internal/service/eventlog"
 	"godel.dev/godel/internal/state/catalog"
 	"godel.dev/godel/pkg/events"
 )
@@ -14,14 +15,14 @@ const needsVersion = 1
 
 // view keeps the needs up with the log.
 type view struct {
-	*events.Fold[needs]
+	*eventlog.Fold[needs]
 
 	mutex sync.Mutex
 	// dirty are the teams that may have garbage, and claimed those that are being collected or resting.
 	dirty, claimed map[string]bool
 }
 
-func loadView(ctx context.Context, bus *events.Bus) (v *view, err error) {
+func loadView(ctx context.Context, bus *eventlog.Bus) (v *view, err error) {
 	v = &view{dirty: map[string]bool{}, claimed: map[string]bool{}}
 	restore := func(stored *needs) needs {
 		if stored == nil {
@@ -32,7 +33,7 @@ func loadView(ctx context.Context, bus *events.Bus) (v *view, err error) {
 		}
 		return *stored
 	}
-	if v.Fold, err = events.LoadFold(ctx, bus, "snapshot", needsVersion, restore, v.apply); err != nil {
+	if v.Fold, err = eventlog.LoadFold(ctx, bus, "snapshot", needsVersion, restore, v.apply); err != nil {
 		return nil, err
 	}
 	// A collection may have been cut short.

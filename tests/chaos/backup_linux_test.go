@@ -10,9 +10,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"godel.dev/godel/internal/service/eventlog"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/client"
-	"godel.dev/godel/pkg/events"
 )
 
 // loseTheCluster does what the runbook says when every NATS server has lost its disk.
@@ -41,7 +41,7 @@ func (l *load) loseTheCluster() {
 	operator("log-restore", backup)
 	l.serve(l.processes...)
 
-	log, err := l.bus.JetStream().Stream(ctx, events.LogStream)
+	log, err := l.bus.JetStream().Stream(ctx, eventlog.LogStream)
 	require.NoError(t, err)
 	require.Equal(t, 3, log.CachedInfo().Config.Replicas)
 	result, err := green.client.Output(ctx, green.resident.ID, api.Exec{Command: []string{"ls"}})

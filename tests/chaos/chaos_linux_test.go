@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )
@@ -66,7 +67,7 @@ func (c *checker) report(planned []fault) {
 			counts[fmt.Sprint(name, ": ", event.sandbox.Reason)]++
 		case event.Type == events.SandboxQueued.Name && event.sandbox.Generation > 1:
 			counts["later generations"]++
-		case events.IsFact(event.Event) || event.Type == events.SchedulerElected.Name:
+		case control.IsFact(event.Event) || event.Type == control.SchedulerElected.Name:
 			counts[name]++
 		}
 	}

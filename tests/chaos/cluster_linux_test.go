@@ -21,11 +21,12 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"godel.dev/godel/internal/base/home"
+	"godel.dev/godel/internal/service/eventlog"
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/internal/testkit/hosttest"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/client"
 	"godel.dev/godel/pkg/driver"
-	"godel.dev/godel/pkg/events"
 	worktree "godel.dev/godel/services/worktree-driver"
 )
 
@@ -55,7 +56,7 @@ type cluster struct {
 
 	admin *client.Client
 	// bus is in the services' account, by no link.
-	bus *events.Bus
+	bus *eventlog.Bus
 }
 
 func startCluster(t *testing.T) *cluster {
@@ -170,12 +171,12 @@ func (c *cluster) through(l *link) (addresses []string) {
 	return addresses
 }
 
-func (c *cluster) connect(login *url.Userinfo, addresses []string) *events.Bus {
+func (c *cluster) connect(login *url.Userinfo, addresses []string) *eventlog.Bus {
 	var urls []string
 	for _, address := range addresses {
 		urls = append(urls, (&url.URL{Scheme: "nats", User: login, Host: address}).String())
 	}
-	bus, err := events.Connect(strings.Join(urls, ","))
+	bus, err := eventlog.Connect(strings.Join(urls, ","))
 	require.NoError(c.t, err)
 	c.t.Cleanup(bus.Close)
 	return bus
@@ -220,8 +221,8 @@ func (c *cluster) configure() {
 }
 
 // leader is the process that the log has as a cell's.
-func (c *cluster) leader(cell string) (*process, events.Election) {
-	var elected events.Election
+func (c *cluster) leader(cell string) (*process, control.Election) {
+	var elected control.Election
 	var leader *process
 	require.NoError(c.t, eventually(func() (err error) {
 		elected, err = c.bus.Leader(c.t.Context(), cell)

@@ -8,7 +8,7 @@ import (
 	"regexp"
 	"strconv"
 
-	"godel.dev/godel/pkg/events"
+	"godel.dev/godel/internal/state/control"
 )
 
 // guest is the first process of a sandbox that really runs.
@@ -17,7 +17,7 @@ type guest struct {
 	// node is empty for one that no node knows of.
 	node string
 	// Ref is zero for one that no sandbox has claimed.
-	events.Ref
+	control.Ref
 }
 
 // Each guest is the process 1 of a PID namespace below the test's.
@@ -29,7 +29,7 @@ func (c *cluster) guests() (found []guest) {
 	states, _ := filepath.Glob(filepath.Join(c.dir, "*", "nodes", "*", "driver", "instances", "*", "instance.jsonl"))
 	for _, path := range states {
 		var instance struct{ Process struct{ Pid int } }
-		var record struct{ Order events.Ref }
+		var record struct{ Order control.Ref }
 		layLines(path, &instance)
 		nodeDir := filepath.Join(path, "../../../..")
 		records, _ := filepath.Glob(filepath.Join(nodeDir, "sandboxes", "*."+filepath.Base(filepath.Dir(path))))

@@ -9,6 +9,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"godel.dev/godel/internal/base/retry"
+	"godel.dev/godel/internal/service/eventlog"
+	"godel.dev/godel/internal/state/control"
+	"godel.dev/godel/internal/wire/eventwire"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )
@@ -29,7 +32,7 @@ func digest(entry events.Entry) string {
 	for _, event := range entry.Events {
 		ids = append(ids, event.ID)
 	}
-	return events.DeriveID(ids...)
+	return eventwire.DeriveID(ids...)
 }
 
 func startWatch(c *cluster) *watch {
@@ -40,7 +43,7 @@ func startWatch(c *cluster) *watch {
 	following.Go(func() {
 		var after uint64
 		_ = retry.Until(ctx, "watching the log", func() error {
-			return c.bus.Follow(ctx, events.LogSubjects, after, func(entry events.Entry) error {
+			return c.bus.Follow(ctx, eventlog.LogSubjects, after, func(entry events.Entry) error {
 				after = entry.Sequence
 				w.note(entry)
 				return nil
@@ -55,7 +58,7 @@ func (w *watch) note(entry events.Entry) {
 	defer w.mutex.Unlock()
 	w.seen[entry.Sequence] = digest(entry)
 	for _, event := range entry.Events {
-		if event.Type == events.NodeChanged.Name && dataOf[api.Node](event).Lost {
+		if event.Type == control.NodeChanged.Name && dataOf[api.Node](event).Lost {
 			w.losses.Add(1)
 		}
 		if waiting := w.waiting[event.RequestID]; waiting != nil && event.Type == events.SandboxFinished.Name {
@@ -94,8 +97,8 @@ func newHistory() *history {
 	return &history{digests: map[uint64]string{}, sandboxes: map[string]*api.Sandbox{}, snapshots: map[string]api.Snapshot{}}
 }
 
-func (h *history) catchUp(ctx context.Context, bus *events.Bus) error {
-	_, err := bus.Replay(ctx, events.LogSubjects, h.last, func(entry events.Entry) error {
+func (h *history) catchUp(ctx context.Context, bus *eventlog.Bus) error {
+	_, err := bus.Replay(ctx, eventlog.LogSubjects, h.last, func(entry events.Entry) error {
 		h.last, h.digests[entry.Sequence] = entry.Sequence, digest(entry)
 		for _, event := range entry.Events {
 			next := logged{Event: event, cell: entry.Cell}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"godel.dev/godel/internal/service/eventlog"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/client"
 	"godel.dev/godel/pkg/events"
@@ -55,7 +56,7 @@ type load struct {
 type team struct {
 	name   string
 	client *client.Client
-	bus    *events.Bus
+	bus    *eventlog.Bus
 	// resident runs throughout.
 	resident api.Sandbox
 }

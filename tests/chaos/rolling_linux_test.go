@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 
+	"godel.dev/godel/internal/service/eventlog"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/client"
 	"godel.dev/godel/pkg/events"
@@ -89,7 +90,7 @@ func (l *load) depose(signal syscall.Signal) time.Duration {
 	t, ctx, h := l.t, l.t.Context(), newHistory()
 	old, elected := l.leader(api.DefaultCell)
 	var err error
-	h.last, err = l.bus.LastSequence(ctx, events.LogSubjects)
+	h.last, err = l.bus.LastSequence(ctx, eventlog.LogSubjects)
 	require.NoError(t, err)
 	mark, began := int64(len(old.log(0))), time.Now()
 	if signal == syscall.SIGSTOP {

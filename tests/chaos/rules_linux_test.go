@@ -5,6 +5,8 @@ import (
 	"strings"
 	"time"
 
+	"godel.dev/godel/internal/state/control"
+	"godel.dev/godel/internal/wire/eventwire"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )
@@ -50,8 +52,8 @@ func (h *history) oneOutcome(acknowledged map[request]bool) (broken violations) 
 			broken.unless(effects[asked] == 1, "the request %v had its effect again, in %s", asked, event.Type)
 		}
 		switch event.Type {
-		case events.KeyUsed.Name:
-			keys[dataOf[events.KeyUse](event.Event).Key]++
+		case control.KeyUsed.Name:
+			keys[dataOf[control.KeyUse](event.Event).Key]++
 		case events.SandboxStopped.Name, events.SandboxFailed.Name:
 			ends[event.Subject]++
 		case events.SandboxFinished.Name:
@@ -61,7 +63,7 @@ func (h *history) oneOutcome(acknowledged map[request]bool) (broken violations) 
 		}
 	}
 	for asked := range acknowledged {
-		decided := keys[events.DeriveID(asked.team, asked.source, asked.id)]
+		decided := keys[eventwire.DeriveID(asked.team, asked.source, asked.id)]
 		broken.unless(decided == 1 && answered[asked], "the request %v was acknowledged, and decided %d times", asked, decided)
 	}
 	for id, sandbox := range h.sandboxes {
@@ -98,10 +100,10 @@ func (h *history) noOrphans(guests []guest) (broken violations) {
 
 // oneGenerationRouted: no command began in a generation once a later one was running.
 func (h *history) oneGenerationRouted() (broken violations) {
-	began := map[events.Ref]time.Time{}
+	began := map[control.Ref]time.Time{}
 	for _, event := range h.events {
 		if event.Type == events.SandboxRunning.Name {
-			began[events.Ref{ID: event.Subject, Generation: event.sandbox.Generation}] = event.Time
+			began[control.Ref{ID: event.Subject, Generation: event.sandbox.Generation}] = event.Time
 		}
 	}
 	for _, event := range h.events {
@@ -111,8 +113,8 @@ func (h *history) oneGenerationRouted() (broken violations) {
 		// A node derives the fact's id from the generation, among others.
 		command, ranIn := dataOf[events.Execution](event.Event), 0
 		for generation := 1; generation <= h.sandboxes[event.Subject].Generation; generation++ {
-			ref := events.Ref{ID: event.Subject, Generation: generation}
-			if event.ID == events.DeriveID(event.Type, ref, command.Process, command.StartedAt.UnixNano()) {
+			ref := control.Ref{ID: event.Subject, Generation: generation}
+			if event.ID == eventwire.DeriveID(event.Type, ref, command.Process, command.StartedAt.UnixNano()) {
 				ranIn = generation
 			} else if running, ran := began[ref]; ran && ranIn != 0 {
 				broken.unless(command.StartedAt.Before(running), "%s began in generation %d of %s when %d was running", command.Process, ranIn, ref.ID, generation)
@@ -183,10 +185,10 @@ func (h *history) oneAuthor() (broken violations) {
 		read[input] = to
 	}
 	for _, event := range h.events {
-		if event.Type != events.InputRead.Name {
+		if event.Type != control.InputRead.Name {
 			continue
 		}
-		cursors := dataOf[events.Cursors](event.Event)
+		cursors := dataOf[control.Cursors](event.Event)
 		for team, sequence := range cursors.Requests {
 			advance("the requests of "+team, sequence)
 		}

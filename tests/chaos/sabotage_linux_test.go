@@ -12,6 +12,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"godel.dev/godel/internal/service/eventlog"
+	"godel.dev/godel/internal/state/control"
+	"godel.dev/godel/internal/wire/eventwire"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/client"
 	"godel.dev/godel/pkg/events"
@@ -87,8 +90,8 @@ func (c *checker) forgeCommand() violations {
 	_, err = red.Restore(ctx, sandbox.ID, snapshot.ID)
 	require.NoError(c.t, err)
 	command := events.Execution{Sandbox: sandbox.ID, Process: "late", StartedAt: time.Now()}
-	id := events.DeriveID(events.ExecStarted.Name, events.Ref{ID: sandbox.ID, Generation: 1}, command.Process, command.StartedAt.UnixNano())
-	_, err = c.bus.Append(ctx, events.NodeFactSubject(api.DefaultCell, sandbox.Node), events.ExecStarted.New(events.Meta{ID: id, Subject: sandbox.ID}, command))
+	id := eventwire.DeriveID(events.ExecStarted.Name, control.Ref{ID: sandbox.ID, Generation: 1}, command.Process, command.StartedAt.UnixNano())
+	_, err = c.bus.Append(ctx, eventlog.NodeFactSubject(api.DefaultCell, sandbox.Node), events.ExecStarted.New(events.Meta{ID: id, Subject: sandbox.ID}, command))
 	require.NoError(c.t, err)
 	c.readLog()
 	return c.history.oneGenerationRouted()
@@ -99,9 +102,9 @@ func (c *checker) forgeEnd() violations {
 	ctx := c.t.Context()
 	sandbox, err := c.teams["blue"].client.Spawn(ctx, api.Spawn{}, client.SpawnOptions{})
 	require.NoError(c.t, err)
-	meta := events.Meta{ID: "forged", Source: events.NodeSource(sandbox.Node), Subject: sandbox.ID}
-	ended := events.ObservedEnd.New(meta, events.EndReport{Ref: events.Ref{ID: sandbox.ID, Generation: 1}, Reason: api.ReasonRequested})
-	_, err = c.bus.Append(ctx, events.ObservationSubject(api.DefaultCell, sandbox.Node), ended)
+	meta := events.Meta{ID: "forged", Source: control.NodeSource(sandbox.Node), Subject: sandbox.ID}
+	ended := control.ObservedEnd.New(meta, control.EndReport{Ref: control.Ref{ID: sandbox.ID, Generation: 1}, Reason: api.ReasonRequested})
+	_, err = c.bus.Append(ctx, eventlog.ObservationSubject(api.DefaultCell, sandbox.Node), ended)
 	require.NoError(c.t, err)
 	_, err = c.admin.Wait(ctx, sandbox.ID)
 	require.NoError(c.t, err)

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"godel.dev/godel/internal/service/eventlog"
 	"godel.dev/godel/internal/store/auditlog"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
@@ -178,7 +179,7 @@ func (s *stack) awaitTrim() {
 		require.NoError(s.t, err)
 		require.NoError(s.t, history.Read(head.Last-1, func(record api.LogRecord) error {
 			for _, event := range parse[[]api.Event](s.t, string(record.Events)) {
-				trim, err := events.LogTrimmed.Data(event)
+				trim, err := eventlog.LogTrimmed.Data(event)
 				trimmed = trimmed || (err == nil && (trim.Through >= head.Last || record.Sequence == head.Last))
 			}
 			return nil

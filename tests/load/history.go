@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"godel.dev/godel/internal/service/eventlog"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/client"
 	"godel.dev/godel/pkg/events"
@@ -18,7 +19,7 @@ func (r *rig) fillLog(ctx context.Context) (logged int, err error) {
 				return err
 			}
 		}
-		if _, err := node.bus.Replay(ctx, events.LogSubjects, 0, func(entry events.Entry) error {
+		if _, err := node.bus.Replay(ctx, eventlog.LogSubjects, 0, func(entry events.Entry) error {
 			logged += len(entry.Events)
 			return nil
 		}); err != nil {
@@ -36,7 +37,7 @@ func (r *rig) fillLog(ctx context.Context) (logged int, err error) {
 			for index := range batch / 2 {
 				facts = append(facts, node.pastCommand(ended[(logged/2+index)%len(ended)])...)
 			}
-			if _, err := node.bus.Append(ctx, events.NodeFactSubject(api.DefaultCell, hollowBackend), facts...); err != nil {
+			if _, err := node.bus.Append(ctx, eventlog.NodeFactSubject(api.DefaultCell, hollowBackend), facts...); err != nil {
 				return err
 			}
 		}

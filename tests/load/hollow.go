@@ -10,6 +10,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"godel.dev/godel/internal/daemon/stack"
+	"godel.dev/godel/internal/service/eventlog"
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )
@@ -20,20 +22,20 @@ const hollowBackend = "load-test"
 // hollowNode is the load-test driver. It RUNS NOTHING: it answers each command on the bus as a node
 // would, with one write of its own, so that only the control plane is measured.
 type hollowNode struct {
-	bus  *events.Bus
+	bus  *eventlog.Bus
 	node api.Node
 }
 
 // withHollowNode does work while the stack has such a node.
 func (r *rig) withHollowNode(ctx context.Context, work func(context.Context, hollowNode) error) error {
-	return stack.WithBus(ctx, stack.Config{Home: r.home}, func(_ context.Context, bus *events.Bus) error {
+	return stack.WithBus(ctx, stack.Config{Home: r.home}, func(_ context.Context, bus *eventlog.Bus) error {
 		room := r.controlled
 		h := hollowNode{bus, api.Node{
 			Name: hollowBackend, Backend: hollowBackend,
 			Capabilities: api.Capabilities{Isolations: map[api.Isolation]api.Limits{api.IsolationProcess: {}}},
 			Capacity:     api.Capacity{Sandboxes: room, CPU: api.CPU(room) * api.DefaultResources.CPU, Memory: api.Size(room) * api.DefaultResources.Memory},
 		}}
-		joined, err := h.report(ctx, events.ObservedInventory.New(h.meta(hollowBackend, api.Cause{}), events.Inventory{Node: h.node, Sandboxes: []events.Ref{}}))
+		joined, err := h.report(ctx, control.ObservedInventory.New(h.meta(hollowBackend, api.Cause{}), control.Inventory{Node: h.node, Sandboxes: []control.Ref{}}))
 		if err != nil {
 			return err
 		}
@@ -62,11 +64,11 @@ func (r *rig) awaitNode(ctx context.Context, name string) error {
 }
 
 func (hollowNode) meta(subject string, cause api.Cause) events.Meta {
-	return events.Meta{ID: rand.Text(), Source: events.NodeSource(hollowBackend), Subject: subject, Time: time.Now(), Cause: cause}
+	return events.Meta{ID: rand.Text(), Source: control.NodeSource(hollowBackend), Subject: subject, Time: time.Now(), Cause: cause}
 }
 
 func (h hollowNode) report(ctx context.Context, observation events.Event) (uint64, error) {
-	return h.bus.Append(ctx, events.ObservationSubject(api.DefaultCell, hollowBackend), observation)
+	return h.bus.Append(ctx, eventlog.ObservationSubject(api.DefaultCell, hollowBackend), observation)
 }
 
 func (h hollowNode) obey(ctx context.Context, after uint64, group *errgroup.Group) error {
@@ -81,13 +83,13 @@ func (h hollowNode) obey(ctx context.Context, after uint64, group *errgroup.Grou
 	return h.bus.FollowCommands(ctx, api.DefaultCell, hollowBackend, after, func(entry events.Entry) (err error) {
 		for _, command := range entry.Events {
 			switch command.Type {
-			case events.StartCommand.Name:
-				err = events.StartCommand.With(command, func(order events.StartOrder) {
-					answer(order.Node, events.ObservedStart.New(h.meta(order.ID, command.Cause), events.StartReport{Ref: order.Ref}))
+			case control.StartCommand.Name:
+				err = control.StartCommand.With(command, func(order control.StartOrder) {
+					answer(order.Node, control.ObservedStart.New(h.meta(order.ID, command.Cause), control.StartReport{Ref: order.Ref}))
 				})
-			case events.StopCommand.Name:
-				err = events.StopCommand.With(command, func(order events.StopOrder) {
-					answer(order.Node, events.ObservedEnd.New(h.meta(order.ID, command.Cause), events.EndReport{Ref: order.Ref, Reason: order.Reason}))
+			case control.StopCommand.Name:
+				err = control.StopCommand.With(command, func(order control.StopOrder) {
+					answer(order.Node, control.ObservedEnd.New(h.meta(order.ID, command.Cause), control.EndReport{Ref: order.Ref, Reason: order.Reason}))
 				})
 			}
 			if err != nil {
@@ -99,7 +101,7 @@ func (h hollowNode) obey(ctx context.Context, after uint64, group *errgroup.Grou
 }
 
 func (h hollowNode) beat(ctx context.Context) error {
-	return poll(ctx, events.HeartbeatInterval, func() (bool, error) {
-		return false, h.bus.Beat(api.DefaultCell, events.Heartbeat.New(h.meta(hollowBackend, api.Cause{}), h.node))
+	return poll(ctx, control.HeartbeatInterval, func() (bool, error) {
+		return false, h.bus.SendHeartbeat(api.DefaultCell, control.Heartbeat.New(h.meta(hollowBackend, api.Cause{}), h.node))
 	})
 }

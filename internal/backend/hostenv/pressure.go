@@ -3,8 +3,8 @@ package hostenv
 import (
 	"golang.org/x/sys/unix"
 
+	"godel.dev/godel/internal/wire/eventwire"
 	"godel.dev/godel/pkg/api"
-	"godel.dev/godel/pkg/events"
 )
 
 // Pressure says why no more sandboxes should start here for now, or "".
@@ -27,4 +27,4 @@ func FreeSpace(dir string) (api.Size, error) {
 }
 
 // CgroupName keeps stacks with different folders from sharing a cgroup.
-func CgroupName(dir string) string { return "godel-" + events.DeriveID(dir)[:12] }
+func CgroupName(dir string) string { return "godel-" + eventwire.DeriveID(dir)[:12] }

@@ -5,11 +5,13 @@ import (
 	"context"
 	"log/slog"
 	"time"
+
+	"godel.dev/godel/internal/base/backoff"
 )
 
 // Until calls try until it succeeds or ctx ends, logging each failure and pausing up to 2 s.
 func Until(ctx context.Context, what string, try func() error) error {
-	for pause := 50 * time.Millisecond; ; pause = min(2*pause, 2*time.Second) {
+	for pause := backoff.New(50*time.Millisecond, 2*time.Second); ; {
 		err := try()
 		if err == nil {
 			return nil
@@ -18,10 +20,8 @@ func Until(ctx context.Context, what string, try func() error) error {
 			return ctx.Err()
 		}
 		slog.Warn(what+" failed; trying again", "error", err)
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(pause):
+		if err := pause.Wait(ctx); err != nil {
+			return err
 		}
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"godel.dev/godel/internal/service/eventlog"
 	"godel.dev/godel/pkg/events"
 )
 
@@ -33,7 +34,7 @@ func (a Accounts) serviceUsers() string {
 	for _, login := range a.Logins {
 		fmt.Fprintf(&users, "\n      {user: %q, password: %q", login.Name, login.Password)
 		if login.Name != ServicePrefix+"scheduler" {
-			fmt.Fprintf(&users, ", permissions: {publish: {deny: [%q]}}", events.DecisionSubjects("*"))
+			fmt.Fprintf(&users, ", permissions: {publish: {deny: [%q]}}", eventlog.DecisionSubjects("*"))
 		}
 		users.WriteString("}")
 	}

@@ -5,9 +5,9 @@ import (
 	"crypto/ed25519"
 	"fmt"
 
+	"godel.dev/godel/internal/service/eventlog"
 	"godel.dev/godel/internal/store/auditlog"
 	"godel.dev/godel/pkg/api"
-	"godel.dev/godel/pkg/events"
 	"godel.dev/godel/services/audit"
 )
 
@@ -23,7 +23,7 @@ func Audit(ctx context.Context, s *Stack, ready func()) error {
 	return audit.Run(ctx, config)
 }
 
-func (c *Config) auditConfig(bus *events.Bus, shared secret) audit.Config {
+func (c *Config) auditConfig(bus *eventlog.Bus, shared secret) audit.Config {
 	return audit.Config{
 		Bus: bus, Dir: auditlog.Dir(c.BlobDir), Home: string(c.Home), Key: ed25519.NewKeyFromSeed(shared.sum("audit/v1")),
 		Interval: c.AuditInterval, Retention: c.LogRetention,
@@ -36,7 +36,7 @@ func RebuildLog(ctx context.Context, config Config, segment uint64) (end api.Sea
 	if err != nil {
 		return end, err
 	}
-	err = WithBus(ctx, config, func(ctx context.Context, bus *events.Bus) (err error) {
+	err = WithBus(ctx, config, func(ctx context.Context, bus *eventlog.Bus) (err error) {
 		end, err = audit.Rebuild(ctx, config.auditConfig(bus, shared), segment)
 		return err
 	})

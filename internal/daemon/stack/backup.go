@@ -4,12 +4,12 @@ import (
 	"context"
 	"os"
 
-	"godel.dev/godel/pkg/events"
+	"godel.dev/godel/internal/service/eventlog"
 )
 
 // WithBus runs work in the services' account. Without --nats-url that is on the home's embedded server,
 // which is started for the purpose unless the stack is up.
-func WithBus(ctx context.Context, config Config, work func(context.Context, *events.Bus) error) error {
+func WithBus(ctx context.Context, config Config, work func(context.Context, *eventlog.Bus) error) error {
 	services := []Service{func(ctx context.Context, s *Stack, _ func()) error {
 		bus, err := s.connect()
 		if err != nil {

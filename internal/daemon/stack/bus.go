@@ -14,7 +14,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"godel.dev/godel/internal/daemon/natsd"
-	"godel.dev/godel/pkg/events"
+	"godel.dev/godel/internal/service/eventlog"
 )
 
 func embeddedNATS(ctx context.Context, s *Stack, ready func()) error {
@@ -67,7 +67,7 @@ func (s *Stack) natsURL(user natsd.User) string {
 	return strings.Join(servers, ",")
 }
 
-func (s *Stack) connect() (*events.Bus, error) {
+func (s *Stack) connect() (*eventlog.Bus, error) {
 	login, err := s.login()
 	if err != nil {
 		return nil, err
@@ -83,20 +83,20 @@ func (s *Stack) connect() (*events.Bus, error) {
 }
 
 // isElsewhere reports whether the NATS server is on another host.
-func isElsewhere(bus *events.Bus) bool {
+func isElsewhere(bus *eventlog.Bus) bool {
 	conn := bus.JetStream().Conn()
 	near, _ := netip.ParseAddrPort(conn.LocalAddr())
 	far, err := netip.ParseAddrPort(conn.ConnectedAddr())
 	return err == nil && !far.Addr().IsLoopback() && far.Addr() != near.Addr()
 }
 
-func (s *Stack) connectAs(user natsd.User) (*events.Bus, error) {
+func (s *Stack) connectAs(user natsd.User) (*eventlog.Bus, error) {
 	// An external server may be without an account for a while, and have it again later.
 	options := []nats.Option{nats.IgnoreAuthErrorAbort()}
 	if strings.Contains(s.NATSURL, "tls://") {
 		options = append(options, nats.Secure(s.identity.dialing()))
 	}
-	bus, err := events.Connect(s.natsURL(user), options...)
+	bus, err := eventlog.Connect(s.natsURL(user), options...)
 	if errors.As(err, new(x509.UnknownAuthorityError)) {
 		return nil, fmt.Errorf("%w; give --tls-ca the certificate of its authority, and --nats-url as tls://", err)
 	}

@@ -10,7 +10,7 @@ import (
 	"path/filepath"
 
 	"godel.dev/godel/internal/node"
-	"godel.dev/godel/pkg/events"
+	"godel.dev/godel/internal/service/eventlog"
 )
 
 // listeningSuffix marks the files in which a home's processes say where they listen now.
@@ -18,7 +18,7 @@ const listeningSuffix = ".listening"
 
 func (c *Config) keyring() string { return cmp.Or(c.Keyring, c.Home.Path("keyring")) }
 
-func (s *Stack) network(bus *events.Bus) (network node.Network, err error) {
+func (s *Stack) network(bus *eventlog.Bus) (network node.Network, err error) {
 	network = node.Network{Proxy: s.EgressProxy, NoProxy: s.EgressNoProxy, NodeTLS: s.identity.dialing(), Listeners: func() []netip.AddrPort {
 		return s.listeners(bus)
 	}}
@@ -31,7 +31,7 @@ func (s *Stack) network(bus *events.Bus) (network node.Network, err error) {
 }
 
 // listeners are those of this home's services, and the bus.
-func (s *Stack) listeners(bus *events.Bus) (addresses []netip.AddrPort) {
+func (s *Stack) listeners(bus *eventlog.Bus) (addresses []netip.AddrPort) {
 	texts := []string{bus.JetStream().Conn().ConnectedAddr()}
 	files, _ := filepath.Glob(s.Home.Path("run", "*"+listeningSuffix))
 	for _, file := range files {

@@ -20,10 +20,10 @@ import (
 	"godel.dev/godel/internal/base/home"
 	"godel.dev/godel/internal/daemon/natsd"
 	"godel.dev/godel/internal/node"
+	"godel.dev/godel/internal/service/eventlog"
 	"godel.dev/godel/internal/service/telemetry"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/driver"
-	"godel.dev/godel/pkg/events"
 	"godel.dev/godel/services/billing"
 	"godel.dev/godel/services/gateway"
 	"godel.dev/godel/services/scheduler"
@@ -135,7 +135,7 @@ func Scheduler(ctx context.Context, s *Stack, ready func()) error {
 	defer bus.Close()
 	return scheduler.Run(ctx, scheduler.Config{
 		Bus: bus, Cell: s.Cell, Ready: ready,
-		ConnectTeam: func(team api.Team) (*events.Bus, error) { return s.connectTeam(ctx, team) },
+		ConnectTeam: func(team api.Team) (*eventlog.Bus, error) { return s.connectTeam(ctx, team) },
 	})
 }
 

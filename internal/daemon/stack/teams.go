@@ -14,8 +14,8 @@ import (
 
 	"godel.dev/godel/internal/base/durable"
 	"godel.dev/godel/internal/base/home"
+	"godel.dev/godel/internal/service/eventlog"
 	"godel.dev/godel/pkg/api"
-	"godel.dev/godel/pkg/events"
 )
 
 // roster has each team's api.Team.Credentials. The log is the authority, but it is inside NATS,
@@ -79,7 +79,7 @@ func editRoster(ctx context.Context, state home.Home, edit func(roster)) (roster
 const reloadAdvice = "give the NATS server a new `godeld nats-config` and reload it twice"
 
 // connectTeam sees to it that the team has its account, and connects as its relay.
-func (s *Stack) connectTeam(ctx context.Context, team api.Team) (*events.Bus, error) {
+func (s *Stack) connectTeam(ctx context.Context, team api.Team) (*eventlog.Bus, error) {
 	if err := s.enrol(ctx, team); err != nil {
 		return nil, err
 	}

@@ -12,6 +12,9 @@ import (
 	"time"
 
 	"godel.dev/godel/internal/base/retry"
+	"godel.dev/godel/internal/service/eventlog"
+	"godel.dev/godel/internal/state/control"
+	"godel.dev/godel/internal/wire/eventwire"
 	"godel.dev/godel/pkg/events"
 )
 
@@ -35,13 +38,13 @@ func For[T any](cell string, kind events.Type[T], subject string, data T) Advice
 	return Advice{cell, kind.New(events.Meta{Subject: subject}, data)}
 }
 
-func (a Advice) key() string { return events.DeriveID(a.Cell, a.event.Type, string(a.event.Data)) }
+func (a Advice) key() string { return eventwire.DeriveID(a.Cell, a.event.Type, string(a.event.Data)) }
 
 // Adviser reports as the node Name what Find finds in a fold's state.
 type Adviser[T any] struct {
-	Bus  *events.Bus
+	Bus  *eventlog.Bus
 	Name string
-	Fold *events.Fold[T]
+	Fold *eventlog.Fold[T]
 	Find func(state T, now time.Time) []Advice
 
 	sent map[string]time.Time
@@ -78,9 +81,9 @@ func (a *Adviser[T]) round(ctx context.Context) error {
 		now, batch := time.Now(), make([]events.Event, len(due))
 		for index, advice := range due {
 			batch[index] = advice.event
-			batch[index].ID, batch[index].Source, batch[index].Time = rand.Text(), events.NodeSource(a.Name), now.UTC()
+			batch[index].ID, batch[index].Source, batch[index].Time = rand.Text(), control.NodeSource(a.Name), now.UTC()
 		}
-		if _, err := a.Bus.Append(ctx, events.ObservationSubject(cell, a.Name), batch...); err != nil {
+		if _, err := a.Bus.Append(ctx, eventlog.ObservationSubject(cell, a.Name), batch...); err != nil {
 			return err
 		}
 		for _, advice := range due {

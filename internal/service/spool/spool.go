@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"godel.dev/godel/internal/base/retry"
+	"godel.dev/godel/internal/service/eventlog"
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )
@@ -26,7 +28,7 @@ const maxRefused = 1000
 // Spool holds facts in a file, one a line, until the log has them. It publishes each at least
 // once, over restarts and outages of the bus, and in order unless the disk was full.
 type Spool struct {
-	bus     *events.Bus
+	bus     *eventlog.Bus
 	subject string
 	added   chan struct{}
 
@@ -42,7 +44,7 @@ type Spool struct {
 }
 
 // Open takes over what an earlier process has left in the file, which only one may use at a time.
-func Open(path string, bus *events.Bus, subject string) (*Spool, error) {
+func Open(path string, bus *eventlog.Bus, subject string) (*Spool, error) {
 	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
 		return nil, err
@@ -144,7 +146,7 @@ func (f *Spool) publishRefused(ctx context.Context) error {
 
 // readFacts reads as many facts as suit one log entry, and says how many bytes they took.
 func readFacts(from io.Reader) (facts []events.Event, length int64, err error) {
-	for lines := bufio.NewReader(from); err == nil && length < int64(events.MaxEntrySize/4); {
+	for lines := bufio.NewReader(from); err == nil && length < int64(control.MaxEntrySize/4); {
 		var line []byte
 		var fact events.Event
 		line, err = lines.ReadBytes('\n')

@@ -7,12 +7,14 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"godel.dev/godel/internal/service/eventlog"
 	"godel.dev/godel/internal/testkit/bustest"
+	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )
 
 func TestAFactThatTheDiskRefusesIsPublishedAllTheSame(t *testing.T) {
-	bus, path, subject := bustest.Start(t).Services(), filepath.Join(t.TempDir(), "facts"), events.NodeFactSubject(events.DefaultCell, "n")
+	bus, path, subject := bustest.Start(t).Services(), filepath.Join(t.TempDir(), "facts"), eventlog.NodeFactSubject(api.DefaultCell, "n")
 	spool, err := Open(path, bus, subject)
 	require.NoError(t, err)
 	spool.Close()

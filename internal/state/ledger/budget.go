@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"godel.dev/godel/internal/wire/eventwire"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )
@@ -141,7 +142,7 @@ func (w *Watch) Due(l *Ledger, now time.Time) []Notice {
 			// Multiplied out, the largest amounts would overflow.
 			threshold := budget.Amount/100*level + (budget.Amount%100*level+99)/100
 			if notice.Spent >= threshold && l.Directory.IsNews(notice) {
-				due = append(due, Notice{notice, events.DeriveID(name, month, budget.Amount, budget.SetBy, notice.Exhausted)})
+				due = append(due, Notice{notice, eventwire.DeriveID(name, month, budget.Amount, budget.SetBy, notice.Exhausted)})
 			}
 		}
 	}

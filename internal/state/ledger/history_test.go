@@ -7,6 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/internal/state/tenancy"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
@@ -79,11 +80,11 @@ func (h *history) stopping(sandbox api.Sandbox) {
 }
 
 func (h *history) silence(node string, lastHeard time.Time) {
-	decide(h, events.NodeChanged, "", node, api.Node{Name: node, Silent: true, LastHeard: lastHeard})
+	decide(h, control.NodeChanged, "", node, api.Node{Name: node, Silent: true, LastHeard: lastHeard})
 }
 
 func (h *history) rejoin(node string) {
-	decide(h, events.NodeJoined, "", node, events.Inventory{Node: api.Node{Name: node}})
+	decide(h, control.NodeJoined, "", node, control.Inventory{Node: api.Node{Name: node}})
 }
 
 func (h *history) spend(team, member string, cost api.Money) {

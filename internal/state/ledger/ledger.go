@@ -9,6 +9,7 @@ package ledger
 import (
 	"time"
 
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/internal/state/tenancy"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
@@ -68,8 +69,8 @@ var folds = map[string]func(*Ledger, events.Event) error{
 	events.SandboxFailed.Name:          decoded((*Ledger).endSandbox),
 	events.SandboxSaved.Name:           decoded((*Ledger).keep),
 	events.UsageRecorded.Name:          decoded((*Ledger).record),
-	events.NodeChanged.Name:            decoded((*Ledger).changeNode),
-	events.NodeJoined.Name:             decoded((*Ledger).joinNode),
+	control.NodeChanged.Name:           decoded((*Ledger).changeNode),
+	control.NodeJoined.Name:            decoded((*Ledger).joinNode),
 	events.OrganisationConfigured.Name: (*Ledger).configureScope,
 	events.TeamConfigured.Name:         (*Ledger).configureScope,
 	events.MemberConfigured.Name:       (*Ledger).configureScope,
@@ -113,7 +114,7 @@ func (l *Ledger) isRepeat(event events.Event) bool {
 	if about == "" {
 		about = "/" + event.Subject
 	}
-	if cell := events.DecidedBy(event); cell != events.DefaultCell {
+	if cell := control.DecidedBy(event); cell != api.DefaultCell {
 		about += " " + cell
 	}
 	last := l.Marks[about]

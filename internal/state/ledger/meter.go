@@ -3,8 +3,8 @@ package ledger
 import (
 	"math"
 
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/pkg/api"
-	"godel.dev/godel/pkg/events"
 )
 
 const forever = math.MaxInt64
@@ -115,7 +115,7 @@ func (l *Ledger) changeNode(node api.Node, at int64) {
 	}
 }
 
-func (l *Ledger) joinNode(inventory events.Inventory, at int64) { l.changeNode(inventory.Node, at) }
+func (l *Ledger) joinNode(inventory control.Inventory, at int64) { l.changeNode(inventory.Node, at) }
 
 func (l *Ledger) endSandbox(sandbox api.Sandbox, at int64) {
 	l.endRun(sandbox, at)

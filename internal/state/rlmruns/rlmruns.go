@@ -6,6 +6,7 @@ import (
 	"maps"
 	"time"
 
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )
@@ -14,7 +15,7 @@ import (
 type Run struct {
 	View api.RLMRun `json:"view"`
 	// Order and Models, its usage by model, are kept until it has ended.
-	Order  events.RLMOrder         `json:"order,omitzero"`
+	Order  control.RLMOrder        `json:"order,omitzero"`
 	Models map[string]api.RLMUsage `json:"models,omitempty"`
 	// Cause is the request that its facts answer.
 	Cause api.Cause `json:"cause"`
@@ -38,17 +39,17 @@ func (b *Book) Apply(event events.Event) error {
 			}
 			b.Runs[view.ID] = Run{View: view, Cause: event.Cause}
 		})
-	case events.RLMAdmitted.Name:
-		return events.RLMAdmitted.With(event, func(order events.RLMOrder) { b.change(order.ID, func(run *Run) { run.Order = order }) })
-	case events.RLMCounted.Name:
-		return events.RLMCounted.With(event, func(count events.RLMCount) {
+	case control.RLMAdmitted.Name:
+		return control.RLMAdmitted.With(event, func(order control.RLMOrder) { b.change(order.ID, func(run *Run) { run.Order = order }) })
+	case control.RLMCounted.Name:
+		return control.RLMCounted.With(event, func(count control.RLMCount) {
 			b.change(count.ID, func(run *Run) { run.Models, run.View = count.Models, Counted(run.View, count) })
 		})
 	case events.RLMRunning.Name, events.RLMWaiting.Name, events.RLMStopping.Name, events.RLMFinished.Name:
 		return events.Type[api.RLMRun]{Name: event.Type}.With(event, func(view api.RLMRun) {
 			b.change(view.ID, func(run *Run) {
 				if run.View = view; view.State.Ended() {
-					run.Order, run.Models = events.RLMOrder{}, nil
+					run.Order, run.Models = control.RLMOrder{}, nil
 				}
 			})
 		})
@@ -73,7 +74,7 @@ func (b *Book) prune(now time.Time) {
 }
 
 // Counted is the view with the totals of a count.
-func Counted(view api.RLMRun, count events.RLMCount) api.RLMRun {
+func Counted(view api.RLMRun, count control.RLMCount) api.RLMRun {
 	view.Agents, view.RLMUsage = count.Agents, api.RLMUsage{}
 	for _, used := range count.Models {
 		view.RLMUsage = view.Plus(used)

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )
@@ -19,7 +20,7 @@ type Directory struct {
 	Teams      map[string]api.Team `json:"teams"`
 	MemberCaps map[string]api.Caps `json:"member_caps"`
 	// Tokens are by id.
-	Tokens map[string]events.TokenRecord `json:"tokens"`
+	Tokens map[string]control.TokenRecord `json:"tokens"`
 	// Prices are each backend's, in the order in which they take effect.
 	Prices map[string][]api.Price `json:"prices"`
 	Models map[string]api.Model   `json:"models,omitempty"`
@@ -33,7 +34,7 @@ func New() *Directory {
 	return &Directory{
 		Organisations: map[string]api.Organisation{api.DefaultOrganisation: {Name: api.DefaultOrganisation}},
 		Teams:         map[string]api.Team{api.DefaultTeam: WithDefaults(api.Team{Name: api.DefaultTeam})},
-		MemberCaps:    map[string]api.Caps{}, Tokens: map[string]events.TokenRecord{}, Notices: map[string]api.BudgetNotice{},
+		MemberCaps:    map[string]api.Caps{}, Tokens: map[string]control.TokenRecord{}, Notices: map[string]api.BudgetNotice{},
 		// E2B's published rates: $0.000014 a vCPU-second and $0.0000045 a GiB-second.
 		Prices: map[string][]api.Price{"e2b": {{Backend: "e2b", CPUHour: 14_000 * 3600, GiBHour: 4_500 * 3600}}},
 	}
@@ -67,8 +68,8 @@ func (d *Directory) Apply(event events.Event) error {
 		return events.ModelConfigured.With(event, d.setModel)
 	case events.ModelRemoved.Name:
 		return events.ModelRemoved.With(event, func(model api.Named) { delete(d.Models, model.Name) })
-	case events.TokenStored.Name:
-		return events.TokenStored.With(event, func(token events.TokenRecord) { d.storeToken(token, event.Time) })
+	case control.TokenStored.Name:
+		return control.TokenStored.With(event, func(token control.TokenRecord) { d.storeToken(token, event.Time) })
 	case events.BudgetAlerted.Name:
 		return events.BudgetAlerted.With(event, d.note)
 	case events.BudgetExhausted.Name:

@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )
@@ -22,7 +23,7 @@ func TestTokensThatEndedLongAgoAreDroppedAndStayInvalid(t *testing.T) {
 	d := New()
 	store := func(at time.Time, id string, token api.Token) {
 		token.Token = id
-		tell(t, d, at, events.TokenStored, events.TokenRecord{Token: token})
+		tell(t, d, at, control.TokenStored, control.TokenRecord{Token: token})
 	}
 	later := start.Add(api.Retention + time.Hour)
 	store(start, "revoked", api.Token{RevokedAt: start})

@@ -8,8 +8,9 @@ import (
 	"strings"
 	"time"
 
+	"godel.dev/godel/internal/state/control"
+	"godel.dev/godel/internal/wire/eventwire"
 	"godel.dev/godel/pkg/api"
-	"godel.dev/godel/pkg/events"
 )
 
 // Hash is what is stored of a token. Tokens are random, so a fast hash gives nothing away.
@@ -19,7 +20,7 @@ func Hash(secret string) string {
 }
 
 // TokenID follows from a token's hash, so that a bearer's record is found without a search.
-func TokenID(hash string) string { return "tk-" + events.DeriveID(hash)[:16] }
+func TokenID(hash string) string { return "tk-" + eventwire.DeriveID(hash)[:16] }
 
 // Operator is the local administrator, whose token comes from the stack's secret.
 var Operator = api.Caller{Member: api.AdminMember, Role: api.RoleAdmin}
@@ -70,12 +71,12 @@ func (d *Directory) MayManage(caller api.Caller, token api.Token) bool {
 }
 
 // storeToken also drops the tokens that ended long ago, so that short-lived ones do not pile up.
-func (d *Directory) storeToken(token events.TokenRecord, now time.Time) {
+func (d *Directory) storeToken(token control.TokenRecord, now time.Time) {
 	d.Tokens[token.Token.Token] = token
 	const sweepEvery = 64
 	if len(d.Tokens)%sweepEvery == 0 {
 		horizon := now.Add(-api.Retention)
-		maps.DeleteFunc(d.Tokens, func(_ string, old events.TokenRecord) bool {
+		maps.DeleteFunc(d.Tokens, func(_ string, old control.TokenRecord) bool {
 			return (!old.RevokedAt.IsZero() && old.RevokedAt.Before(horizon)) || (!old.ExpiresAt.IsZero() && old.ExpiresAt.Before(horizon))
 		})
 	}

@@ -11,6 +11,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"godel.dev/godel/internal/daemon/natsd"
+	"godel.dev/godel/internal/service/eventlog"
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )
@@ -52,16 +54,16 @@ func (s *Server) Restart() {
 	s.start()
 }
 
-func (s *Server) connect(login natsd.User) *events.Bus {
+func (s *Server) connect(login natsd.User) *eventlog.Bus {
 	s.t.Helper()
-	bus, err := events.Connect("nats://" + login.Name + ":" + login.Password + "@" + s.address)
+	bus, err := eventlog.Connect("nats://" + login.Name + ":" + login.Password + "@" + s.address)
 	require.NoError(s.t, err)
 	s.t.Cleanup(bus.Close)
 	return bus
 }
 
 // Services connects to the services' account, which is set up.
-func (s *Server) Services() *events.Bus {
+func (s *Server) Services() *eventlog.Bus {
 	s.t.Helper()
 	bus := s.connect(s.accounts.Services)
 	require.NoError(s.t, bus.SetUp(s.t.Context()))
@@ -69,12 +71,12 @@ func (s *Server) Services() *events.Bus {
 }
 
 // Member connects as a team's own systems do.
-func (s *Server) Member(team string) *events.Bus { return s.connect(s.accounts.Teams[team].Member) }
+func (s *Server) Member(team string) *eventlog.Bus { return s.connect(s.accounts.Teams[team].Member) }
 
 // ConnectTeam connects to a team's account, to copy facts there.
-func (s *Server) ConnectTeam(team api.Team) (*events.Bus, error) {
+func (s *Server) ConnectTeam(team api.Team) (*eventlog.Bus, error) {
 	login := s.accounts.Teams[team.Name].Relay
-	return events.Connect("nats://" + login.Name + ":" + login.Password + "@" + s.address)
+	return eventlog.Connect("nats://" + login.Name + ":" + login.Password + "@" + s.address)
 }
 
 var resolvedSchemas sync.Map
@@ -83,7 +85,7 @@ var resolvedSchemas sync.Map
 func RequireValid(t require.TestingT, event events.Event) {
 	resolved, cached := resolvedSchemas.Load(event.Type)
 	if !cached {
-		stored, known := events.Schema(event.Type)
+		stored, known := control.Schema(event.Type)
 		require.True(t, known, "%s has no schema", event.Type)
 		var schema jsonschema.Schema
 		require.NoError(t, json.Unmarshal(stored, &schema))

@@ -26,7 +26,7 @@ func TestContractPageOfTheAPI(t *testing.T) {
 	for _, kind := range []string{"Request", "Fact"} {
 		var rows []string
 		inspect(t, "pkg/events", func(call *ast.CallExpr) {
-			if generic, is := call.Fun.(*ast.IndexExpr); is && types.ExprString(generic.X) == "define" && types.ExprString(call.Args[0]) == "Kind"+kind {
+			if generic, is := call.Fun.(*ast.IndexExpr); is && types.ExprString(generic.X) == "define" && types.ExprString(call.Args[0]) == "eventwire.Kind"+kind {
 				rows = append(rows, Row("`dev.godel."+textOf(call.Args[1])+".v1`", known.describe("events", generic.Index)))
 			}
 		})

@@ -14,17 +14,22 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// Commands and observations count too: the log keeps them, and an upgrade mixes versions.
-func TestContractOfTheEvents(t *testing.T) {
-	paths, err := filepath.Glob("../../../pkg/events/schemas/*.json")
+func TestContractOfTheEvents(t *testing.T) { Keep(t, "events", promisesOfSchemas(t, "pkg/events")) }
+
+// No user sees these, but the log keeps them, and an upgrade mixes versions.
+func TestContractOfTheInternalEvents(t *testing.T) {
+	Keep(t, "internal-events", promisesOfSchemas(t, "internal/state/control"))
+}
+
+func promisesOfSchemas(t *testing.T, dir string) (promises []string) {
+	paths, err := filepath.Glob(inRepository(t, dir+"/schemas/*.json"))
 	require.NoError(t, err)
-	var promises []string
 	for _, path := range paths {
 		content, err := os.ReadFile(path)
 		require.NoError(t, err)
 		promises = append(promises, eventPromises(t, strings.TrimSuffix(filepath.Base(path), ".json"), string(content))...)
 	}
-	Keep(t, "events", promises)
+	return promises
 }
 
 func eventPromises(t *testing.T, name, text string) []string {

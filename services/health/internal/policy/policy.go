@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )
@@ -37,7 +38,7 @@ type Silence struct {
 
 // Ward is what the policy needs of one sandbox.
 type Ward struct {
-	events.Ref
+	control.Ref
 	Cell     string        `json:"cell"`
 	Node     string        `json:"node,omitempty"`
 	State    api.State     `json:"state"`
@@ -63,13 +64,13 @@ func Restore(stored *State) State {
 // Apply folds one decision.
 func (s State) Apply(event events.Event) error {
 	switch event.Type {
-	case events.NodeChanged.Name:
-		return events.NodeChanged.With(event, func(node api.Node) {
-			if s.Silent[node.Name] = (Silence{events.DecidedBy(event), node.Lost}); !node.Silent {
+	case control.NodeChanged.Name:
+		return control.NodeChanged.With(event, func(node api.Node) {
+			if s.Silent[node.Name] = (Silence{control.DecidedBy(event), node.Lost}); !node.Silent {
 				delete(s.Silent, node.Name)
 			}
 		})
-	case events.NodeJoined.Name:
+	case control.NodeJoined.Name:
 		delete(s.Silent, event.Subject)
 	case events.SnapshotRequested.Name, events.SnapshotCreated.Name, events.SnapshotFailed.Name:
 		if ward := s.Wards[event.Subject]; ward != nil {
@@ -101,7 +102,7 @@ func (s State) noteSandbox(event events.Event, sandbox *api.Sandbox) {
 		delete(s.Wards, sandbox.ID)
 		return
 	}
-	ward := cmp.Or(s.Wards[sandbox.ID], &Ward{Cell: events.DecidedBy(event), Interval: time.Duration(sandbox.CheckpointInterval)})
+	ward := cmp.Or(s.Wards[sandbox.ID], &Ward{Cell: control.DecidedBy(event), Interval: time.Duration(sandbox.CheckpointInterval)})
 	s.Wards[sandbox.ID] = ward
 	waits := sandbox.State == api.Queued && sandbox.Reason == api.ReasonAwaitsRestart
 	if waits && !ward.Waits {
@@ -113,7 +114,7 @@ func (s State) noteSandbox(event events.Event, sandbox *api.Sandbox) {
 	if sandbox.State != ward.State || sandbox.Generation != ward.Generation {
 		ward.Since = event.Time
 	}
-	ward.Ref, ward.Node, ward.State, ward.StartedAt = events.Ref{ID: sandbox.ID, Generation: sandbox.Generation}, sandbox.Node, sandbox.State, sandbox.StartedAt
+	ward.Ref, ward.Node, ward.State, ward.StartedAt = control.Ref{ID: sandbox.ID, Generation: sandbox.Generation}, sandbox.Node, sandbox.State, sandbox.StartedAt
 	ward.Waits, ward.Ails, ward.Moving = waits, sandbox.Health == api.Unhealthy && sandbox.Restart.Restarts(), sandbox.IsMigrating()
 }
 
@@ -122,26 +123,26 @@ func backOff(streak int) time.Duration { return min(firstBackOff<<min(streak-1, 
 // Due is a need, with the cell that has the sandbox.
 type Due struct {
 	Cell string
-	events.NeedReport
+	control.NeedReport
 }
 
 // Due lists the needs at a time, in the order of the sandboxes' ids.
 func (s State) Due(now time.Time) (due []Due) {
 	for _, ward := range s.Wards {
-		var need events.Need
+		var need control.Need
 		switch _, silent := s.Silent[ward.Node]; {
 		case ward.Waits && now.Sub(ward.Since) >= backOff(ward.Streak):
-			need = events.NeedStart
+			need = control.NeedStart
 		case ward.State != api.Running || ward.Moving || silent:
 			continue
 		case ward.Ails:
-			need = events.NeedRestart
+			need = control.NeedRestart
 		case len(ward.Capturing) == 0 && now.Sub(ward.Since) >= ward.Interval:
-			need = events.NeedCheckpoint
+			need = control.NeedCheckpoint
 		default:
 			continue
 		}
-		due = append(due, Due{ward.Cell, events.NeedReport{Ref: ward.Ref, Need: need, Since: ward.Since}})
+		due = append(due, Due{ward.Cell, control.NeedReport{Ref: ward.Ref, Need: need, Since: ward.Since}})
 	}
 	slices.SortFunc(due, func(a, b Due) int { return cmp.Compare(a.ID, b.ID) })
 	return due

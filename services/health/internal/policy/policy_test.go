@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )
@@ -48,16 +49,16 @@ func (s *story) crash() time.Duration {
 	s.view.Generation++
 	tell(s, events.SandboxQueued, s.view.ID, events.Admission{Sandbox: s.view})
 	began := s.now
-	for s.need() != events.NeedStart {
+	for s.need() != control.NeedStart {
 		s.now = s.now.Add(time.Second)
 	}
 	s.run()
 	return s.now.Sub(began)
 }
 
-func (s *story) need() events.Need {
+func (s *story) need() control.Need {
 	for _, due := range s.state.Due(s.now) {
-		require.Equal(s, events.Ref{ID: s.view.ID, Generation: s.view.Generation}, due.Ref)
+		require.Equal(s, control.Ref{ID: s.view.ID, Generation: s.view.Generation}, due.Ref)
 		return due.Need
 	}
 	return ""
@@ -73,7 +74,7 @@ func TestTheBackOffDoublesToFiveMinutesAndAStableRunResetsIt(t *testing.T) {
 }
 
 func TestOnlyAPolicyRestartsWhatIsUnhealthy(t *testing.T) {
-	for restart, need := range map[api.RestartPolicy]events.Need{api.RestartOnFailure: events.NeedRestart, api.RestartNever: ""} {
+	for restart, need := range map[api.RestartPolicy]control.Need{api.RestartOnFailure: control.NeedRestart, api.RestartNever: ""} {
 		s := newStory(t, restart)
 		assert.Empty(t, s.need())
 		s.view.Health = api.Unhealthy
@@ -85,12 +86,12 @@ func TestOnlyAPolicyRestartsWhatIsUnhealthy(t *testing.T) {
 func TestCheckpointsAreDueOnlyWhileTheyCanBeTaken(t *testing.T) {
 	s := newStory(t, api.RestartNever)
 	s.now = s.now.Add(time.Hour)
-	assert.Equal(t, events.NeedCheckpoint, s.need())
+	assert.Equal(t, control.NeedCheckpoint, s.need())
 
-	tell(s, events.NodeChanged, "n", api.Node{Name: "n", Silent: true})
+	tell(s, control.NodeChanged, "n", api.Node{Name: "n", Silent: true})
 	assert.Empty(t, s.need())
-	tell(s, events.NodeJoined, "n", events.Inventory{})
-	assert.Equal(t, events.NeedCheckpoint, s.need())
+	tell(s, control.NodeJoined, "n", control.Inventory{})
+	assert.Equal(t, control.NeedCheckpoint, s.need())
 
 	snapshot := api.Snapshot{ID: "sn-1", State: api.Pending, Occasion: api.ForCheckpoint, CreatedAt: s.now}
 	tell(s, events.SnapshotRequested, s.view.ID, snapshot)
@@ -98,7 +99,7 @@ func TestCheckpointsAreDueOnlyWhileTheyCanBeTaken(t *testing.T) {
 	assert.Empty(t, s.need(), "the last is still being taken")
 	snapshot.State = api.Broken
 	tell(s, events.SnapshotFailed, s.view.ID, snapshot)
-	assert.Equal(t, events.NeedCheckpoint, s.need())
+	assert.Equal(t, control.NeedCheckpoint, s.need())
 
 	s.view.State = api.Paused
 	tell(s, events.SandboxPaused, s.view.ID, s.view)
@@ -116,10 +117,10 @@ func TestNeedsComeInOrderOnceTheirNodeIsHeardAgain(t *testing.T) {
 	s.view.ID = "sb-never-queued"
 	s.run()
 	s.now = s.now.Add(time.Hour)
-	tell(s, events.NodeChanged, "n", api.Node{Name: "n", Silent: true})
+	tell(s, control.NodeChanged, "n", api.Node{Name: "n", Silent: true})
 	assert.Empty(t, s.state.Due(s.now))
 
-	tell(s, events.NodeChanged, "n", api.Node{Name: "n"})
+	tell(s, control.NodeChanged, "n", api.Node{Name: "n"})
 	due := s.state.Due(s.now)
 	require.Len(t, due, 2)
 	assert.Equal(t, []string{"sb-0", "sb-1"}, []string{due[0].ID, due[1].ID})

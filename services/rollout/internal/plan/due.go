@@ -7,8 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/pkg/api"
-	"godel.dev/godel/pkg/events"
 )
 
 const (
@@ -24,11 +24,11 @@ const (
 // Move is a sandbox to be migrated, with the cell that has it.
 type Move struct {
 	Cell string
-	events.MisplacedReport
+	control.MisplacedReport
 }
 
 // Due lists the moves to begin at a time, and how the rollouts stand whose facts say otherwise.
-func (s *State) Due(now time.Time) (moves []Move, stages []events.StageReport) {
+func (s *State) Due(now time.Time) (moves []Move, stages []control.StageReport) {
 	for _, id := range slices.Sorted(maps.Keys(s.Rollouts)) {
 		rollout := s.Rollouts[id]
 		if rollout.State.Ended() {
@@ -44,7 +44,7 @@ func (s *State) Due(now time.Time) (moves []Move, stages []events.StageReport) {
 	}
 	for _, node := range slices.Sorted(maps.Keys(s.Drains)) {
 		drain := s.Drains[node]
-		shift := &shift{now: now, order: events.MisplacedReport{
+		shift := &shift{now: now, order: control.MisplacedReport{
 			Wanted: api.Migrate{Force: drain.Force, Timeout: patience}, By: "the drain of " + drain.Since.Format(time.RFC3339Nano),
 		}}
 		for _, sandbox := range s.Sandboxes {
@@ -60,7 +60,7 @@ func (s *State) Due(now time.Time) (moves []Move, stages []events.StageReport) {
 // shift gathers the sandboxes that one order is for.
 type shift struct {
 	now   time.Time
-	order events.MisplacedReport
+	order control.MisplacedReport
 	ready []*Sandbox
 	// moving counts all that are yet to move, and underWay those that are at it.
 	shifted, moving, underWay, stuck int
@@ -68,7 +68,7 @@ type shift struct {
 
 func (s *State) shiftOf(rollout *api.Rollout, now time.Time) *shift {
 	goesBack, destination := rollout.State.GoesBack(), rollout.To
-	shift := &shift{now: now, order: events.MisplacedReport{
+	shift := &shift{now: now, order: control.MisplacedReport{
 		Wanted: api.Migrate{Timeout: patience}, By: fmt.Sprintf("rollout %s, revision %d", rollout.ID, rollout.Revision), Rollout: rollout.ID, Revision: rollout.Revision,
 	}}
 	if goesBack {

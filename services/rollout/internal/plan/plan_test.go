@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )
@@ -65,7 +66,7 @@ func (f *fleet) fail(backend string, fault *api.Error) {
 }
 
 // due also shows that a checkpoint loses nothing.
-func (f *fleet) due() (moves []Move, report events.StageReport) {
+func (f *fleet) due() (moves []Move, report control.StageReport) {
 	encoded, err := json.Marshal(f.state)
 	require.NoError(f, err)
 	f.state = nil
@@ -77,7 +78,7 @@ func (f *fleet) due() (moves []Move, report events.StageReport) {
 	return moves, report
 }
 
-func (f *fleet) report() events.StageReport {
+func (f *fleet) report() control.StageReport {
 	_, report := f.due()
 	return report
 }
@@ -94,7 +95,7 @@ func TestGatesNeedTheirSampleAndAStageItsHold(t *testing.T) {
 	}
 	assert.Contains(t, f.report().Progress.Waiting, "the hold")
 	f.now = f.now.Add(15 * time.Minute)
-	assert.Equal(t, events.StagePassed, f.report().Verdict)
+	assert.Equal(t, control.StagePassed, f.report().Verdict)
 
 	f.fail("new", api.Errorf(api.CodeUnavailable, "out"))
 	assert.Equal(t, "the error gate failed at 1%: 2 errors in 101 starts, and 1% are allowed", f.report().Reason)
@@ -111,7 +112,7 @@ func TestTheLatencyGateIsAtP95(t *testing.T) {
 	f.run("new", api.Spawn{}, 11*time.Second)
 	assert.Empty(t, f.report().Verdict)
 	f.run("new", api.Spawn{}, 11*time.Second)
-	assert.Equal(t, events.StageFailed, f.report().Verdict)
+	assert.Equal(t, control.StageFailed, f.report().Verdict)
 }
 
 func TestExitCodesCountOnlyIfAskedFor(t *testing.T) {
@@ -184,7 +185,7 @@ func TestARollbackBringsBackOnlyWhatWasShiftedAndEndsCommandsInTime(t *testing.T
 	}
 	shifted.Generation, shifted.Backend = 2, "old"
 	tell(f, events.SandboxStarting, shifted.ID, shifted)
-	assert.Equal(t, events.AllBack, f.report().Verdict)
+	assert.Equal(t, control.AllBack, f.report().Verdict)
 }
 
 func TestADrainMovesOnlyItsNodesSandboxesUntilItIsUndone(t *testing.T) {
@@ -225,7 +226,7 @@ func TestARolloutOfATemplateMovesOnlyItsOwnVersions(t *testing.T) {
 
 	view.Migration = &api.Migration{State: api.Broken, Node: "any", Template: "py:new", Error: api.Errorf(api.CodeInternal, "no luck")}
 	tell(f, events.SandboxStayed, view.ID, view)
-	assert.Equal(t, events.StageFailed, f.report().Verdict, "the new version failed to start it")
+	assert.Equal(t, control.StageFailed, f.report().Verdict, "the new version failed to start it")
 }
 
 func TestErrorsAreCountedOnceAndOnlyAgainstTheTarget(t *testing.T) {
@@ -259,7 +260,7 @@ func TestAMovesLatencyCountsFromItsLastStep(t *testing.T) {
 	view := f.run("old", api.Spawn{}, 0)
 	f.begin(100, api.NewRollout{})
 	f.now = f.now.Add(time.Hour)
-	tell(f, events.MoveChanged, view.ID, events.Move{})
+	tell(f, control.MoveChanged, view.ID, control.Move{})
 	view.Backend, view.Migration = "new", &api.Migration{State: api.Pending}
 	tell(f, events.SandboxStarting, view.ID, view)
 	tell(f, events.SandboxRunning, view.ID, view)

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/internal/state/tenancy"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
@@ -25,7 +26,7 @@ type State struct {
 
 // Sandbox is what a plan needs of one.
 type Sandbox struct {
-	events.Ref
+	control.Ref
 	Cell  string    `json:"cell"`
 	Team  string    `json:"team"`
 	Agent string    `json:"agent"`
@@ -68,8 +69,8 @@ func (s *State) Apply(event events.Event) error {
 	case events.SandboxQueued.Name:
 		return events.SandboxQueued.With(event, func(admission events.Admission) { s.admit(event, &admission) })
 	case events.SandboxFinished.Name, events.RequestRepeated.Name:
-	case events.MoveChanged.Name:
-		return events.MoveChanged.With(event, func(move events.Move) {
+	case control.MoveChanged.Name:
+		return control.MoveChanged.With(event, func(move control.Move) {
 			if sandbox := s.Sandboxes[event.Subject]; sandbox != nil && move.Started == nil && move.Migration.Error == nil {
 				sandbox.PlacedAt = event.Time
 			}
@@ -104,12 +105,12 @@ func (s *State) admit(event events.Event, admission *events.Admission) {
 	case admission.Provision.Recipe != nil:
 		return
 	case sandbox == nil:
-		sandbox = &Sandbox{Cell: events.DecidedBy(event), Team: admission.Team, Agent: admission.Agent(), Job: admission.IsJob(), Reruns: admission.Restart.Restarts()}
+		sandbox = &Sandbox{Cell: control.DecidedBy(event), Team: admission.Team, Agent: admission.Agent(), Job: admission.IsJob(), Reruns: admission.Restart.Restarts()}
 		s.Sandboxes[admission.ID] = sandbox
 	case previous != nil && previous.Generation == sandbox.Generation:
 		s.countEnd(sandbox, previous.Error, previous.Result)
 	}
-	sandbox.Backend.Pinned, sandbox.Template.Pinned = admission.Request.Backend != "", admission.Course.ExactTemplate
+	sandbox.Backend.Pinned, sandbox.Template.Pinned = admission.Request.Backend != "", admission.Attempts.ExactTemplate
 	s.observe(event, &admission.Sandbox)
 }
 
@@ -154,7 +155,7 @@ func (s *State) observe(event events.Event, view *api.Sandbox) {
 		}
 		delete(s.Sandboxes, view.ID)
 	}
-	sandbox.Ref, sandbox.State, sandbox.Node, sandbox.Migration = events.Ref{ID: view.ID, Generation: view.Generation}, view.State, view.Node, view.Migration
+	sandbox.Ref, sandbox.State, sandbox.Node, sandbox.Migration = control.Ref{ID: view.ID, Generation: view.Generation}, view.State, view.Node, view.Migration
 }
 
 func (p *Place) become(name string, at time.Time) {

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )
@@ -19,7 +20,7 @@ const (
 
 func breakerKey(backend, team string) string { return backend + "/" + team }
 
-func (s *State) countBreaker(count events.BreakerCount) {
+func (s *State) countBreaker(count control.BreakerCount) {
 	key := breakerKey(count.Backend, count.Team)
 	if s.Breakers[key] = count; count.State == api.BreakerClosed && count.Failures == 0 {
 		delete(s.Breakers, key)
@@ -27,7 +28,7 @@ func (s *State) countBreaker(count events.BreakerCount) {
 }
 
 // breakersOf returns those that have seen a failure.
-func (s *State) breakersOf(backend, team string) (counts []events.BreakerCount) {
+func (s *State) breakersOf(backend, team string) (counts []control.BreakerCount) {
 	if len(s.Breakers) == 0 {
 		return nil
 	}
@@ -41,21 +42,21 @@ func (s *State) breakersOf(backend, team string) (counts []events.BreakerCount) 
 
 // admits reports whether a team may start a sandbox on a backend.
 func (s *step) admits(backend, team string) bool {
-	return !slices.ContainsFunc(s.breakersOf(backend, team), func(count events.BreakerCount) bool {
+	return !slices.ContainsFunc(s.breakersOf(backend, team), func(count control.BreakerCount) bool {
 		return count.State != api.BreakerClosed && (count.Until.After(s.now) || count.Passed+len(s.openTrials(count)) >= breakerTrials)
 	})
 }
 
-func (s *State) openTrials(count events.BreakerCount) []string {
+func (s *State) openTrials(count control.BreakerCount) []string {
 	return slices.DeleteFunc(slices.Clone(count.Trials), func(id string) bool {
 		trial := s.Sandboxes[id]
 		return trial == nil || trial.View.State != api.Starting || trial.View.Backend != count.Backend
 	})
 }
 
-func (s *step) setBreaker(count events.BreakerCount) {
+func (s *step) setBreaker(count control.BreakerCount) {
 	before := cmp.Or(s.Breakers[breakerKey(count.Backend, count.Team)].State, api.BreakerClosed)
-	if emit(s, events.BreakerCounted, events.Meta{Subject: count.Backend}, count); count.State != before {
+	if emit(s, control.BreakerCounted, events.Meta{Subject: count.Backend}, count); count.State != before {
 		emit(s, events.BreakerChanged, events.Meta{Subject: count.Backend, Team: cmp.Or(count.Team, api.DefaultTeam)}, count.Breaker)
 	}
 }
@@ -77,7 +78,7 @@ func (s *step) countSuccess(backend, team string) {
 		case count.State == api.BreakerHalfOpen && count.Passed < breakerTrials:
 			s.setBreaker(count)
 		default:
-			s.setBreaker(events.BreakerCount{Breaker: api.Breaker{Backend: backend, Team: count.Team, State: api.BreakerClosed}})
+			s.setBreaker(control.BreakerCount{Breaker: api.Breaker{Backend: backend, Team: count.Team, State: api.BreakerClosed}})
 		}
 	}
 }
@@ -94,7 +95,7 @@ func (s *step) countAgainst(backend, team string, owners ...string) {
 	for _, owner := range owners {
 		count, found := s.Breakers[breakerKey(backend, owner)]
 		if !found {
-			count = events.BreakerCount{Breaker: api.Breaker{Backend: backend, Team: owner, State: api.BreakerClosed}, Only: team}
+			count = control.BreakerCount{Breaker: api.Breaker{Backend: backend, Team: owner, State: api.BreakerClosed}, Only: team}
 		}
 		if count.State == api.BreakerOpen {
 			continue

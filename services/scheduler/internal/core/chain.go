@@ -44,7 +44,7 @@ func (s *State) serves(n *Node, sandbox *Sandbox, team *api.Team) bool {
 		return false
 	case sandbox.Request.Backend != "":
 		return sandbox.Request.Backend == n.Backend
-	case team.DefaultBackend == "" || n.Backend == sandbox.Course.Prefer:
+	case team.DefaultBackend == "" || n.Backend == sandbox.Attempts.Prefer:
 		return true
 	default:
 		return placeIn(chain, n.Backend) >= placeIn(chain, team.DefaultBackend) || s.isBelow(team.DefaultBackend, sandbox.Request.Isolation)
@@ -53,7 +53,7 @@ func (s *State) serves(n *Node, sandbox *Sandbox, team *api.Team) bool {
 
 // rank orders the nodes that serve a sandbox, lowest first.
 func (n *Node) rank(sandbox *Sandbox, team *api.Team) int {
-	if n.Backend == cmp.Or(sandbox.Request.Backend, sandbox.Course.Prefer) {
+	if n.Backend == cmp.Or(sandbox.Request.Backend, sandbox.Attempts.Prefer) {
 		return -1
 	}
 	rank := placeIn(chainOf(team), n.Backend)
@@ -85,7 +85,7 @@ func (s *step) announceHops(sandbox *Sandbox, chosen *Node) {
 		if node.Backend == chosen.Backend {
 			break
 		}
-		if len(sandbox.Course.Refused) > 0 && node.Backend == previous.Backend {
+		if len(sandbox.Attempts.Refused) > 0 && node.Backend == previous.Backend {
 			passed = nil
 		}
 		passed = joined(passed, []string{node.Backend})
@@ -96,7 +96,7 @@ func (s *step) announceHops(sandbox *Sandbox, chosen *Node) {
 			hop.To = passed[index+1]
 		}
 		switch {
-		case slices.Contains(sandbox.Course.Refused, backend):
+		case slices.Contains(sandbox.Attempts.Refused, backend):
 			if hop.Reason = api.ReasonStartFailed; backend == previous.Backend {
 				hop.Reason, hop.Error = previous.Reason, previous.Error
 			}
@@ -117,18 +117,18 @@ func (s *step) retry(sandbox *Sandbox, reason api.Reason, fault *api.Error) *San
 	}
 	next := s.again(sandbox)
 	next.View.Previous, next.View.Reason = ending(sandbox.View, reason, fault), api.ReasonRetrying
-	next.Course = sandbox.Course
-	next.Course.Refused = joined(sandbox.Course.Refused, []string{sandbox.View.Backend})
+	next.Attempts = sandbox.Attempts
+	next.Attempts.Refused = joined(sandbox.Attempts.Refused, []string{sandbox.View.Backend})
 	untried := slices.DeleteFunc(s.candidates(s.sortedNodes(), next), func(node *Node) bool {
-		return node.Silent || slices.Contains(next.Course.Refused, node.Backend)
+		return node.Silent || slices.Contains(next.Attempts.Refused, node.Backend)
 	})
-	switch round := sandbox.Course.Round; {
+	switch round := sandbox.Attempts.Round; {
 	case s.best(untried, next) != nil:
 	case len(untried) == 0 && (round >= len(retryDelays) || reason == api.ReasonStartTimeout):
 		return nil
 	default:
-		next.Course.Refused, next.Course.Round = nil, round+1
-		next.Course.NotBefore = s.now.Add(retryDelays[min(round, len(retryDelays)-1)])
+		next.Attempts.Refused, next.Attempts.Round = nil, round+1
+		next.Attempts.NotBefore = s.now.Add(retryDelays[min(round, len(retryDelays)-1)])
 	}
 	return next
 }
@@ -139,7 +139,7 @@ func (s *step) whyNoFallback(sandbox *Sandbox, fault *api.Error) *api.Error {
 		return fault
 	}
 	team, explained := s.Directory.Teams[sandbox.View.Team], *fault
-	if tried := joined(sandbox.Course.Refused, []string{sandbox.View.Backend}); sandbox.Course.Round > 0 {
+	if tried := joined(sandbox.Attempts.Refused, []string{sandbox.View.Backend}); sandbox.Attempts.Round > 0 {
 		explained.Message += "; each retry failed too, on " + strings.Join(tried, " and ")
 	}
 	var weaker []string
@@ -156,5 +156,5 @@ func (s *step) whyNoFallback(sandbox *Sandbox, fault *api.Error) *api.Error {
 
 // isHeldBack reports whether a queued sandbox waits for its restart or its next round.
 func (s *step) isHeldBack(sandbox *Sandbox) bool {
-	return sandbox.View.Reason == api.ReasonAwaitsRestart || sandbox.Course.NotBefore.After(s.now)
+	return sandbox.View.Reason == api.ReasonAwaitsRestart || sandbox.Attempts.NotBefore.After(s.now)
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/internal/state/tenancy"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
@@ -81,7 +82,7 @@ func (s *step) configure(request asked, config api.Config) error {
 		}
 	}
 	emit(s, events.ConfigApplied, events.Meta{Team: request.Team, Cause: request.cause}, applied)
-	if events.EncodedSize(s.events...) > events.MaxEntrySize-8*api.KiB {
+	if control.EncodedSize(s.events...) > control.MaxEntrySize-8*api.KiB {
 		s.events = nil
 		return api.FieldErrorf(api.CodeTooLarge, "data", "%d changes are too many at once; apply the file in parts", len(applied.Changed))
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/internal/state/tenancy"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
@@ -73,7 +74,7 @@ func (s *step) place() {
 		}
 	}
 	if len(s.events) == 0 && r.holder != nil && r.holder.View.ID != s.Turns.Reserved && r.holderIsInTheWay() {
-		emit(s, events.TurnsChanged, events.Meta{}, events.Turns{Lead: s.Turns.Lead, Reserved: r.holder.View.ID})
+		emit(s, control.FairShareChanged, events.Meta{}, control.FairShare{Lead: s.Turns.Lead, Reserved: r.holder.View.ID})
 	}
 }
 
@@ -158,7 +159,7 @@ func (r *round) updateLeads(chosen *Sandbox) {
 		weighted, weights, sandboxes = weighted+weight*shares[team], weights+weight, sandboxes+float64(use.Sandboxes)
 		largest = max(largest, r.share(team, tenancy.Use{}.Plus(1, next.Resources)))
 	}
-	turns := events.Turns{Reserved: r.Turns.Reserved}
+	turns := control.FairShare{Reserved: r.Turns.Reserved}
 	if len(shares) > 1 {
 		turns.Lead = map[string]float64{}
 		for team, share := range shares {
@@ -168,6 +169,6 @@ func (r *round) updateLeads(chosen *Sandbox) {
 		}
 	}
 	if len(turns.Lead)+len(r.Turns.Lead) > 0 {
-		emit(r.step, events.TurnsChanged, events.Meta{}, turns)
+		emit(r.step, control.FairShareChanged, events.Meta{}, turns)
 	}
 }

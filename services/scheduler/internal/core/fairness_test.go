@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )
@@ -28,7 +29,7 @@ func newCluster(t *testing.T, capacity api.Capacity, teams string) *cluster {
 	c := &cluster{cell: newCell(t), random: rand.New(rand.NewPCG(1, 2)), ends: map[string]time.Time{}}
 	node := testNode("n", 0, api.IsolationProcess)
 	node.Capacity = capacity
-	observe(c.cell, "n", events.ObservedInventory, events.Inventory{Node: node})
+	observe(c.cell, "n", control.ObservedInventory, control.Inventory{Node: node})
 	c.apply(`{"teams":` + teams + `}`)
 	return c
 }
@@ -45,7 +46,7 @@ func (c *cluster) endNext(meanwhile func(time.Duration)) {
 		if event := c.log[c.seen]; event.Type == events.SandboxStarting.Name {
 			c.started = append(c.started, event.Team)
 			c.ends[event.Subject] = c.now.Add(time.Second + time.Duration(c.random.Int64N(int64(time.Minute))))
-			observe(c.cell, "n", events.ObservedStart, events.StartReport{Ref: events.Ref{ID: event.Subject, Generation: 1}})
+			observe(c.cell, "n", control.ObservedStart, control.StartReport{Ref: control.Ref{ID: event.Subject, Generation: 1}})
 		}
 	}
 	var first string
@@ -59,7 +60,7 @@ func (c *cluster) endNext(meanwhile func(time.Duration)) {
 	}
 	c.now = c.ends[first]
 	delete(c.ends, first)
-	observe(c.cell, "n", events.ObservedEnd, events.EndReport{Ref: events.Ref{ID: first, Generation: 1}})
+	observe(c.cell, "n", control.ObservedEnd, control.EndReport{Ref: control.Ref{ID: first, Generation: 1}})
 }
 
 func slots(count int) api.Capacity {

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"strconv"
 
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )
@@ -64,7 +65,7 @@ func (s *step) forkRequested(request asked) (string, error) {
 	var children []events.Admission
 	for index := range max(fork.Count, 1) {
 		spawn.Env = laidOver(laidOver(like.Env, fork.Env), map[string]string{"GODEL_FORK_INDEX": strconv.Itoa(index)})
-		child, err := s.admission(request, index, spawn, nil, provision, events.Course{Prefer: parent.View.Backend, ExactTemplate: parent.Course.ExactTemplate})
+		child, err := s.admission(request, index, spawn, nil, provision, events.PlacementAttempts{Prefer: parent.View.Backend, ExactTemplate: parent.Attempts.ExactTemplate})
 		if err != nil {
 			return "", err
 		}
@@ -75,7 +76,7 @@ func (s *step) forkRequested(request asked) (string, error) {
 	for _, child := range children {
 		emit(s, events.SandboxQueued, about(child.Sandbox, request.cause), child)
 	}
-	if events.EncodedSize(s.events...) > events.MaxEntrySize-8*api.KiB {
+	if control.EncodedSize(s.events...) > control.MaxEntrySize-8*api.KiB {
 		s.events = nil
 		return "", api.FieldErrorf(api.CodeTooLarge, "count", "%d children with such a command and variables are too many at once; fork in parts", len(children))
 	}
@@ -165,7 +166,7 @@ func (s *step) resume(sandbox *Sandbox, cause api.Cause) {
 	s.commandPause(sandbox, false, cause)
 }
 
-func (s *step) idled(node string, report events.IdleReport) {
+func (s *step) idled(node string, report control.IdleReport) {
 	switch sandbox := s.find(node, report.Ref); {
 	case sandbox == nil:
 	case report.Idle && sandbox.View.State == api.Running && s.node(node).Capabilities.Pause:

@@ -8,9 +8,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/internal/state/tenancy"
 	"godel.dev/godel/pkg/api"
-	"godel.dev/godel/pkg/events"
 )
 
 // FuzzRequest sends any data with any verb to a cell that has one running sandbox, @a. A request that
@@ -32,10 +32,10 @@ func FuzzRequest(f *testing.F) {
 	f.Add("secret", `{"name":"KEY","created_at":"2026-01-01T00:00:00+24:00"}`)
 	f.Fuzz(func(t *testing.T, verb, data string) {
 		c := newCell(t)
-		observe(c, "n", events.ObservedInventory, events.Inventory{Node: keeperNode("n", 10)})
+		observe(c, "n", control.ObservedInventory, control.Inventory{Node: keeperNode("n", 10)})
 		c.request(api.DefaultTeam, "spawn", "a", "{}")
 		for id, sandbox := range c.state.Sandboxes {
-			observe(c, "n", events.ObservedStart, events.StartReport{Ref: sandbox.ref()})
+			observe(c, "n", control.ObservedStart, control.StartReport{Ref: sandbox.ref()})
 			data = strings.ReplaceAll(data, "@a", id)
 		}
 		before := len(c.log)

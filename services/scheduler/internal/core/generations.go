@@ -3,6 +3,7 @@ package core
 import (
 	"time"
 
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )
@@ -27,7 +28,7 @@ func (s *State) floorOf(sandbox *Sandbox) api.Isolation {
 func (s *step) again(sandbox *Sandbox) *Sandbox {
 	next, spawn := *sandbox, *sandbox.Request
 	spawn.Isolation, next.Request = s.floorOf(sandbox), &spawn
-	next.Course = events.Course{Prefer: sandbox.View.Backend, ExactTemplate: sandbox.Course.ExactTemplate}
+	next.Attempts = events.PlacementAttempts{Prefer: sandbox.View.Backend, ExactTemplate: sandbox.Attempts.ExactTemplate}
 	view := &next.View
 	view.State, view.Reason, view.Generation, view.Node, view.Error = api.Queued, "", nextGeneration(view), "", nil
 	view.Isolation = spawn.Isolation
@@ -56,13 +57,13 @@ func (s *step) continuation(sandbox *Sandbox, snapshot string) *Sandbox {
 
 // succeed drops a generation, whose files are in a snapshot or no longer wanted, and queues the next.
 func (s *step) succeed(old, next *Sandbox, cause api.Cause) {
-	s.commandStop(events.StopOrder{Ref: old.ref(), Node: old.View.Node, Reason: api.ReasonRequested, Discard: true}, cause)
+	s.commandStop(control.StopOrder{Ref: old.ref(), Node: old.View.Node, Reason: api.ReasonRequested, Discard: true}, cause)
 	s.enqueue(next, cause)
 }
 
 func (s *step) enqueue(next *Sandbox, cause api.Cause) {
 	emit(s, events.SandboxQueued, about(next.View, cause), events.Admission{
-		Sandbox: next.View, Request: *next.Request, Access: next.Access, Provision: next.Provision, StayPaused: next.StayPaused, Course: next.Course,
+		Sandbox: next.View, Request: *next.Request, Access: next.Access, Provision: next.Provision, StayPaused: next.StayPaused, Attempts: next.Attempts,
 	})
 }
 

@@ -7,6 +7,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"godel.dev/godel/internal/service/eventlog"
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/internal/state/tenancy"
 	"godel.dev/godel/internal/testkit/bustest"
 	"godel.dev/godel/pkg/api"
@@ -29,7 +31,7 @@ func newCell(t require.TestingT) *cell {
 // commit applies a decision and all that follows from it.
 func (c *cell) commit(decisions []events.Event) {
 	for len(decisions) > 0 {
-		require.LessOrEqual(c.t, events.EncodedSize(decisions...), events.MaxEntrySize)
+		require.LessOrEqual(c.t, control.EncodedSize(decisions...), control.MaxEntrySize)
 		for _, event := range decisions {
 			require.NoError(c.t, c.state.Apply(event))
 			c.log = append(c.log, event)
@@ -54,20 +56,20 @@ func (c *cell) apply(config string) {
 func (c *cell) requestAs(caller *api.Caller, team, verb, id, data string) {
 	c.sent++
 	body := fmt.Sprintf(`{"specversion":"1.0","id":%q,"source":"/test","type":"dev.godel.%s.v1","data":%s}`, id, verb, data)
-	request := events.DecodeRequest(events.RequestSubject(team, verb), nil, []byte(body))
+	request := eventlog.DecodeRequest(events.RequestSubject(team, verb), nil, []byte(body))
 	request.Sequence, request.Caller = c.sent, caller
 	c.commit(c.state.Request(c.now, request))
 }
 
 func observe[T any](c *cell, node string, kind events.Type[T], data T) {
-	decisions, err := c.state.Observe(c.now, kind.New(events.Meta{ID: "observation", Source: events.NodeSource(node), Time: c.now}, data))
+	decisions, err := c.state.Observe(c.now, kind.New(events.Meta{ID: "observation", Source: control.NodeSource(node), Time: c.now}, data))
 	require.NoError(c.t, err)
 	c.commit(decisions)
 }
 
 // spend reports, as billing does, how much of a budget a team has spent.
 func (c *cell) spend(team string, spent, budget api.Money) {
-	observe(c, events.BillingNode, events.ObservedBudget, api.BudgetNotice{
+	observe(c, control.BillingNode, control.ObservedBudget, api.BudgetNotice{
 		Scope: api.Scope{Team: team}, Month: c.now.Format(api.MonthLayout), Budget: budget, Spent: spent, Exhausted: spent >= budget,
 	})
 }

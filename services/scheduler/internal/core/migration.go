@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )
@@ -29,7 +30,7 @@ func (s *step) migrateRequested(request asked) (string, error) {
 		emit(s, events.RequestRepeated, about(sandbox.View, request.cause), sandbox.View)
 		return sandbox.View.ID, nil
 	}
-	return sandbox.View.ID, s.migrate(sandbox, events.MisplacedReport{Wanted: wanted}, request.cause)
+	return sandbox.View.ID, s.migrate(sandbox, control.MisplacedReport{Wanted: wanted}, request.cause)
 }
 
 func isThere(view *api.Sandbox, wanted api.Migrate) bool {
@@ -37,7 +38,7 @@ func isThere(view *api.Sandbox, wanted api.Migrate) bool {
 }
 
 // misplaced acts for a rollout or a drain. A refusal is logged as a migration that failed.
-func (s *step) misplaced(report events.MisplacedReport) {
+func (s *step) misplaced(report control.MisplacedReport) {
 	sandbox, rollout := s.Sandboxes[report.ID], s.Directory.Rollouts[report.Rollout]
 	if sandbox == nil || rollout.Revision != report.Revision {
 		return
@@ -57,16 +58,16 @@ func (s *step) misplaced(report events.MisplacedReport) {
 	}
 }
 
-func (s *step) newMigration(view *api.Sandbox, order events.MisplacedReport) *api.Migration {
+func (s *step) newMigration(view *api.Sandbox, order control.MisplacedReport) *api.Migration {
 	return &api.Migration{
 		State: api.Pending, Generation: nextGeneration(view), From: view.Backend, To: order.Wanted.To, Template: order.Wanted.Template, By: order.By, StartedAt: s.now,
 	}
 }
 
-func (s *step) migrate(sandbox *Sandbox, order events.MisplacedReport, cause api.Cause) error {
+func (s *step) migrate(sandbox *Sandbox, order control.MisplacedReport, cause api.Cause) error {
 	view, wanted := sandbox.View, order.Wanted
 	view.Migration = s.newMigration(&view, order)
-	move := events.Move{Source: sandbox.ref(), SourceNode: view.Node, Resources: view.Resources, Wanted: wanted, Migration: *view.Migration, Cause: cause}
+	move := control.Move{Source: sandbox.ref(), SourceNode: view.Node, Resources: view.Resources, Wanted: wanted, Migration: *view.Migration, Cause: cause}
 	err := s.whyImmovable(sandbox, wanted)
 	if err == nil {
 		move.Rebase, err = s.rebase(sandbox, wanted.Template)
@@ -89,7 +90,7 @@ func (s *step) migrate(sandbox *Sandbox, order events.MisplacedReport, cause api
 	if floor, level := s.floorOf(sandbox), target.isolationFor(next.Request.Isolation); !level.AtLeast(floor) {
 		emit(s, events.IsolationOverridden, about(view, cause), api.Override{Sandbox: view.ID, Floor: floor, Isolation: level, Reason: wanted.BelowFloor, Rollout: order.Rollout})
 	}
-	emit(s, events.MoveChanged, events.Meta{Subject: view.ID}, move)
+	emit(s, control.MoveChanged, events.Meta{Subject: view.ID}, move)
 	emitSnapshot(s, events.SnapshotRequested, snapshot, cause)
 	return nil
 }
@@ -106,7 +107,7 @@ func (s *step) whyImmovable(sandbox *Sandbox, wanted api.Migrate) error {
 		return api.Errorf(api.CodeUnsupported, "node %s cannot take snapshots", view.Node)
 	case s.node(view.Node).Silent:
 		return api.Errorf(api.CodeUnavailable, "node %s, which has sandbox %s, is silent", view.Node, view.ID)
-	case len(encoded) > int(events.MaxEntrySize/5):
+	case len(encoded) > int(control.MaxEntrySize/5):
 		// The entry that completes the move has it several times.
 		return api.Errorf(api.CodeTooLarge, "the command and variables of sandbox %s are too large for a migration", view.ID)
 	}
@@ -114,7 +115,7 @@ func (s *step) whyImmovable(sandbox *Sandbox, wanted api.Migrate) error {
 }
 
 // rebase returns nil if the sandbox keeps its template.
-func (s *State) rebase(sandbox *Sandbox, wanted string) (*events.Rebase, error) {
+func (s *State) rebase(sandbox *Sandbox, wanted string) (*control.Rebase, error) {
 	view, shelf := &sandbox.View, s.Catalog.Of(sandbox.View.Team)
 	if wanted == "" || wanted == view.Template {
 		return nil, nil
@@ -133,7 +134,7 @@ func (s *State) rebase(sandbox *Sandbox, wanted string) (*events.Rebase, error) 
 	case (from.Image == "") != (onto.Image == ""):
 		return nil, api.FieldErrorf(api.CodeConflict, "template", "only one of %s and %s is an image's", view.Template, wanted)
 	default:
-		return &events.Rebase{From: from.Snapshot, Onto: onto.Snapshot}, nil
+		return &control.Rebase{From: from.Snapshot, Onto: onto.Snapshot}, nil
 	}
 }
 
@@ -153,7 +154,7 @@ func (s *State) withTemplate(sandbox *Sandbox, ref string) *api.Spawn {
 }
 
 // arrival is the generation that a move makes of the sandbox as it is now.
-func (s *step) arrival(sandbox *Sandbox, move *events.Move) *Sandbox {
+func (s *step) arrival(sandbox *Sandbox, move *control.Move) *Sandbox {
 	source := *sandbox
 	if move.Rebase != nil {
 		source.Request = s.withTemplate(sandbox, move.Wanted.Template)
@@ -165,7 +166,7 @@ func (s *step) arrival(sandbox *Sandbox, move *events.Move) *Sandbox {
 		next.StayPaused = sandbox.View.Reason
 	}
 	if to := move.Wanted.To; to != "" {
-		if next.Course.Prefer = to; next.Request.Backend != "" {
+		if next.Attempts.Prefer = to; next.Request.Backend != "" {
 			next.Request.Backend = to
 		}
 		if move.Wanted.BelowFloor != "" && s.isBelow(to, next.Request.Isolation) {
@@ -187,7 +188,7 @@ func (s *State) isBelow(backend string, floor api.Isolation) (below bool) {
 }
 
 // target chooses the node for an arrival.
-func (s *step) target(next *Sandbox, move *events.Move) (*Node, error) {
+func (s *step) target(next *Sandbox, move *control.Move) (*Node, error) {
 	sought, spawn := *next, *next.Request
 	sought.Request, spawn.Backend = &spawn, cmp.Or(move.Wanted.To, spawn.Backend)
 	if move.Wanted.To != "" && s.isBelow(move.Wanted.To, spawn.Isolation) {

@@ -4,13 +4,14 @@ import (
 	"maps"
 	"slices"
 
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )
 
 // setMove keeps the room on the target, and with nil ends the move.
-func (s *State) setMove(id string, move *events.Move) {
-	for count, counted := range map[int]*events.Move{-1: s.Moves[id], 1: move} {
+func (s *State) setMove(id string, move *control.Move) {
+	for count, counted := range map[int]*control.Move{-1: s.Moves[id], 1: move} {
 		if counted != nil && counted.Migration.Node != "" {
 			s.node(counted.Migration.Node).take(count, counted.Resources)
 		}
@@ -40,7 +41,7 @@ func (s *State) spoilMoves(node string) {
 }
 
 // moveTo returns a copy of the move whose target a node's report is about.
-func (s *State) moveTo(node string, ref events.Ref) (move events.Move, found bool) {
+func (s *State) moveTo(node string, ref control.Ref) (move control.Move, found bool) {
 	if known := s.Moves[ref.ID]; known != nil && known.Migration.Node == node && known.Migration.Generation == ref.Generation {
 		return *known, true
 	}
@@ -48,7 +49,7 @@ func (s *State) moveTo(node string, ref events.Ref) (move events.Move, found boo
 }
 
 // targetEnded reports whether an exit or an end is that of a move's target, which it spoils.
-func (s *step) targetEnded(node string, report events.EndReport) bool {
+func (s *step) targetEnded(node string, report control.EndReport) bool {
 	move, found := s.moveTo(node, report.Ref)
 	if !found {
 		return false
@@ -58,7 +59,7 @@ func (s *step) targetEnded(node string, report events.EndReport) bool {
 	} else if sandbox := s.Sandboxes[report.ID]; sandbox != nil && report.Reason == api.ReasonStartFailed {
 		s.countFailure(s.node(node).Backend, sandbox.View.Team, report.Error)
 	}
-	emit(s, events.MoveChanged, events.Meta{Subject: report.ID}, move)
+	emit(s, control.MoveChanged, events.Meta{Subject: report.ID}, move)
 	return true
 }
 
@@ -91,7 +92,7 @@ func (s *step) tendMoves() {
 	}
 }
 
-func (s *step) startTarget(source *Sandbox, move events.Move) {
+func (s *step) startTarget(source *Sandbox, move control.Move) {
 	next := s.arrival(source, &move)
 	target, err := s.target(next, &move)
 	if err != nil {
@@ -99,33 +100,33 @@ func (s *step) startTarget(source *Sandbox, move events.Move) {
 		return
 	}
 	move.Migration.Node, move.Migration.To, move.Deadline = target.Name, target.Backend, s.now.Add(StartTimeout)
-	emit(s, events.MoveChanged, events.Meta{Subject: source.View.ID}, move)
+	emit(s, control.MoveChanged, events.Meta{Subject: source.View.ID}, move)
 	order := s.startOrder(next, placedOn(next, target))
 	order.Beside = source.View.Generation
-	emit(s, events.StartCommand, events.Meta{Subject: order.ID, Cause: source.Spawned}, order)
+	emit(s, control.StartCommand, events.Meta{Subject: order.ID, Cause: source.Spawned}, order)
 }
 
 // arrive makes the target the sandbox. What was asked of the source meanwhile holds for it too.
-func (s *step) arrive(source *Sandbox, move events.Move, target *Node) {
+func (s *step) arrive(source *Sandbox, move control.Move, target *Node) {
 	next := s.arrival(source, &move)
 	move.Migration.State, move.Migration.EndedAt = api.Ready, s.now
 	s.succeed(source, next, source.Spawned)
 	next.View = placedOn(next, target)
 	emit(s, events.SandboxStarting, about(next.View, source.Spawned), next.View)
 	view := s.run(next, *move.Started)
-	emit(s, events.PolicyCommand, events.Meta{Subject: view.ID}, events.PolicyOrder{Ref: next.ref(), Node: target.Name, Policy: s.policy(next)})
+	emit(s, control.PolicyCommand, events.Meta{Subject: view.ID}, control.PolicyOrder{Ref: next.ref(), Node: target.Name, Policy: s.policy(next)})
 	view.Migration = &move.Migration
 	emit(s, events.SandboxMigrated, about(view, move.Cause), view)
 }
 
 // stay gives a move up.
-func (s *step) stay(move events.Move, fault *api.Error) {
+func (s *step) stay(move control.Move, fault *api.Error) {
 	id, migration := move.Source.ID, move.Migration
 	if migration.Node != "" {
-		target := events.Ref{ID: id, Generation: migration.Generation}
-		s.commandStop(events.StopOrder{Ref: target, Node: migration.Node, Reason: api.ReasonRequested, Discard: true}, move.Cause)
+		target := control.Ref{ID: id, Generation: migration.Generation}
+		s.commandStop(control.StopOrder{Ref: target, Node: migration.Node, Reason: api.ReasonRequested, Discard: true}, move.Cause)
 	}
-	emit(s, events.StayCommand, events.Meta{Subject: id, Cause: move.Cause}, events.StayOrder{Ref: move.Source, Node: move.SourceNode, Snapshot: move.Snapshot})
+	emit(s, control.StayCommand, events.Meta{Subject: id, Cause: move.Cause}, control.StayOrder{Ref: move.Source, Node: move.SourceNode, Snapshot: move.Snapshot})
 	view := s.Sandboxes[id].View
 	migration.State, migration.EndedAt, migration.Error, view.Migration = api.Broken, s.now, fault, &migration
 	emit(s, events.SandboxStayed, about(view, move.Cause), view)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/internal/wire/netrule"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
@@ -15,9 +16,9 @@ var agentCeiling = []string{netrule.Internet, "sandbox:*"}
 
 func isLimited(team api.Team) bool { return team.Name != api.DefaultTeam || len(team.MaxAllow) > 0 }
 
-func (s *State) policy(sandbox *Sandbox) events.Policy {
+func (s *State) policy(sandbox *Sandbox) control.Policy {
 	team := s.Directory.Teams[sandbox.View.Team]
-	return events.Policy{Own: sandbox.Request.Allow, Team: team.Allow, Limited: isLimited(team), Ceiling: team.MaxAllow, Headers: sandbox.Request.Header}
+	return control.Policy{Own: sandbox.Request.Allow, Team: team.Allow, Limited: isLimited(team), Ceiling: team.MaxAllow, Headers: sandbox.Request.Header}
 }
 
 // checkRules refuses a rule that cannot be read, or that the caller may not ask for.
@@ -150,7 +151,7 @@ func (s *step) updatePolicy() {
 		}
 	}
 	if sandbox := s.Sandboxes[first]; sandbox != nil {
-		emit(s, events.PolicyCommand, events.Meta{Subject: first}, events.PolicyOrder{Ref: sandbox.ref(), Node: sandbox.View.Node, Policy: s.policy(sandbox)})
+		emit(s, control.PolicyCommand, events.Meta{Subject: first}, control.PolicyOrder{Ref: sandbox.ref(), Node: sandbox.View.Node, Policy: s.policy(sandbox)})
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )
@@ -56,9 +57,9 @@ func (s *State) NextDeadline(now time.Time) time.Time {
 // upkeepDeadlines are those of retries, breakers and migrations. The passing of the first two is not
 // logged, so they count until Next has seen it.
 func (s *State) upkeepDeadlines() (times []time.Time) {
-	s.retries = slices.DeleteFunc(s.retries, func(sandbox *Sandbox) bool { return !sandbox.Course.NotBefore.After(s.considered) })
+	s.retries = slices.DeleteFunc(s.retries, func(sandbox *Sandbox) bool { return !sandbox.Attempts.NotBefore.After(s.considered) })
 	for _, sandbox := range s.retries {
-		times = append(times, sandbox.Course.NotBefore)
+		times = append(times, sandbox.Attempts.NotBefore)
 	}
 	for _, count := range s.Breakers {
 		if count.Until.After(s.considered) {
@@ -131,7 +132,7 @@ func (s *step) reconcile() {
 			continue
 		}
 		id := slices.Min(slices.Collect(maps.Keys(node.Unsettled)))
-		ref := events.Ref{ID: id, Generation: node.Unsettled[id].Generation}
+		ref := control.Ref{ID: id, Generation: node.Unsettled[id].Generation}
 		switch sandbox := s.find(node.Name, ref); {
 		case sandbox.View.State == api.Starting:
 			s.commandStart(sandbox, sandbox.View)

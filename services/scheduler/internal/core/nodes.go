@@ -3,8 +3,8 @@ package core
 import (
 	"slices"
 
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/pkg/api"
-	"godel.dev/godel/pkg/events"
 )
 
 // Node is a driver node with what it holds.
@@ -13,7 +13,7 @@ type Node struct {
 	// Unsettled are the sandboxes on which the log and the node's last inventory may differ.
 	Unsettled map[string]Unsettled `json:"unsettled,omitempty"`
 	// Strays are the generations in that inventory that the log does not have there.
-	Strays []events.Ref `json:"strays,omitempty"`
+	Strays []control.Ref `json:"strays,omitempty"`
 	// Unstocked says that it has yet to be told of the pools as they are now, or of RemovedVolumes.
 	Unstocked      bool     `json:"unstocked,omitempty"`
 	RemovedVolumes []string `json:"removed_volumes,omitempty"`
@@ -40,7 +40,7 @@ func (s *State) node(name string) *Node {
 	return s.Nodes[name]
 }
 
-func (s *State) join(inventory events.Inventory) {
+func (s *State) join(inventory control.Inventory) {
 	node := s.node(inventory.Node.Name)
 	node.Node, node.Unsettled, node.Strays = inventory.Node, map[string]Unsettled{}, nil
 	node.Unstocked = len(node.RemovedVolumes) > 0 || len(s.Catalog.Teams) > 0
@@ -82,9 +82,9 @@ func (s *State) settle(node, id string) {
 	}
 }
 
-func (s *State) applyStop(order events.StopOrder) {
+func (s *State) applyStop(order control.StopOrder) {
 	if node := s.Nodes[order.Node]; node != nil {
-		node.Strays = slices.DeleteFunc(node.Strays, func(stray events.Ref) bool { return stray == order.Ref })
+		node.Strays = slices.DeleteFunc(node.Strays, func(stray control.Ref) bool { return stray == order.Ref })
 	}
 	if sandbox := s.find(order.Node, order.Ref); sandbox != nil {
 		sandbox.Interim = order.Interim

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"time"
 
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )
@@ -11,39 +12,39 @@ import (
 // Observe decides on what a node reported. A report that is late, repeated or about another
 // generation changes nothing, so state never moves backwards.
 func (s *State) Observe(now time.Time, observation events.Event) ([]events.Event, error) {
-	decision, node := s.begin(now), events.NodeOf(observation)
+	decision, node := s.begin(now), control.NodeOf(observation)
 	var err error
 	switch observation.Type {
-	case events.ObservedInventory.Name:
-		err = events.ObservedInventory.With(observation, func(inventory events.Inventory) {
-			emit(decision, events.NodeJoined, events.Meta{Subject: node}, inventory)
+	case control.ObservedInventory.Name:
+		err = control.ObservedInventory.With(observation, func(inventory control.Inventory) {
+			emit(decision, control.NodeJoined, events.Meta{Subject: node}, inventory)
 		})
-	case events.ObservedStart.Name:
-		err = events.ObservedStart.With(observation, func(report events.StartReport) { decision.started(node, report) })
-	case events.ObservedExit.Name:
-		err = events.ObservedExit.With(observation, func(report events.EndReport) { decision.exited(node, report) })
-	case events.ObservedEnd.Name:
-		err = events.ObservedEnd.With(observation, func(report events.EndReport) { decision.ended(node, report) })
-	case events.ObservedSnapshot.Name:
-		err = events.ObservedSnapshot.With(observation, func(report events.SnapshotReport) { decision.captured(node, report) })
-	case events.ObservedIdle.Name:
-		err = events.ObservedIdle.With(observation, func(report events.IdleReport) { decision.idled(node, report) })
-	case events.ObservedStorage.Name:
-		err = events.ObservedStorage.With(observation, decision.measured)
-	case events.ObservedProbe.Name:
-		err = events.ObservedProbe.With(observation, func(report events.ProbeReport) { decision.probed(node, report) })
-	case events.ObservedNeed.Name:
-		err = events.ObservedNeed.With(observation, decision.needed)
-	case events.ObservedLoss.Name:
-		err = events.ObservedLoss.With(observation, func(report events.LossReport) { decision.lost(report, observation.Time) })
-	case events.ObservedMisplaced.Name:
-		err = events.ObservedMisplaced.With(observation, decision.misplaced)
-	case events.ObservedStage.Name:
-		err = events.ObservedStage.With(observation, decision.judged)
-	case events.ObservedRLM.Name:
-		err = events.ObservedRLM.With(observation, decision.reported)
-	case events.ObservedBudget.Name:
-		err = events.ObservedBudget.With(observation, decision.budgetSpent)
+	case control.ObservedStart.Name:
+		err = control.ObservedStart.With(observation, func(report control.StartReport) { decision.started(node, report) })
+	case control.ObservedExit.Name:
+		err = control.ObservedExit.With(observation, func(report control.EndReport) { decision.exited(node, report) })
+	case control.ObservedEnd.Name:
+		err = control.ObservedEnd.With(observation, func(report control.EndReport) { decision.ended(node, report) })
+	case control.ObservedSnapshot.Name:
+		err = control.ObservedSnapshot.With(observation, func(report control.SnapshotReport) { decision.captured(node, report) })
+	case control.ObservedIdle.Name:
+		err = control.ObservedIdle.With(observation, func(report control.IdleReport) { decision.idled(node, report) })
+	case control.ObservedStorage.Name:
+		err = control.ObservedStorage.With(observation, decision.measured)
+	case control.ObservedProbe.Name:
+		err = control.ObservedProbe.With(observation, func(report control.ProbeReport) { decision.probed(node, report) })
+	case control.ObservedNeed.Name:
+		err = control.ObservedNeed.With(observation, decision.needed)
+	case control.ObservedLoss.Name:
+		err = control.ObservedLoss.With(observation, func(report control.LossReport) { decision.lost(report, observation.Time) })
+	case control.ObservedMisplaced.Name:
+		err = control.ObservedMisplaced.With(observation, decision.misplaced)
+	case control.ObservedStage.Name:
+		err = control.ObservedStage.With(observation, decision.judged)
+	case control.ObservedRLM.Name:
+		err = control.ObservedRLM.With(observation, decision.reported)
+	case control.ObservedBudget.Name:
+		err = control.ObservedBudget.With(observation, decision.budgetSpent)
 	}
 	return decision.events, err
 }
@@ -64,17 +65,17 @@ func (s *State) Presence(now time.Time, name string, silentSince time.Time, pres
 	if node := s.Nodes[name]; node != nil && (node.Silent != silent || node.Pressure != pressure) {
 		changed := node.Node
 		changed.Silent, changed.Lost, changed.LastHeard, changed.Pressure = silent, silent && node.Lost, silentSince.UTC(), pressure
-		emit(decision, events.NodeChanged, events.Meta{Subject: name}, changed)
+		emit(decision, control.NodeChanged, events.Meta{Subject: name}, changed)
 	}
 	return decision.events
 }
 
-func (s *step) started(node string, report events.StartReport) {
+func (s *step) started(node string, report control.StartReport) {
 	sandbox := s.find(node, report.Ref)
 	switch move, isTarget := s.moveTo(node, report.Ref); {
 	case isTarget:
 		move.Started = &report
-		emit(s, events.MoveChanged, events.Meta{Subject: report.ID}, move)
+		emit(s, control.MoveChanged, events.Meta{Subject: report.ID}, move)
 	case sandbox == nil || sandbox.View.State.Ended():
 		s.dismiss(node, report.Ref)
 	case sandbox.View.State == api.Starting:
@@ -83,7 +84,7 @@ func (s *step) started(node string, report events.StartReport) {
 }
 
 // run returns the sandbox as it leaves it, which is paused if it is to stay so.
-func (s *step) run(sandbox *Sandbox, report events.StartReport) api.Sandbox {
+func (s *step) run(sandbox *Sandbox, report control.StartReport) api.Sandbox {
 	view := sandbox.View
 	view.State, view.StartedAt, view.Commit, view.Warm = api.Running, s.now, report.Commit, report.Warm
 	if ttl := time.Duration(sandbox.Request.TTL); ttl > 0 && view.ExpiresAt.IsZero() {
@@ -100,7 +101,7 @@ func (s *step) run(sandbox *Sandbox, report events.StartReport) api.Sandbox {
 	return view
 }
 
-func (s *step) exited(node string, report events.EndReport) {
+func (s *step) exited(node string, report control.EndReport) {
 	sandbox := s.find(node, report.Ref)
 	if s.targetEnded(node, report) || sandbox == nil || sandbox.View.State == api.Stopping || sandbox.View.State.Ended() || s.rescue(sandbox) {
 		return
@@ -112,7 +113,7 @@ func (s *step) exited(node string, report events.EndReport) {
 	s.wind(sandbox, view, 0, sandbox.Spawned, restarts)
 }
 
-func (s *step) ended(node string, report events.EndReport) {
+func (s *step) ended(node string, report control.EndReport) {
 	sandbox := s.find(node, report.Ref)
 	if s.targetEnded(node, report) || sandbox == nil {
 		return

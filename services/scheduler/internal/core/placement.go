@@ -175,7 +175,7 @@ func (s *State) best(nodes []*Node, sandbox *Sandbox) (best *Node) {
 	team, lowest := s.Directory.Teams[sandbox.View.Team], 0
 	for _, node := range nodes {
 		rank := 2 * node.rank(sandbox, &team)
-		if slices.Contains(sandbox.Course.Refused, node.Backend) {
+		if slices.Contains(sandbox.Attempts.Refused, node.Backend) {
 			rank += refusedRank
 		}
 		if previous := sandbox.View.Previous; previous != nil && previous.Node == node.Name && previous.Reason == api.ReasonStartFailed {

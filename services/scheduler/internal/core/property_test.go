@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/internal/state/tenancy"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
@@ -36,10 +37,10 @@ type history struct {
 	checked int
 }
 
-func (h *history) anyRef(t *rapid.T) (node string, ref events.Ref) {
-	ref = events.Ref{ID: rapid.SampledFrom(append(slices.Clone(h.ids), "unknown")).Draw(t, "sandbox"), Generation: 1}
+func (h *history) anyRef(t *rapid.T) (node string, ref control.Ref) {
+	ref = control.Ref{ID: rapid.SampledFrom(append(slices.Clone(h.ids), "unknown")).Draw(t, "sandbox"), Generation: 1}
 	if move := h.state.Moves[ref.ID]; move != nil && move.Migration.Node != "" && rapid.Bool().Draw(t, "target") {
-		return move.Migration.Node, events.Ref{ID: ref.ID, Generation: move.Migration.Generation}
+		return move.Migration.Node, control.Ref{ID: ref.ID, Generation: move.Migration.Generation}
 	}
 	if sandbox := h.state.Sandboxes[ref.ID]; sandbox != nil && sandbox.View.State == api.Queued {
 		ref = sandbox.ref()
@@ -69,7 +70,7 @@ func (h *history) ask(t *rapid.T, verb, data string) {
 	}
 	caller.Role = api.RoleMember
 	h.requestAs(&caller, cmp.Or(caller.Team, api.DefaultTeam), verb, id, data)
-	require.True(t, events.IsFact(h.log[before]) && h.log[before].RequestID == id, "every request is answered")
+	require.True(t, control.IsFact(h.log[before]) && h.log[before].RequestID == id, "every request is answered")
 }
 
 const quotas = `{"organisations":[{"name":"acme","max_cpu":4,"max_disk":"30Gi"}],"teams":[
@@ -109,17 +110,17 @@ func (h *history) actions() map[string]func(*rapid.T) {
 		},
 		"let the nodes work": func(t *rapid.T) {
 			for _, id := range slices.Sorted(maps.Keys(h.state.Captures)) {
-				report := events.SnapshotReport{Snapshot: id, Fetched: true}
+				report := control.SnapshotReport{Snapshot: id, Fetched: true}
 				if rapid.IntRange(0, 5).Draw(t, "fault") == 5 {
 					report.Error = api.Errorf(api.CodeInternal, "no luck")
 				}
 				if capture := h.state.Captures[id]; capture != nil {
-					observe(h.cell, capture.Node, events.ObservedSnapshot, report)
+					observe(h.cell, capture.Node, control.ObservedSnapshot, report)
 				}
 			}
 			for _, id := range h.ids {
 				if sandbox := h.state.Sandboxes[id]; sandbox != nil && sandbox.View.State == api.Starting {
-					observe(h.cell, sandbox.View.Node, events.ObservedStart, events.StartReport{Ref: sandbox.ref()})
+					observe(h.cell, sandbox.View.Node, control.ObservedStart, control.StartReport{Ref: sandbox.ref()})
 				}
 			}
 		},
@@ -129,15 +130,15 @@ func (h *history) actions() map[string]func(*rapid.T) {
 		},
 		"fail": func(t *rapid.T) {
 			node, ref := h.anyRef(t)
-			kind := rapid.SampledFrom([]events.Type[events.EndReport]{events.ObservedExit, events.ObservedEnd}).Draw(t, "kind")
-			observe(h.cell, node, kind, events.EndReport{Ref: ref, Reason: api.ReasonStartFailed, Error: api.Errorf(api.CodeUnavailable, "out")})
+			kind := rapid.SampledFrom([]events.Type[control.EndReport]{control.ObservedExit, control.ObservedEnd}).Draw(t, "kind")
+			observe(h.cell, node, kind, control.EndReport{Ref: ref, Reason: api.ReasonStartFailed, Error: api.Errorf(api.CodeUnavailable, "out")})
 		},
 		"health": func(t *rapid.T) {
 			node, ref := h.anyRef(t)
-			need := rapid.SampledFrom([]events.Need{events.NeedStart, events.NeedRestart, events.NeedCheckpoint}).Draw(t, "need")
-			observe(h.cell, node, events.ObservedProbe, events.ProbeReport{Ref: ref, Failure: "sick"})
-			observe(h.cell, events.HealthNode, events.ObservedNeed, events.NeedReport{Ref: ref, Need: need, Since: h.now})
-			observe(h.cell, events.HealthNode, events.ObservedLoss, events.LossReport{Node: node})
+			need := rapid.SampledFrom([]control.Need{control.NeedStart, control.NeedRestart, control.NeedCheckpoint}).Draw(t, "need")
+			observe(h.cell, node, control.ObservedProbe, control.ProbeReport{Ref: ref, Failure: "sick"})
+			observe(h.cell, control.HealthNode, control.ObservedNeed, control.NeedReport{Ref: ref, Need: need, Since: h.now})
+			observe(h.cell, control.HealthNode, control.ObservedLoss, control.LossReport{Node: node})
 		},
 		"drain": func(t *rapid.T) {
 			h.drain(rapid.SampledFrom(nodeNames).Draw(t, "node"), rapid.Bool().Draw(t, "undo"))
@@ -149,22 +150,22 @@ func (h *history) actions() map[string]func(*rapid.T) {
 		"raise the budget": func(*rapid.T) { h.raiseBudget() },
 		"join": func(t *rapid.T) {
 			name := rapid.SampledFrom(nodeNames).Draw(t, "node")
-			inventory := events.Inventory{Node: testNode(name, 3, map[string]api.Isolation{"x": api.IsolationProcess, "y": api.IsolationNone, "z": api.IsolationProcess}[name])}
+			inventory := control.Inventory{Node: testNode(name, 3, map[string]api.Isolation{"x": api.IsolationProcess, "y": api.IsolationNone, "z": api.IsolationProcess}[name])}
 			inventory.Node.Capabilities.Snapshots = name != "y"
 			for range rapid.IntRange(0, 3).Draw(t, "held") {
 				_, ref := h.anyRef(t)
 				inventory.Sandboxes = append(inventory.Sandboxes, ref)
 			}
-			observe(h.cell, name, events.ObservedInventory, inventory)
+			observe(h.cell, name, control.ObservedInventory, inventory)
 		},
 		"start": func(t *rapid.T) {
 			node, ref := h.anyRef(t)
-			observe(h.cell, node, events.ObservedStart, events.StartReport{Ref: ref})
+			observe(h.cell, node, control.ObservedStart, control.StartReport{Ref: ref})
 		},
 		"exit or end": func(t *rapid.T) {
 			node, ref := h.anyRef(t)
-			kind := rapid.SampledFrom([]events.Type[events.EndReport]{events.ObservedExit, events.ObservedEnd}).Draw(t, "kind")
-			observe(h.cell, node, kind, events.EndReport{Ref: ref, Reason: api.ReasonFinished})
+			kind := rapid.SampledFrom([]events.Type[control.EndReport]{control.ObservedExit, control.ObservedEnd}).Draw(t, "kind")
+			observe(h.cell, node, kind, control.EndReport{Ref: ref, Reason: api.ReasonFinished})
 		},
 		"presence": func(t *rapid.T) {
 			h.commit(h.state.Presence(h.now, rapid.SampledFrom(nodeNames).Draw(t, "node"), rapid.SampledFrom([]time.Time{{}, h.now}).Draw(t, "silent since"), ""))
@@ -229,7 +230,7 @@ func (h *history) check(t *rapid.T) {
 	for _, node := range h.state.Nodes {
 		var used api.Capacity
 		for _, sandbox := range h.state.Sandboxes {
-			move := cmp.Or(h.state.Moves[sandbox.View.ID], &events.Move{})
+			move := cmp.Or(h.state.Moves[sandbox.View.ID], &control.Move{})
 			if view := sandbox.View; (view.Node == node.Name && !view.State.Ended()) || move.Migration.Node == node.Name {
 				used = api.Capacity{Sandboxes: used.Sandboxes + 1, CPU: used.CPU + view.Resources.CPU, Memory: used.Memory + view.Resources.Memory}
 			}
@@ -243,8 +244,8 @@ func TestRandomHistories(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		h := &history{cell: newCell(t), states: map[string]api.State{}}
 		h.apply(quotas)
-		observe(h.cell, "x", events.ObservedInventory, events.Inventory{Node: keeperNode("x", 3)})
-		observe(h.cell, "z", events.ObservedInventory, events.Inventory{Node: keeperNode("z", 3)})
+		observe(h.cell, "x", control.ObservedInventory, control.Inventory{Node: keeperNode("x", 3)})
+		observe(h.cell, "z", control.ObservedInventory, control.Inventory{Node: keeperNode("z", 3)})
 		actions := h.actions()
 		t.Repeat(actions)
 		t.Repeat(actions)
@@ -261,15 +262,15 @@ func TestRandomHistories(t *testing.T) {
 		h.raiseBudget()
 		for _, name := range nodeNames {
 			h.drain(name, true)
-			observe(h.cell, name, events.ObservedInventory, events.Inventory{Node: keeperNode(name, 3)})
+			observe(h.cell, name, control.ObservedInventory, control.Inventory{Node: keeperNode(name, 3)})
 		}
 		h.now = h.state.Now
 		h.wait(breakerRest)
 		for range len(h.ids) + 1 {
 			for _, id := range h.ids {
 				if sandbox := h.state.Sandboxes[id]; sandbox != nil {
-					observe(h.cell, events.HealthNode, events.ObservedNeed, events.NeedReport{Ref: sandbox.ref(), Need: events.NeedStart})
-					observe(h.cell, sandbox.View.Node, events.ObservedEnd, events.EndReport{Ref: sandbox.ref()})
+					observe(h.cell, control.HealthNode, control.ObservedNeed, control.NeedReport{Ref: sandbox.ref(), Need: control.NeedStart})
+					observe(h.cell, sandbox.View.Node, control.ObservedEnd, control.EndReport{Ref: sandbox.ref()})
 				}
 			}
 		}
@@ -281,12 +282,12 @@ func TestRandomHistories(t *testing.T) {
 
 func TestTheLargestJobFitsALogEntry(t *testing.T) {
 	c := newCell(t)
-	observe(c, "x", events.ObservedInventory, events.Inventory{Node: testNode("x", 1, api.IsolationProcess)})
+	observe(c, "x", control.ObservedInventory, control.Inventory{Node: testNode("x", 1, api.IsolationProcess)})
 	argument := `"` + strings.Repeat("<", int(api.MaxRequestSize)/2-200) + `"`
 	c.request(api.DefaultTeam, "spawn", "big", `{"command":[`+argument+`,`+argument+`]}`)
 	tail := strings.Repeat("\x01", int(api.TailSize))
-	ref := events.Ref{ID: c.log[1].Subject, Generation: 1}
-	observe(c, "x", events.ObservedEnd, events.EndReport{Ref: ref, Result: &api.JobResult{Stdout: tail, Stderr: tail}})
+	ref := control.Ref{ID: c.log[1].Subject, Generation: 1}
+	observe(c, "x", control.ObservedEnd, control.EndReport{Ref: ref, Result: &api.JobResult{Stdout: tail, Stderr: tail}})
 	require.Equal(t, events.SandboxFinished.Name, c.log[len(c.log)-1].Type)
 
 	// JSON writes this character at twice its size.
@@ -307,7 +308,7 @@ func TestAFullQueueInvitesARetry(t *testing.T) {
 	require.Equal(t, api.CodeExhausted, rejection.Code)
 	require.True(t, rejection.Retryable)
 
-	observe(c, "x", events.ObservedInventory, events.Inventory{Node: testNode("x", 1, api.IsolationProcess)})
+	observe(c, "x", control.ObservedInventory, control.Inventory{Node: testNode("x", 1, api.IsolationProcess)})
 	before := len(c.log)
 	c.request(api.DefaultTeam, "spawn", fmt.Sprint(MaxQueued), `{}`)
 	require.Equal(t, events.SandboxQueued.Name, c.log[before].Type)

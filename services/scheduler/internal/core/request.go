@@ -8,14 +8,16 @@ import (
 	"time"
 
 	"godel.dev/godel/internal/state/catalog"
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/internal/state/tenancy"
+	"godel.dev/godel/internal/wire/eventwire"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )
 
 // asked is a request with who made it.
 type asked struct {
-	events.Request
+	control.Request
 	caller api.Caller
 	team   api.Team
 	cause  api.Cause
@@ -60,13 +62,13 @@ var verbs = map[string]struct {
 }
 
 // Request decides on one request. The result always holds a fact that answers it.
-func (s *State) Request(now time.Time, incoming events.Request) []events.Event {
+func (s *State) Request(now time.Time, incoming control.Request) []events.Event {
 	decision, event := s.begin(now), incoming.Event
 	request := asked{Request: incoming, team: s.Directory.Teams[incoming.Team], cause: event.Cause}
 	request.caller = *cmp.Or(incoming.Caller, new(tenancy.Service(request.team)))
 	cause := &request.cause
 	cause.RequestID, cause.RequestSource, cause.Actor = event.ID, event.Source, request.caller.Member
-	cause.TraceParent = cmp.Or(cause.TraceParent, events.DeriveTrace(request.Team, request.Sequence, event.Source, event.ID))
+	cause.TraceParent = cmp.Or(cause.TraceParent, eventwire.DeriveTrace(request.Team, request.Sequence, event.Source, event.ID))
 	reject := func(fault *api.Error) {
 		meta := events.Meta{Subject: event.Subject, Team: request.Team, Cause: *cause}
 		emit(decision, events.RequestRejected, meta, events.Rejection{Error: *fault, Verb: request.Verb})
@@ -76,9 +78,9 @@ func (s *State) Request(now time.Time, incoming events.Request) []events.Event {
 		return decision.events
 	}
 
-	use := events.KeyUse{
-		Key:    events.DeriveID(request.Team, event.Source, event.ID),
-		Digest: events.DeriveID(event.Type, event.Subject, request.caller.Member, canonical(event.Data)),
+	use := control.KeyUse{
+		Key:    eventwire.DeriveID(request.Team, event.Source, event.ID),
+		Digest: eventwire.DeriveID(event.Type, event.Subject, request.caller.Member, canonical(event.Data)),
 	}
 	if first := s.Keys[use.Key]; first != nil && !first.expired(decision.now) {
 		if fault := decision.repeat(first, use.Digest, request); fault != nil {
@@ -99,7 +101,7 @@ func (s *State) Request(now time.Time, incoming events.Request) []events.Event {
 	}
 	// Remembering a retryable refusal would make the retry that it invites pointless.
 	if use.Error == nil || !use.Error.Retryable {
-		emit(decision, events.KeyUsed, events.Meta{Cause: *cause}, use)
+		emit(decision, control.KeyUsed, events.Meta{Cause: *cause}, use)
 	}
 	return decision.events
 }

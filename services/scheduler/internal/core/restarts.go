@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )
@@ -69,7 +70,7 @@ func (s *step) fromCheckpoint(sandbox *Sandbox) *Sandbox {
 	return next
 }
 
-func (s *step) probed(node string, report events.ProbeReport) {
+func (s *step) probed(node string, report control.ProbeReport) {
 	sandbox := s.find(node, report.Ref)
 	if sandbox == nil || sandbox.View.State != api.Running {
 		return
@@ -83,20 +84,20 @@ func (s *step) probed(node string, report events.ProbeReport) {
 	}
 }
 
-func (s *step) needed(report events.NeedReport) {
+func (s *step) needed(report control.NeedReport) {
 	sandbox := s.Sandboxes[report.ID]
 	if sandbox == nil || sandbox.View.Generation != report.Generation {
 		return
 	}
 	switch view := sandbox.View; {
-	case report.Need == events.NeedStart && view.Reason == api.ReasonAwaitsRestart && view.State == api.Queued:
+	case report.Need == control.NeedStart && view.Reason == api.ReasonAwaitsRestart && view.State == api.Queued:
 		view.Reason = ""
 		emit(s, events.SandboxRestarting, about(view, sandbox.Spawned), view)
 	case view.State != api.Running || view.IsMigrating() || s.node(view.Node).Silent:
-	case report.Need == events.NeedRestart && view.Health == api.Unhealthy && view.Restart.Restarts():
+	case report.Need == control.NeedRestart && view.Health == api.Unhealthy && view.Restart.Restarts():
 		view.Reason, view.Error = api.ReasonUnhealthy, api.Errorf(api.CodeUnavailable, "the sandbox is unhealthy: %s", view.HealthCause)
 		s.wind(sandbox, view, api.DefaultGrace, sandbox.Spawned, sandbox.mayRestart(true))
-	case report.Need == events.NeedCheckpoint && !sandbox.Checkpointed.After(report.Since) && s.canSnapshot(sandbox) && !s.isBeingCaptured(view.ID):
+	case report.Need == control.NeedCheckpoint && !sandbox.Checkpointed.After(report.Since) && s.canSnapshot(sandbox) && !s.isBeingCaptured(view.ID):
 		emitSnapshot(s, events.SnapshotRequested, s.newSnapshot(sandbox, api.ForCheckpoint, true), sandbox.Spawned)
 	}
 }
@@ -110,11 +111,11 @@ func (s *State) isBeingCaptured(id string) bool {
 	return false
 }
 
-func (s *step) lost(report events.LossReport, reported time.Time) {
+func (s *step) lost(report control.LossReport, reported time.Time) {
 	if node := s.Nodes[report.Node]; node != nil && node.Silent && !node.Lost && s.now.Sub(reported) < lossLifetime {
 		changed := node.Node
 		changed.Lost = true
-		emit(s, events.NodeChanged, events.Meta{Subject: node.Name}, changed)
+		emit(s, control.NodeChanged, events.Meta{Subject: node.Name}, changed)
 	}
 }
 
@@ -154,7 +155,7 @@ func (s *step) recover() {
 		}
 		if forced {
 			// If the node does come back, this saves the work.
-			s.commandStop(events.StopOrder{Ref: sandbox.ref(), Node: view.Node, Reason: api.ReasonLost}, sandbox.Spawned)
+			s.commandStop(control.StopOrder{Ref: sandbox.ref(), Node: view.Node, Reason: api.ReasonLost}, sandbox.Spawned)
 			view.Reason, view.Error = api.ReasonLost, fault
 			s.end(sandbox, view, sandbox.Spawned)
 			return
@@ -167,7 +168,7 @@ func (s *step) replacement(sandbox *Sandbox, forced bool) (next *Sandbox) {
 	switch view := &sandbox.View; {
 	case view.State == api.Starting && sandbox.mayStartTwice():
 		next = s.again(sandbox)
-		next.Course.Prefer = sandbox.Course.Prefer
+		next.Attempts.Prefer = sandbox.Attempts.Prefer
 		return next
 	case view.State != api.Running && view.State != api.Paused:
 		return nil

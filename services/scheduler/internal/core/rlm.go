@@ -6,7 +6,9 @@ import (
 	"slices"
 	"strings"
 
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/internal/state/rlmruns"
+	"godel.dev/godel/internal/wire/eventwire"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )
@@ -23,8 +25,8 @@ func (s *step) rlmRequested(request asked) (string, error) {
 	if err := decode(request, &wanted); err != nil {
 		return "", err
 	}
-	id := api.RLMPrefix + events.DeriveID(request.Team, request.Event.Source, request.Event.ID, s.now.UnixNano())[:16]
-	order := events.RLMOrder{ID: id, Text: wanted.Text, Token: request.caller.Token}
+	id := api.RLMPrefix + eventwire.DeriveID(request.Team, request.Event.Source, request.Event.ID, s.now.UnixNano())[:16]
+	order := control.RLMOrder{ID: id, Text: wanted.Text, Token: request.caller.Token}
 	wanted.Text, wanted.RLMLimits, wanted.ConfirmAbove = "", wanted.WithDefaults(), cmp.Or(wanted.ConfirmAbove, api.DefaultConfirmAbove)
 	owner := api.Sandbox{Organisation: request.team.Organisation, Team: request.Team, Member: request.caller.Member}
 	if err := cmp.Or(s.chooseModels(request.Team, &wanted), grantContext(request, wanted.Context, &order), s.overBudget(&owner), s.checkWorkers(request, &wanted)); err != nil {
@@ -41,7 +43,7 @@ func (s *step) rlmRequested(request asked) (string, error) {
 	}
 	view := api.RLMRun{ID: id, Organisation: owner.Organisation, Team: owner.Team, Member: owner.Member, State: api.RLMQueued, Request: wanted, CreatedAt: s.now}
 	emit(s, events.RLMQueued, aboutRun(view, request.cause), view)
-	if emit(s, events.RLMAdmitted, events.Meta{Subject: id}, order); events.EncodedSize(s.events...) > 2*api.MaxRequestSize {
+	if emit(s, control.RLMAdmitted, events.Meta{Subject: id}, order); control.EncodedSize(s.events...) > 2*api.MaxRequestSize {
 		s.events = nil
 		return "", api.FieldErrorf(api.CodeTooLarge, "data", "is over the limit of %s as JSON", api.MaxRequestSize)
 	}
@@ -59,7 +61,7 @@ func (s *step) chooseModels(team string, wanted *api.RLM) error {
 }
 
 // grantContext judges a context by its name alone. The service resolves links and checks again.
-func grantContext(request asked, context string, order *events.RLMOrder) error {
+func grantContext(request asked, context string, order *control.RLMOrder) error {
 	switch order.Location = context; {
 	case context == "":
 	case api.IsBucketURL(context):
@@ -99,7 +101,7 @@ func (s *step) checkWorkers(request asked, wanted *api.RLM) error {
 	draft := &Sandbox{Request: &worker, View: api.Sandbox{Team: request.Team, Member: request.caller.Member}}
 	s.fillDefaults(draft)
 	wanted.Template = worker.Template
-	if _, err := s.admission(request, 0, worker, nil, provision, draft.Course); err != nil || wanted.AllowWrites {
+	if _, err := s.admission(request, 0, worker, nil, provision, draft.Attempts); err != nil || wanted.AllowWrites {
 		return err
 	}
 	if rules := slices.Concat(worker.Allow, request.team.Allow); len(rules) > 0 {
@@ -156,12 +158,12 @@ func (s *step) cancelRLM(request asked) (string, error) {
 }
 
 // reported bills what a run has used since its last report, and moves it on.
-func (s *step) reported(report events.RLMReport) {
+func (s *step) reported(report control.RLMReport) {
 	run, known := s.Runs[report.ID]
 	if !known || run.View.State.Ended() {
 		return
 	}
-	count := events.RLMCount{ID: report.ID, Agents: max(report.Agents, run.View.Agents), Models: map[string]api.RLMUsage{}}
+	count := control.RLMCount{ID: report.ID, Agents: max(report.Agents, run.View.Agents), Models: map[string]api.RLMUsage{}}
 	maps.Copy(count.Models, run.Models)
 	for _, model := range slices.Sorted(maps.Keys(report.Models)) {
 		before, now := run.Models[model], report.Models[model]
@@ -181,7 +183,7 @@ func (s *step) reported(report events.RLMReport) {
 	}
 	view := rlmruns.Counted(run.View, count)
 	if view.RLMUsage != run.View.RLMUsage || view.Agents != run.View.Agents {
-		emit(s, events.RLMCounted, events.Meta{Subject: report.ID}, count)
+		emit(s, control.RLMCounted, events.Meta{Subject: report.ID}, count)
 	}
 	meta, was := aboutRun(view, run.Cause), view.State
 	if was == api.RLMQueued || (was == api.RLMWaiting && report.State == api.RLMRunning) {

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/internal/state/tenancy"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
@@ -16,7 +17,7 @@ import (
 
 func cellWithModels(t *testing.T) *cell {
 	c := newCell(t)
-	observe(c, "n", events.ObservedInventory, events.Inventory{Node: keeperNode("n", 10)})
+	observe(c, "n", control.ObservedInventory, control.Inventory{Node: keeperNode("n", 10)})
 	c.apply(`{"teams":[{"name":"red","budget":10,"repo_roots":["/data"],"buckets":["s3://logs/red/?region=eu"]},{"name":"open","allow":["pypi"]}],
 		"models":[{"name":"big","provider":"openai","secret":"K"},{"name":"small","provider":"anthropic","secret":"K","teams":["red"]}]}`)
 	return c
@@ -36,7 +37,7 @@ func (c *cell) told(do func()) string {
 		} else if spent, err := events.UsageRecorded.Data(event); err == nil {
 			fact = fmt.Sprint(spent.Scope, " ", spent.Label["model"], " ", spent.Quantity, " $", spent.Cost)
 		}
-		if events.IsFact(event) {
+		if control.IsFact(event) {
 			facts = append(facts, fact)
 		}
 	}
@@ -47,9 +48,9 @@ func (c *cell) asks(team, verb, data string) string {
 	return c.told(func() { c.request(team, verb, fmt.Sprint("request-", c.sent), data) })
 }
 
-func (c *cell) lastOrder() (last events.RLMOrder) {
+func (c *cell) lastOrder() (last control.RLMOrder) {
 	for _, event := range c.log {
-		_ = events.RLMAdmitted.With(event, func(order events.RLMOrder) { last = order })
+		_ = control.RLMAdmitted.With(event, func(order control.RLMOrder) { last = order })
 	}
 	return last
 }
@@ -101,9 +102,9 @@ func TestRunIsBilledOnceAndEndsOnce(t *testing.T) {
 		used := func(calls int) api.RLMUsage {
 			return api.RLMUsage{Calls: calls, InputTokens: int64(10 * calls), Cost: api.Money(calls) * api.Dollar}
 		}
-		count := events.RLMCount{ID: id, Agents: 1, Models: map[string]api.RLMUsage{"big": used(big), "small": used(small)}}
+		count := control.RLMCount{ID: id, Agents: 1, Models: map[string]api.RLMUsage{"big": used(big), "small": used(small)}}
 		return c.told(func() {
-			observe(c, events.RLMNode, events.ObservedRLM, events.RLMReport{RLMCount: count, State: state})
+			observe(c, control.RLMNode, control.ObservedRLM, control.RLMReport{RLMCount: count, State: state})
 		})
 	}
 	assert.Equal(t, "rlm.repeated", c.told(request))

@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 
+	"godel.dev/godel/internal/state/control"
+	"godel.dev/godel/internal/wire/eventwire"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )
@@ -38,7 +40,7 @@ func (s *step) rolloutRequested(request asked) (string, error) {
 			return "", api.Errorf(api.CodeConflict, "rollout %s of the same sandboxes is %s; finish it, or roll it back", id, other.State)
 		}
 	}
-	rollout := api.Rollout{ID: "ro-" + events.DeriveID(s.Applied, s.now.UnixNano())[:8], NewRollout: wanted.WithDefaults(), CreatedAt: s.now}
+	rollout := api.Rollout{ID: "ro-" + eventwire.DeriveID(s.Applied, s.now.UnixNano())[:8], NewRollout: wanted.WithDefaults(), CreatedAt: s.now}
 	emitRollout(s, events.RolloutStarted, s.atStage(rollout, 0, ""), request.cause)
 	for _, other := range replaced {
 		emitRollout(s, events.RolloutRemoved, other, request.cause)
@@ -96,20 +98,20 @@ func (s *step) steerRequested(request asked) (string, error) {
 	return "", nil
 }
 
-func (s *step) judged(report events.StageReport) {
+func (s *step) judged(report control.StageReport) {
 	rollout, found := s.Directory.Rollouts[report.Rollout]
 	if !found || rollout.Revision != report.Revision || (report.Verdict == "" && rollout.Progress == report.Progress) {
 		return
 	}
 	kind := events.RolloutChanged
 	switch rollout.Progress = report.Progress; {
-	case report.Verdict == events.StageFailed:
+	case report.Verdict == control.StageFailed:
 		rollout = s.goingBack(rollout, report.Reason)
-	case report.Verdict == events.AllBack:
+	case report.Verdict == control.AllBack:
 		rollout = inState(rollout, api.RolloutRolledBack, rollout.Reason)
-	case report.Verdict == events.StagePassed && rollout.Manual && rollout.Percent < 100:
+	case report.Verdict == control.StagePassed && rollout.Manual && rollout.Percent < 100:
 		rollout = inState(rollout, api.RolloutAwaitingApproval, report.Reason)
-	case report.Verdict == events.StagePassed:
+	case report.Verdict == control.StagePassed:
 		rollout = s.atStage(rollout, rollout.Stage+1, report.Reason)
 	default:
 		kind = events.RolloutProgressed
@@ -148,8 +150,8 @@ func (s *step) steerBackend(sandbox *Sandbox, asked api.Isolation) *api.Override
 	if first := s.firstChoice(sandbox); first != nil && first.Backend != rollout.From && first.Backend != rollout.To {
 		return nil
 	}
-	sandbox.Course.Prefer = rollout.SideOf(view.Agent())
-	if rollout.BelowFloor == "" || asked == api.IsolationVM || !s.isBelow(sandbox.Course.Prefer, spawn.Isolation) {
+	sandbox.Attempts.Prefer = rollout.SideOf(view.Agent())
+	if rollout.BelowFloor == "" || asked == api.IsolationVM || !s.isBelow(sandbox.Attempts.Prefer, spawn.Isolation) {
 		return nil
 	}
 	override := &api.Override{Sandbox: view.ID, Floor: spawn.Isolation, Isolation: api.IsolationProcess, Reason: rollout.BelowFloor, Rollout: rollout.ID}

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"strings"
 
+	"godel.dev/godel/internal/state/control"
+	"godel.dev/godel/internal/wire/eventwire"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )
@@ -19,7 +21,7 @@ func (s *step) spawn(request asked) (string, error) {
 		return "", err
 	}
 	draft := &Sandbox{Request: &spawn, View: api.Sandbox{ID: s.newID(request, 0), Team: request.Team, Member: request.caller.Member, Labels: spawn.Label}}
-	draft.Course.ExactTemplate = spawn.From != "" || strings.Contains(spawn.Template, ":")
+	draft.Attempts.ExactTemplate = spawn.From != "" || strings.Contains(spawn.Template, ":")
 	s.steerTemplate(request.Team, draft.View.Agent(), &spawn)
 	provision, err := s.provide(request, &spawn)
 	if err == nil && spawn.From != "" && spawn.Push {
@@ -31,7 +33,7 @@ func (s *step) spawn(request asked) (string, error) {
 	}
 	override := s.steerBackend(draft, asked)
 	s.fillDefaults(draft)
-	admitted, err := s.admission(request, 0, spawn, access, provision, draft.Course)
+	admitted, err := s.admission(request, 0, spawn, access, provision, draft.Attempts)
 	if err != nil {
 		return "", err
 	}
@@ -44,15 +46,15 @@ func (s *step) spawn(request asked) (string, error) {
 // newID names the sandbox of a request, of which index others are admitted just before it.
 func (s *step) newID(request asked, index int) string {
 	// Twelve hex digits are easy to type, and a clash is only a reason to draw again.
-	id := "sb-" + events.DeriveID(request.Team, request.Event.Source, request.Event.ID, s.now.UnixNano(), index)[:12]
+	id := "sb-" + eventwire.DeriveID(request.Team, request.Event.Source, request.Event.ID, s.now.UnixNano(), index)[:12]
 	for s.Sandboxes[id] != nil {
-		id = "sb-" + events.DeriveID(id)[:12]
+		id = "sb-" + eventwire.DeriveID(id)[:12]
 	}
 	return id
 }
 
 // admission judges a complete request for a sandbox. The index is as for newID.
-func (s *step) admission(request asked, index int, spawn api.Spawn, access *api.RepoAccess, provision events.Provision, course events.Course) (events.Admission, error) {
+func (s *step) admission(request asked, index int, spawn api.Spawn, access *api.RepoAccess, provision events.Provision, course events.PlacementAttempts) (events.Admission, error) {
 	id := s.newID(request, index)
 	if spawn.Repo != "" {
 		spawn.Branch = cmp.Or(spawn.Branch, api.DefaultBranch(id))
@@ -61,7 +63,7 @@ func (s *step) admission(request asked, index int, spawn api.Spawn, access *api.
 		return events.Admission{}, api.FieldErrorf(api.CodeTooLarge, "data", "takes %d bytes as JSON and the limit is %s", len(encoded), api.MaxRequestSize)
 	}
 	team := request.team
-	sandbox := &Sandbox{Request: &spawn, Provision: provision, Course: course, View: api.Sandbox{
+	sandbox := &Sandbox{Request: &spawn, Provision: provision, Attempts: course, View: api.Sandbox{
 		ID: id, Organisation: team.Organisation, Team: team.Name, Member: request.caller.Member, State: api.Queued, Generation: 1,
 		Backend: spawn.Backend, Isolation: spawn.Isolation, Priority: spawn.Priority, Labels: spawn.Label, Command: spawn.Command,
 		Repo: spawn.Repo, Ref: spawn.Ref, Branch: spawn.Branch, Resources: spawn.Resources, CreatedAt: s.now,
@@ -78,7 +80,7 @@ func (s *step) admission(request asked, index int, spawn api.Spawn, access *api.
 		return events.Admission{}, api.Errorf(api.CodeExhausted, "the quota of %s is in use; try again when a sandbox has ended", scope)
 	}
 	sandbox.View.Reason = s.whyQueued(sandbox)
-	return events.Admission{Sandbox: sandbox.View, Request: spawn, Access: access, Provision: provision, Course: course}, nil
+	return events.Admission{Sandbox: sandbox.View, Request: spawn, Access: access, Provision: provision, Attempts: course}, nil
 }
 
 func isTrusted(request asked) bool { return request.Team == api.DefaultTeam && !request.caller.Agent }
@@ -164,7 +166,7 @@ func (s *step) discard(sandbox *Sandbox, cause api.Cause) error {
 	}
 	view.Reason, view.Error = api.ReasonDiscarded, api.Errorf(api.CodeNotFound, "the work could not be saved, and was discarded on request")
 	emit(s, events.SandboxDiscarded, about(view, cause), view)
-	s.commandStop(events.StopOrder{Ref: sandbox.ref(), Node: view.Node, Reason: view.Reason, Discard: true}, cause)
+	s.commandStop(control.StopOrder{Ref: sandbox.ref(), Node: view.Node, Reason: view.Reason, Discard: true}, cause)
 	return nil
 }
 

@@ -15,6 +15,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/internal/state/tenancy"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
@@ -89,7 +90,7 @@ func play(t *testing.T, text string) string {
 			}
 		}
 		for _, event := range s.log[before:] {
-			if !slices.Contains([]string{events.KeyUsed.Name, events.TurnsChanged.Name, events.BreakerCounted.Name, events.MoveChanged.Name}, event.Type) {
+			if !slices.Contains([]string{control.KeyUsed.Name, control.FairShareChanged.Name, control.BreakerCounted.Name, control.MoveChanged.Name}, event.Type) {
 				fmt.Fprintf(&transcript, "  %s\n", strings.NewReplacer(s.names...).Replace(describe(event)))
 			}
 		}
@@ -104,11 +105,11 @@ func (s *script) name(name, id string) {
 }
 
 func (s *script) join(node api.Node, held []string) {
-	inventory := events.Inventory{Node: node}
+	inventory := control.Inventory{Node: node}
 	for _, id := range held {
-		inventory.Sandboxes = append(inventory.Sandboxes, events.Ref{ID: id, Generation: 1})
+		inventory.Sandboxes = append(inventory.Sandboxes, control.Ref{ID: id, Generation: 1})
 	}
-	observe(s.cell, node.Name, events.ObservedInventory, inventory)
+	observe(s.cell, node.Name, control.ObservedInventory, inventory)
 }
 
 func (s *script) number(word string) int64 {
@@ -130,7 +131,7 @@ func (s *script) awaitDeadline(after string) {
 }
 
 func (s *script) do(words []string) {
-	ref := events.Ref{ID: words[len(words)-1], Generation: 1}
+	ref := control.Ref{ID: words[len(words)-1], Generation: 1}
 	if sandbox := s.state.Sandboxes[ref.ID]; sandbox != nil {
 		ref = sandbox.ref()
 	}
@@ -158,15 +159,15 @@ func (s *script) do(words []string) {
 		s.join(node, nil)
 	case "stored":
 		content := api.SnapshotContent{AddedBytes: s.number(words[3]), Holds: s.state.Catalog.Snapshots[words[2]].Holds}
-		observe(s.cell, name, events.ObservedSnapshot, events.SnapshotReport{Snapshot: words[2], SnapshotContent: content, Fetched: true})
+		observe(s.cell, name, control.ObservedSnapshot, control.SnapshotReport{Snapshot: words[2], SnapshotContent: content, Fetched: true})
 	case "unstored":
-		observe(s.cell, name, events.ObservedSnapshot, events.SnapshotReport{Snapshot: words[2], Error: api.Errorf(api.CodeInternal, "no luck")})
+		observe(s.cell, name, control.ObservedSnapshot, control.SnapshotReport{Snapshot: words[2], Error: api.Errorf(api.CodeInternal, "no luck")})
 	case "measured":
-		observe(s.cell, events.SnapshotNode, events.ObservedStorage, events.StorageReport{Team: name, Bytes: s.number(words[2]), Counted: s.number(words[3])})
+		observe(s.cell, control.SnapshotNode, control.ObservedStorage, control.StorageReport{Team: name, Bytes: s.number(words[2]), Counted: s.number(words[3])})
 	case "idle", "busy":
-		observe(s.cell, name, events.ObservedIdle, events.IdleReport{Ref: ref, Idle: verb == "idle"})
+		observe(s.cell, name, control.ObservedIdle, control.IdleReport{Ref: ref, Idle: verb == "idle"})
 	case "built":
-		observe(s.cell, name, events.ObservedEnd, events.EndReport{Ref: ref, Result: &api.JobResult{}})
+		observe(s.cell, name, control.ObservedEnd, control.EndReport{Ref: ref, Result: &api.JobResult{}})
 	case "silent", "beat":
 		s.commit(s.state.Presence(s.now, name, map[string]time.Time{"silent": s.now}[verb], strings.Join(words[2:], " ")))
 	case "wait":
@@ -180,18 +181,18 @@ func (s *script) do(words []string) {
 		budget, _ := api.ParseMoney(words[3])
 		s.spend(name, spent, budget)
 	case "start":
-		observe(s.cell, name, events.ObservedStart, events.StartReport{Ref: ref})
+		observe(s.cell, name, control.ObservedStart, control.StartReport{Ref: ref})
 	case "exit":
-		observe(s.cell, name, events.ObservedExit, events.EndReport{Ref: ref, Reason: api.ReasonFinished})
+		observe(s.cell, name, control.ObservedExit, control.EndReport{Ref: ref, Reason: api.ReasonFinished})
 	case "end":
-		report := events.EndReport{Ref: ref, Work: &api.Work{Changed: true}}
+		report := control.EndReport{Ref: ref, Work: &api.Work{Changed: true}}
 		if sandbox := s.state.Sandboxes[ref.ID]; sandbox != nil && sandbox.View.IsJob() {
 			report.Result = &api.JobResult{ExitCode: 3}
 		}
-		observe(s.cell, name, events.ObservedEnd, report)
+		observe(s.cell, name, control.ObservedEnd, report)
 	case "unsaved", "fail":
 		reason := map[string]api.Reason{"unsaved": api.ReasonSaveFailed, "fail": api.ReasonStartFailed}[verb]
-		observe(s.cell, name, events.ObservedEnd, events.EndReport{Ref: ref, Reason: reason, Error: api.Errorf(api.CodeInternal, "no luck")})
+		observe(s.cell, name, control.ObservedEnd, control.EndReport{Ref: ref, Reason: reason, Error: api.Errorf(api.CodeInternal, "no luck")})
 	default:
 		if !s.doUpkeep(words, ref) {
 			s.request(name, verb, words[2], strings.Join(words[3:], " "))
@@ -232,19 +233,19 @@ func describe(event events.Event) string {
 	if rejection, err := events.RequestRejected.Data(event); err == nil {
 		words = append(words, string(rejection.Code), strconv.Quote(rejection.Message))
 	}
-	if order, err := events.StopCommand.Data(event); err == nil {
+	if order, err := control.StopCommand.Data(event); err == nil {
 		words = append(words, "to", order.Node, "grace", order.Grace.String(), map[bool]string{true: "discarding"}[order.Discard])
 		if order.Capture != nil {
 			words = append(words, "saving", order.Capture.Snapshot)
 		}
 	}
-	if order, err := events.SnapshotCommand.Data(event); err == nil && order.Memory {
+	if order, err := control.SnapshotCommand.Data(event); err == nil && order.Memory {
 		words = append(words, "with memory")
 	}
-	if order, err := events.PauseCommand.Data(event); err == nil {
+	if order, err := control.PauseCommand.Data(event); err == nil {
 		words = append(words, strconv.FormatBool(order.Paused))
 	}
-	if words = append(words, describeUpkeep(event)...); events.IsFact(event) {
+	if words = append(words, describeUpkeep(event)...); control.IsFact(event) {
 		words = append(words, "["+strings.TrimSpace(event.Team+" "+event.RequestID)+"]")
 	}
 	words = slices.DeleteFunc(words, func(word string) bool { return strings.HasPrefix(word, "vol-") })
@@ -257,7 +258,7 @@ func describeKept(event events.Event) []string {
 		ID, Name, Snapshot, Node string
 		Version, Bytes           int
 		Error                    api.Error
-		events.StockOrder
+		control.PoolsOrder
 	}
 	_ = json.Unmarshal(event.Data, &data)
 	switch noun, _, _ := strings.Cut(events.ShortName(event.Type), "."); {
@@ -278,7 +279,7 @@ func describeKept(event events.Event) []string {
 		return []string{spent.Cost.String(), "by", spent.Member, spent.Backend, fmt.Sprint(spent.Label)}
 	case noun == "storage":
 		return []string{strconv.Itoa(data.Bytes)}
-	case event.Type == events.StockCommand.Name:
+	case event.Type == control.PoolsCommand.Name:
 		return []string{fmt.Sprint(len(data.Pools), " pools, ", len(data.RemovedVolumes), " volumes to remove")}
 	}
 	return []string{data.Snapshot}

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"godel.dev/godel/internal/state/catalog"
+	"godel.dev/godel/internal/state/control"
+	"godel.dev/godel/internal/wire/eventwire"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )
@@ -79,7 +81,7 @@ func (s *step) newSnapshot(sandbox *Sandbox, occasion api.Occasion, filesOnly bo
 	view := &sandbox.View
 	memory := !filesOnly && s.node(view.Node).Capabilities.Memory
 	return api.Snapshot{
-		ID: api.SnapshotPrefix + events.DeriveID(view.ID, s.Applied, s.now.UnixNano())[:16], Team: view.Team, Member: view.Member,
+		ID: api.SnapshotPrefix + eventwire.DeriveID(view.ID, s.Applied, s.now.UnixNano())[:16], Team: view.Team, Member: view.Member,
 		State: api.Pending, Occasion: occasion, Sandbox: view.ID, Generation: view.Generation, Parent: view.From,
 		Backend: view.Backend, Template: view.Template, Repo: view.Repo, Commit: view.Commit,
 		CreatedAt: s.now, ExpiresAt: s.now.Add(api.Retention), SnapshotContent: api.SnapshotContent{Holds: api.Holding(memory)},
@@ -181,14 +183,14 @@ func (s *State) isBeingRestored(id string) bool {
 func (s *step) tendCaptures() {
 	for _, id := range slices.Sorted(maps.Keys(s.Captures)) {
 		capture, snapshot := s.Captures[id], s.Catalog.Snapshots[id]
-		ref := events.Ref{ID: snapshot.Sandbox, Generation: snapshot.Generation}
+		ref := control.Ref{ID: snapshot.Sandbox, Generation: snapshot.Generation}
 		switch sandbox := s.find(capture.Node, ref); {
 		case sandbox == nil || sandbox.View.State.Ended():
 			s.failSnapshot(snapshot, api.Errorf(api.CodeNotRunning, "sandbox %s ended, or was restored, before its snapshot was taken", ref.ID))
 		case s.now.Sub(snapshot.CreatedAt) >= CaptureTimeout:
 			s.failSnapshot(snapshot, api.Errorf(api.CodeTimeout, "node %s did not store the snapshot within %s", capture.Node, CaptureTimeout))
 		case !capture.Commanded && snapshot.Occasion != api.ForStop:
-			emit(s, events.SnapshotCommand, events.Meta{Subject: ref.ID, Cause: capture.Cause}, events.SnapshotOrder{Ref: ref, Node: capture.Node, Capture: s.capture(snapshot)})
+			emit(s, control.SnapshotCommand, events.Meta{Subject: ref.ID, Cause: capture.Cause}, control.SnapshotOrder{Ref: ref, Node: capture.Node, Capture: s.capture(snapshot)})
 		default:
 			continue
 		}
@@ -196,14 +198,14 @@ func (s *step) tendCaptures() {
 	}
 }
 
-func (s *State) capture(snapshot api.Snapshot) events.Capture {
-	capture := events.Capture{
+func (s *State) capture(snapshot api.Snapshot) control.Capture {
+	capture := control.Capture{
 		Snapshot: snapshot.ID, Room: s.room(snapshot.Team), Memory: snapshot.HoldsMemory(),
 		OrFiles:  snapshot.Occasion == api.ForPause || snapshot.Occasion == api.ForRestore || snapshot.Occasion == api.ForMigration,
 		Restores: snapshot.Restores, RestoresFilesOnly: snapshot.RestoresFilesOnly,
 	}
 	if move := s.Moves[snapshot.Sandbox]; move != nil && move.Snapshot == snapshot.ID {
-		capture.Departure = &events.Departure{Force: move.Wanted.Force, Timeout: cmp.Or(move.Wanted.Timeout, api.DefaultMigrateTimeout), Rebase: move.Rebase}
+		capture.Departure = &control.Departure{Force: move.Wanted.Force, Timeout: cmp.Or(move.Wanted.Timeout, api.DefaultMigrateTimeout), Rebase: move.Rebase}
 	}
 	return capture
 }
@@ -213,12 +215,12 @@ func (s *step) failSnapshot(snapshot api.Snapshot, fault *api.Error) {
 	emitSnapshot(s, events.SnapshotFailed, snapshot, s.Captures[snapshot.ID].Cause)
 }
 
-func (s *step) captured(node string, report events.SnapshotReport) {
+func (s *step) captured(node string, report control.SnapshotReport) {
 	capture, snapshot := s.Captures[report.Snapshot], s.Catalog.Snapshots[report.Snapshot]
 	if capture == nil || capture.Node != node {
 		return
 	}
-	sandbox := s.find(node, events.Ref{ID: snapshot.Sandbox, Generation: snapshot.Generation})
+	sandbox := s.find(node, control.Ref{ID: snapshot.Sandbox, Generation: snapshot.Generation})
 	// Snapshots that were taken together may each have fitted alone.
 	if fault := cmp.Or(report.Error, s.overStorage(snapshot.Team, api.Size(report.AddedBytes))); fault != nil {
 		s.failSnapshot(snapshot, fault)
@@ -248,7 +250,7 @@ func (s *step) countStorage(team, backend string, bytes int64) {
 	}
 }
 
-func (s *step) measured(report events.StorageReport) {
+func (s *step) measured(report control.StorageReport) {
 	if _, known := s.Directory.Teams[report.Team]; known {
 		s.countStorage(report.Team, "", report.Bytes+max(s.Catalog.Of(report.Team).Storage.Bytes-report.Counted, 0))
 	}

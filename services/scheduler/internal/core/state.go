@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"godel.dev/godel/internal/state/catalog"
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/internal/state/rlmruns"
 	"godel.dev/godel/internal/state/tenancy"
 	"godel.dev/godel/pkg/api"
@@ -43,14 +44,14 @@ type State struct {
 	Origins  map[string]Origin   `json:"origins"`
 	Captures map[string]*Capture `json:"captures"`
 	// Outdated has the sandboxes whose nodes have yet to be told their policies.
-	Outdated map[string]bool `json:"outdated"`
-	Turns    events.Turns    `json:"turns"`
+	Outdated map[string]bool   `json:"outdated"`
+	Turns    control.FairShare `json:"turns"`
 	// Moves are by the sandbox's id. Breakers has those that have seen a failure.
-	Moves    map[string]*events.Move        `json:"moves"`
-	Breakers map[string]events.BreakerCount `json:"breakers"`
+	Moves    map[string]*control.Move        `json:"moves"`
+	Breakers map[string]control.BreakerCount `json:"breakers"`
 	// Served has, for each team, the value of Applied when it last got room.
 	Served  map[string]uint64 `json:"served"`
-	Cursors events.Cursors    `json:"cursors"`
+	Cursors control.Cursors   `json:"cursors"`
 	// Applied counts events. It orders the queue and makes each event's id its own.
 	Applied uint64    `json:"applied"`
 	Now     time.Time `json:"now"`
@@ -83,9 +84,9 @@ type Sandbox struct {
 	Access    *api.RepoAccess  `json:"access,omitempty"`
 	Provision events.Provision `json:"provision,omitzero"`
 	// Saving is the snapshot of its present pause or its stop.
-	Saving     string        `json:"saving,omitempty"`
-	StayPaused api.Reason    `json:"stay_paused,omitempty"`
-	Course     events.Course `json:"course,omitzero"`
+	Saving     string                   `json:"saving,omitempty"`
+	StayPaused api.Reason               `json:"stay_paused,omitempty"`
+	Attempts   events.PlacementAttempts `json:"course,omitzero"`
 	// Interim says that its stop is to be followed by a restart.
 	Interim bool `json:"interim,omitempty"`
 	// Checkpointed is when its last checkpoint was asked for.
@@ -105,7 +106,7 @@ type Sandbox struct {
 
 // Key is the first outcome of a request.
 type Key struct {
-	events.KeyUse
+	control.KeyUse
 	Time time.Time `json:"time"`
 }
 
@@ -115,7 +116,7 @@ func Restore(checkpoint *State) *State {
 	s.Served, s.queues, s.used = map[string]uint64{}, map[string][]*Sandbox{}, map[api.Scope]tenancy.Use{}
 	s.Catalog, s.Origins, s.Captures = catalog.New(), map[string]Origin{}, map[string]*Capture{}
 	s.Cursors.Requests, s.Outdated = map[string]uint64{}, map[string]bool{}
-	s.Moves, s.Breakers = map[string]*events.Move{}, map[string]events.BreakerCount{}
+	s.Moves, s.Breakers = map[string]*control.Move{}, map[string]control.BreakerCount{}
 	if checkpoint == nil {
 		return s
 	}
@@ -164,7 +165,7 @@ func (s *State) Apply(event events.Event) error {
 		return events.SandboxQueued.With(event, func(admission events.Admission) {
 			sandbox := &Sandbox{
 				View: admission.Sandbox, Request: &admission.Request, Access: admission.Access, Provision: admission.Provision,
-				StayPaused: admission.StayPaused, Course: admission.Course, Order: s.Applied, Spawned: event.Cause,
+				StayPaused: admission.StayPaused, Attempts: admission.Attempts, Order: s.Applied, Spawned: event.Cause,
 			}
 			if earlier := s.Sandboxes[admission.ID]; earlier != nil {
 				s.charge(earlier, -1)
@@ -195,19 +196,19 @@ func (s *State) Apply(event events.Event) error {
 		return events.Type[api.Sandbox]{Name: event.Type}.With(event, func(view api.Sandbox) { s.Sandboxes[view.ID].View = view })
 	case events.SandboxMigrating.Name, events.SandboxMigrated.Name, events.SandboxStayed.Name:
 		return events.Type[api.Sandbox]{Name: event.Type}.With(event, s.applyMigration)
-	case events.MoveChanged.Name:
-		return events.MoveChanged.With(event, func(move events.Move) { s.setMove(move.Source.ID, &move) })
-	case events.BreakerCounted.Name:
-		return events.BreakerCounted.With(event, s.countBreaker)
+	case control.MoveChanged.Name:
+		return control.MoveChanged.With(event, func(move control.Move) { s.setMove(move.Source.ID, &move) })
+	case control.BreakerCounted.Name:
+		return control.BreakerCounted.With(event, s.countBreaker)
 	case events.DrainChanged.Name:
 		defer s.strand()
-	case events.StartCommand.Name:
-		return events.StartCommand.With(event, func(order events.StartOrder) { s.settle(order.Node, order.ID) })
-	case events.StopCommand.Name:
-		return events.StopCommand.With(event, s.applyStop)
-	case events.SnapshotCommand.Name:
-		return events.SnapshotCommand.With(event, func(order events.SnapshotOrder) { s.Captures[order.Snapshot].Commanded = true })
-	case events.StockCommand.Name:
+	case control.StartCommand.Name:
+		return control.StartCommand.With(event, func(order control.StartOrder) { s.settle(order.Node, order.ID) })
+	case control.StopCommand.Name:
+		return control.StopCommand.With(event, s.applyStop)
+	case control.SnapshotCommand.Name:
+		return control.SnapshotCommand.With(event, func(order control.SnapshotOrder) { s.Captures[order.Snapshot].Commanded = true })
+	case control.PoolsCommand.Name:
 		s.node(event.Subject).Unstocked = false
 	case events.SnapshotRequested.Name, events.SnapshotCreated.Name, events.SnapshotFailed.Name, events.SnapshotRemoved.Name:
 		snapshots := events.Type[api.Snapshot]{Name: event.Type}
@@ -216,10 +217,10 @@ func (s *State) Apply(event events.Event) error {
 		return errors.Join(s.Catalog.Apply(event), events.VolumeRemoved.With(event, s.applyVolumeRemoval))
 	case events.TemplateBuilt.Name, events.TemplateRemoved.Name:
 		s.unstockAll()
-	case events.PauseCommand.Name:
-		return events.PauseCommand.With(event, func(order events.PauseOrder) { s.settle(order.Node, order.ID) })
-	case events.TurnsChanged.Name:
-		return events.TurnsChanged.With(event, func(turns events.Turns) {
+	case control.PauseCommand.Name:
+		return control.PauseCommand.With(event, func(order control.PauseOrder) { s.settle(order.Node, order.ID) })
+	case control.FairShareChanged.Name:
+		return control.FairShareChanged.With(event, func(turns control.FairShare) {
 			if reserved := s.Sandboxes[turns.Reserved]; reserved != nil && reserved.Reserved.IsZero() {
 				reserved.Reserved = event.Time
 			}
@@ -232,21 +233,21 @@ func (s *State) Apply(event events.Event) error {
 		s.suspectAll()
 	case events.SandboxReconfigured.Name:
 		return events.SandboxReconfigured.With(event, s.reconfigure)
-	case events.PolicyCommand.Name:
+	case control.PolicyCommand.Name:
 		delete(s.Outdated, event.Subject)
-	case events.NodeJoined.Name:
+	case control.NodeJoined.Name:
 		defer s.strand()
-		return events.NodeJoined.With(event, s.join)
-	case events.NodeChanged.Name:
+		return control.NodeJoined.With(event, s.join)
+	case control.NodeChanged.Name:
 		defer s.strand()
-		return events.NodeChanged.With(event, func(node api.Node) { s.node(node.Name).Node = node })
-	case events.KeyUsed.Name:
-		return events.KeyUsed.With(event, func(use events.KeyUse) {
+		return control.NodeChanged.With(event, func(node api.Node) { s.node(node.Name).Node = node })
+	case control.KeyUsed.Name:
+		return control.KeyUsed.With(event, func(use control.KeyUse) {
 			s.Keys[use.Key] = &Key{use, event.Time}
 			s.keyExpiry = append(s.keyExpiry, s.Keys[use.Key])
 		})
-	case events.InputRead.Name:
-		return events.InputRead.With(event, s.advance)
+	case control.InputRead.Name:
+		return control.InputRead.With(event, s.advance)
 	}
 	return errors.Join(s.Directory.Apply(event), s.Catalog.Apply(event), s.Book.Apply(event))
 }
@@ -261,7 +262,7 @@ func (s *State) suspectAll() {
 	slices.SortFunc(s.suspects, byOrder)
 }
 
-func (s *State) advance(cursors events.Cursors) {
+func (s *State) advance(cursors control.Cursors) {
 	maps.Copy(s.Cursors.Requests, cursors.Requests)
 	s.Cursors.Observations = max(s.Cursors.Observations, cursors.Observations)
 }
@@ -319,7 +320,7 @@ func (s *State) index(sandbox *Sandbox) {
 	case sandbox.View.State == api.Queued:
 		place, _ := slices.BinarySearchFunc(s.queues[sandbox.View.Team], sandbox, byTurn)
 		s.queues[sandbox.View.Team] = slices.Insert(s.queues[sandbox.View.Team], place, sandbox)
-		if !sandbox.Course.NotBefore.IsZero() {
+		if !sandbox.Attempts.NotBefore.IsZero() {
 			s.retries = append(s.retries, sandbox)
 		}
 	case sandbox.View.State.Ended() && !sandbox.View.Unsaved():
@@ -341,7 +342,7 @@ func (s *State) charge(sandbox *Sandbox, count int) {
 }
 
 // find returns the sandbox if ref is its current generation and it was placed on that node.
-func (s *State) find(node string, ref events.Ref) *Sandbox {
+func (s *State) find(node string, ref control.Ref) *Sandbox {
 	if sandbox := s.Sandboxes[ref.ID]; sandbox != nil && sandbox.View.Node == node && sandbox.View.Generation == ref.Generation {
 		return sandbox
 	}

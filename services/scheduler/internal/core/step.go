@@ -3,6 +3,8 @@ package core
 import (
 	"time"
 
+	"godel.dev/godel/internal/state/control"
+	"godel.dev/godel/internal/wire/eventwire"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )
@@ -26,7 +28,7 @@ func (s *State) begin(now time.Time) *step {
 
 func emit[T any](s *step, kind events.Type[T], meta events.Meta, data T) {
 	meta.Source, meta.Time = source, s.now
-	meta.ID = events.DeriveID(s.Applied+uint64(len(s.events)), kind.Name, meta.Subject, meta.Cause.TraceParent, s.now.UnixNano())
+	meta.ID = eventwire.DeriveID(s.Applied+uint64(len(s.events)), kind.Name, meta.Subject, meta.Cause.TraceParent, s.now.UnixNano())
 	s.events = append(s.events, kind.New(meta, data))
 }
 
@@ -34,12 +36,12 @@ func about(view api.Sandbox, cause api.Cause) events.Meta {
 	return events.Meta{Subject: view.ID, Team: view.Team, Cause: cause}
 }
 
-func (s *Sandbox) ref() events.Ref { return events.Ref{ID: s.View.ID, Generation: s.View.Generation} }
+func (s *Sandbox) ref() control.Ref { return control.Ref{ID: s.View.ID, Generation: s.View.Generation} }
 
-func (s *step) startOrder(sandbox *Sandbox, placed api.Sandbox) events.StartOrder {
+func (s *step) startOrder(sandbox *Sandbox, placed api.Sandbox) control.StartOrder {
 	request := *sandbox.Request
 	request.Isolation = placed.Isolation
-	order := events.StartOrder{Ref: sandbox.ref(), Node: placed.Node, Team: placed.Team, Request: request, Access: sandbox.Access, Provision: sandbox.Provision}
+	order := control.StartOrder{Ref: sandbox.ref(), Node: placed.Node, Team: placed.Team, Request: request, Access: sandbox.Access, Provision: sandbox.Provision}
 	if order.Policy = s.policy(sandbox); order.Provision.Recipe != nil {
 		order.Room = s.room(placed.Team)
 	}
@@ -47,23 +49,23 @@ func (s *step) startOrder(sandbox *Sandbox, placed api.Sandbox) events.StartOrde
 }
 
 func (s *step) commandStart(sandbox *Sandbox, placed api.Sandbox) {
-	emit(s, events.StartCommand, events.Meta{Subject: placed.ID, Cause: sandbox.Spawned}, s.startOrder(sandbox, placed))
+	emit(s, control.StartCommand, events.Meta{Subject: placed.ID, Cause: sandbox.Spawned}, s.startOrder(sandbox, placed))
 }
 
-func (s *step) commandStop(order events.StopOrder, cause api.Cause) {
-	emit(s, events.StopCommand, events.Meta{Subject: order.ID, Cause: cause}, order)
+func (s *step) commandStop(order control.StopOrder, cause api.Cause) {
+	emit(s, control.StopCommand, events.Meta{Subject: order.ID, Cause: cause}, order)
 }
 
 // dismiss stops what a node holds although the log does not have it there.
-func (s *step) dismiss(node string, ref events.Ref) {
+func (s *step) dismiss(node string, ref control.Ref) {
 	sandbox := s.Sandboxes[ref.ID]
 	unwanted := sandbox != nil && (sandbox.View.Generation != ref.Generation || sandbox.View.Reason == api.ReasonDiscarded)
-	s.commandStop(events.StopOrder{Ref: ref, Node: node, Reason: api.ReasonLost, Discard: unwanted}, api.Cause{})
+	s.commandStop(control.StopOrder{Ref: ref, Node: node, Reason: api.ReasonLost, Discard: unwanted}, api.Cause{})
 }
 
 // commandStopAgain repeats the order of a sandbox that is stopping.
 func (s *step) commandStopAgain(sandbox *Sandbox, grace api.Duration, cause api.Cause, interim bool) {
-	order := events.StopOrder{Ref: sandbox.ref(), Node: sandbox.View.Node, Reason: sandbox.View.Reason, Grace: grace, Interim: interim}
+	order := control.StopOrder{Ref: sandbox.ref(), Node: sandbox.View.Node, Reason: sandbox.View.Reason, Grace: grace, Interim: interim}
 	if snapshot := s.Catalog.Snapshots[sandbox.Saving]; snapshot.State == api.Pending && snapshot.Occasion == api.ForStop {
 		order.Capture = new(s.capture(snapshot))
 	}
@@ -71,7 +73,7 @@ func (s *step) commandStopAgain(sandbox *Sandbox, grace api.Duration, cause api.
 }
 
 func (s *step) commandPause(sandbox *Sandbox, paused bool, cause api.Cause) {
-	emit(s, events.PauseCommand, events.Meta{Subject: sandbox.View.ID, Cause: cause}, events.PauseOrder{Ref: sandbox.ref(), Node: sandbox.View.Node, Paused: paused})
+	emit(s, control.PauseCommand, events.Meta{Subject: sandbox.View.ID, Cause: cause}, control.PauseOrder{Ref: sandbox.ref(), Node: sandbox.View.Node, Paused: paused})
 }
 
 func (s *step) pause(sandbox *Sandbox, reason api.Reason, cause api.Cause) {
@@ -104,7 +106,7 @@ func (s *step) wind(sandbox *Sandbox, view api.Sandbox, grace api.Duration, caus
 	}
 	view.State = api.Stopping
 	emit(s, events.SandboxStopping, about(view, cause), events.Stopping{Sandbox: view, Grace: grace})
-	order := events.StopOrder{Ref: sandbox.ref(), Node: view.Node, Reason: view.Reason, Grace: grace, Interim: interim}
+	order := control.StopOrder{Ref: sandbox.ref(), Node: view.Node, Reason: view.Reason, Grace: grace, Interim: interim}
 	if saves && s.canSnapshot(sandbox) {
 		snapshot := s.newSnapshot(sandbox, api.ForStop, true)
 		emitSnapshot(s, events.SnapshotRequested, snapshot, cause)
@@ -144,8 +146,8 @@ func (s *step) end(sandbox *Sandbox, view api.Sandbox, cause api.Cause) {
 
 // Read records how far the inputs have been acted on. It belongs in the same log entry as what
 // they led to, which is what makes each input count once.
-func (s *State) Read(now time.Time, cursors events.Cursors) []events.Event {
+func (s *State) Read(now time.Time, cursors control.Cursors) []events.Event {
 	decision := s.begin(now)
-	emit(decision, events.InputRead, events.Meta{}, cursors)
+	emit(decision, control.InputRead, events.Meta{}, cursors)
 	return decision.events
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )
@@ -55,7 +56,7 @@ func (s *step) templateRequested(request asked) (string, error) {
 	if err := access.CheckImage(wanted.Image); err != nil && wanted.From == "" {
 		return "", err
 	}
-	build, err := s.admission(request, 0, spawn, access, events.Provision{Snapshot: base, Image: wanted.Image != "", Recipe: &wanted.Recipe}, events.Course{})
+	build, err := s.admission(request, 0, spawn, access, events.Provision{Snapshot: base, Image: wanted.Image != "", Recipe: &wanted.Recipe}, events.PlacementAttempts{})
 	if err != nil {
 		return "", err
 	}
@@ -184,14 +185,14 @@ func (s *step) restock() {
 		if !node.Unstocked {
 			continue
 		}
-		order := events.StockOrder{Node: node.Name, RemovedVolumes: node.RemovedVolumes}
+		order := control.PoolsOrder{Node: node.Name, RemovedVolumes: node.RemovedVolumes}
 		for _, name := range slices.Sorted(maps.Keys(s.Catalog.Teams)) {
 			if team := s.Directory.Teams[name]; team.MayUse(node.Backend) {
 				order.Pools = append(order.Pools, s.pools(team, node)...)
 			}
 		}
 		order.Pools = order.Pools[:min(len(order.Pools), maxPools)]
-		emit(s, events.StockCommand, events.Meta{Subject: node.Name}, order)
+		emit(s, control.PoolsCommand, events.Meta{Subject: node.Name}, order)
 		return
 	}
 }
@@ -200,13 +201,13 @@ func (s *step) restock() {
 const maxPools = 2000
 
 // pools are for each template's latest ready version. A team has at most api.MaxWarmPool in all.
-func (s *State) pools(team api.Team, node *Node) (pools []events.Pool) {
+func (s *State) pools(team api.Team, node *Node) (pools []control.Pool) {
 	shelf, left := s.Catalog.Of(team.Name), api.MaxWarmPool
 	for _, name := range slices.SortedFunc(maps.Keys(shelf.Templates), strings.Compare) {
 		if template, _ := shelf.Template(name); template.State == api.Ready && template.WarmPool > 0 && left > 0 {
 			size := min(template.WarmPool, left)
 			left -= size
-			pools = append(pools, events.Pool{Team: team.Name, Snapshot: template.Snapshot, Resources: template.Or(team.Defaults).Or(node.Capabilities.DefaultResources()), Size: size})
+			pools = append(pools, control.Pool{Team: team.Name, Snapshot: template.Snapshot, Resources: template.Or(team.Defaults).Or(node.Capabilities.DefaultResources()), Size: size})
 		}
 	}
 	return pools

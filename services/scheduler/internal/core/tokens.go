@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"time"
 
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/internal/state/tenancy"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
@@ -35,7 +36,7 @@ func (s *step) mint(request asked) (string, error) {
 	if wanted.Caps != (api.Caps{}) {
 		emit(s, events.MemberConfigured, aside(request, bearer.Team), api.Member{Name: bearer.Member, Caps: wanted.Caps})
 	}
-	s.storeToken(request, events.TokenCreated, events.TokenRecord{Token: token, Hash: wanted.Hash})
+	s.storeToken(request, events.TokenCreated, control.TokenRecord{Token: token, Hash: wanted.Hash})
 	return "", nil
 }
 
@@ -104,7 +105,7 @@ func (s *step) revoke(request asked) (string, error) {
 	return "", nil
 }
 
-func (s *step) storeToken(request asked, fact events.Type[api.Token], record events.TokenRecord) {
-	emit(s, events.TokenStored, events.Meta{Subject: record.Token.Token, Cause: request.cause}, record)
+func (s *step) storeToken(request asked, fact events.Type[api.Token], record control.TokenRecord) {
+	emit(s, control.TokenStored, events.Meta{Subject: record.Token.Token, Cause: request.cause}, record)
 	emit(s, fact, events.Meta{Subject: record.Token.Token, Team: cmp.Or(record.Team, api.DefaultTeam), Cause: request.cause}, record.Token)
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )
@@ -12,7 +13,7 @@ import (
 //
 //	backend NODE BACKEND LEVEL    refuse|full|late|crash|sick|well NODE @SANDBOX    lost NODE
 //	need NEED @SANDBOX            verdict VERDICT #ROLLOUT    misplaced BACKEND #ROLLOUT @SANDBOX
-func (s *script) doUpkeep(words []string, ref events.Ref) (known bool) {
+func (s *script) doUpkeep(words []string, ref control.Ref) (known bool) {
 	switch verb, name := words[0], words[1]; verb {
 	case "backend":
 		node := keeperNode(name, 20)
@@ -21,22 +22,22 @@ func (s *script) doUpkeep(words []string, ref events.Ref) (known bool) {
 		s.join(node, nil)
 	case "refuse", "full":
 		code := map[string]api.Code{"refuse": api.CodeUnavailable, "full": api.CodeExhausted}[verb]
-		observe(s.cell, name, events.ObservedEnd, events.EndReport{Ref: ref, Reason: api.ReasonStartFailed, Error: api.Errorf(code, "not now")})
+		observe(s.cell, name, control.ObservedEnd, control.EndReport{Ref: ref, Reason: api.ReasonStartFailed, Error: api.Errorf(code, "not now")})
 	case "late":
-		observe(s.cell, name, events.ObservedStart, events.StartReport{Ref: events.Ref{ID: ref.ID, Generation: 1}})
+		observe(s.cell, name, control.ObservedStart, control.StartReport{Ref: control.Ref{ID: ref.ID, Generation: 1}})
 	case "crash":
-		observe(s.cell, name, events.ObservedExit, events.EndReport{Ref: ref, Reason: api.ReasonLost, Error: api.Errorf(api.CodeUnavailable, "gone")})
+		observe(s.cell, name, control.ObservedExit, control.EndReport{Ref: ref, Reason: api.ReasonLost, Error: api.Errorf(api.CodeUnavailable, "gone")})
 	case "sick", "well":
-		observe(s.cell, name, events.ObservedProbe, events.ProbeReport{Ref: ref, Failure: map[string]string{"sick": "no answer"}[verb]})
+		observe(s.cell, name, control.ObservedProbe, control.ProbeReport{Ref: ref, Failure: map[string]string{"sick": "no answer"}[verb]})
 	case "lost":
-		observe(s.cell, events.HealthNode, events.ObservedLoss, events.LossReport{Node: name})
+		observe(s.cell, control.HealthNode, control.ObservedLoss, control.LossReport{Node: name})
 	case "need":
-		observe(s.cell, events.HealthNode, events.ObservedNeed, events.NeedReport{Ref: ref, Need: events.Need(name)})
+		observe(s.cell, control.HealthNode, control.ObservedNeed, control.NeedReport{Ref: ref, Need: control.Need(name)})
 	case "verdict":
-		report := events.StageReport{Rollout: words[2], Revision: s.state.Directory.Rollouts[words[2]].Revision, Verdict: events.Verdict(name)}
-		observe(s.cell, events.RolloutNode, events.ObservedStage, report)
+		report := control.StageReport{Rollout: words[2], Revision: s.state.Directory.Rollouts[words[2]].Revision, Verdict: control.Verdict(name)}
+		observe(s.cell, control.RolloutNode, control.ObservedStage, report)
 	case "misplaced":
-		observe(s.cell, events.RolloutNode, events.ObservedMisplaced, events.MisplacedReport{
+		observe(s.cell, control.RolloutNode, control.ObservedMisplaced, control.MisplacedReport{
 			Ref: ref, Wanted: api.Migrate{To: name}, Rollout: words[2], Revision: s.state.Directory.Rollouts[words[2]].Revision,
 			After: cmp.Or(s.state.Sandboxes[ref.ID].View.Migration, &api.Migration{}).Generation,
 		})
@@ -62,7 +63,7 @@ func describeUpkeep(event events.Event) []string {
 	if rollout, err := events.RolloutChanged.Data(event); err == nil {
 		return []string{fmt.Sprint(rollout.State, " at ", rollout.Percent)}
 	}
-	if order, err := events.StopCommand.Data(event); err == nil && order.Interim {
+	if order, err := control.StopCommand.Data(event); err == nil && order.Interim {
 		return []string{"to restart"}
 	}
 	return nil

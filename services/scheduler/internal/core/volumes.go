@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"godel.dev/godel/internal/wire/eventwire"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )
@@ -19,7 +20,7 @@ func (s *step) volumeRequested(request asked) (string, error) {
 	}
 	volume, exists := s.Catalog.Of(request.Team).Volumes[wanted.Name]
 	if !exists {
-		volume = api.Volume{ID: "vol-" + events.DeriveID(request.Team, s.Applied, s.now.UnixNano())[:16], Name: wanted.Name, Team: request.Team, CreatedAt: s.now}
+		volume = api.Volume{ID: "vol-" + eventwire.DeriveID(request.Team, s.Applied, s.now.UnixNano())[:16], Name: wanted.Name, Team: request.Team, CreatedAt: s.now}
 	}
 	size := cmp.Or(wanted.Size, volume.Size, api.DefaultVolumeSize)
 	if fault := s.overStorage(request.Team, size-volume.Size); fault != nil {

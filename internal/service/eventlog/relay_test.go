@@ -1,0 +1,41 @@
+package eventlog_test
+
+import (
+	"context"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"godel.dev/godel/internal/service/eventlog"
+	"godel.dev/godel/internal/testkit/bustest"
+	"godel.dev/godel/pkg/api"
+	"godel.dev/godel/pkg/events"
+)
+
+func TestTheRelayGoesBackForATeamThatAnotherSchedulerMade(t *testing.T) {
+	server := bustest.Start(t, "red", "blue")
+	bus := server.Services()
+	relay := eventlog.NewRelay(bus, cell)
+	t.Cleanup(relay.Close)
+	add := func(team string) <-chan string {
+		account, err := server.ConnectTeam(api.Team{Name: team})
+		require.NoError(t, err)
+		require.NoError(t, relay.Add(t.Context(), team, account, true))
+		member, ids := server.Member(team), make(chan string, 8)
+		background(t, func(ctx context.Context) error {
+			return member.Consume(ctx, events.Consumer{Stream: events.TeamStream, Name: "mine"}, func(_ context.Context, entry events.Entry) error {
+				ids <- entry.Events[0].ID
+				return nil
+			})
+		})
+		return ids
+	}
+	red := add("red")
+	background(t, relay.Run)
+	appendFacts(t, bus, fact("blue", "b", "b1"), fact("red", "a", "r1"))
+	require.Equal(t, "r1", <-red)
+	blue := add("blue")
+	appendFacts(t, bus, fact("blue", "b", "b2"))
+	require.Equal(t, "b1", <-blue)
+	require.Equal(t, "b2", <-blue)
+}

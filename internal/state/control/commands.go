@@ -1,0 +1,58 @@
+package control
+
+import (
+	"godel.dev/godel/internal/wire/eventwire"
+	"godel.dev/godel/pkg/api"
+	"godel.dev/godel/pkg/events"
+)
+
+// Commands, from the scheduler to one node.
+var (
+	StartCommand = define[StartOrder](eventwire.KindCommand, "command.start")
+	StopCommand  = define[StopOrder](eventwire.KindCommand, "command.stop")
+	PauseCommand = define[PauseOrder](eventwire.KindCommand, "command.pause")
+)
+
+// Ref names one generation of a sandbox.
+type Ref struct {
+	ID         string `json:"id"`
+	Generation int    `json:"generation"`
+}
+
+// StartOrder tells a node to start a sandbox. A repeat has no further effect.
+type StartOrder struct {
+	Ref
+	Node string `json:"node"`
+	Team string `json:"team"`
+	// Request has its defaults filled in, and the exact isolation to use.
+	Request api.Spawn `json:"request"`
+	// Access is nil if any repository may be read.
+	Access    *api.RepoAccess  `json:"access,omitempty"`
+	Provision events.Provision `json:"provision,omitzero"`
+	Policy    Policy           `json:"policy,omitzero"`
+	// Room is how much a build's image may add to the store, or 0 for any amount.
+	Room api.Size `json:"room,omitempty"`
+	// Beside is a generation that stays the sandbox until it is stopped, if the node has it.
+	Beside int `json:"beside,omitempty"`
+}
+
+// PauseOrder tells a node to hold a sandbox's commands still, or to let them go on.
+type PauseOrder struct {
+	Ref
+	Node   string `json:"node"`
+	Paused bool   `json:"paused"`
+}
+
+// StopOrder tells a node to save a sandbox's work and destroy it.
+type StopOrder struct {
+	Ref
+	Node   string       `json:"node"`
+	Reason api.Reason   `json:"reason"`
+	Grace  api.Duration `json:"grace"`
+	// Capture is taken once the commands have ended.
+	Capture *Capture `json:"capture,omitempty"`
+	// Discard says that a later generation has taken over or the work is given up, so nothing is saved.
+	Discard bool `json:"discard,omitempty"`
+	// Interim says that a restart is to follow, so the work is saved but not yet pushed.
+	Interim bool `json:"interim,omitempty"`
+}
