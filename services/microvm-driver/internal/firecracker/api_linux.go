@@ -1,67 +1,61 @@
 package firecracker
 
 import (
+	"bytes"
 	"context"
-	"errors"
+	"encoding/json"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
-
-	"github.com/firecracker-microvm/firecracker-go-sdk/client"
-	"github.com/firecracker-microvm/firecracker-go-sdk/client/models"
-	"github.com/firecracker-microvm/firecracker-go-sdk/client/operations"
-	"github.com/go-openapi/runtime"
-	openapi "github.com/go-openapi/runtime/client"
-	"github.com/go-openapi/strfmt"
 )
 
-// api is the SDK's generated client. The SDK's wrapper around it gives up after as little as
-// 250 ms, leaves its connections open, and cannot reach a socket that has a long path.
-func (c chroot) api() *operations.Client { return operations.New(c.transport(), strfmt.Default) }
+// maxFaultSize bounds what is read from a jailed process.
+const maxFaultSize = 64 << 10
 
-func (c chroot) transport() runtime.ClientTransport {
-	transport := openapi.New(client.DefaultHost, client.DefaultBasePath, client.DefaultSchemes)
-	transport.Debug = false // DEBUG in the environment would turn it on.
-	transport.Transport = &http.Transport{
+// object is the body of a request.
+type object = map[string]any
+
+func (c chroot) put(ctx context.Context, action, path string, body object) error {
+	return c.call(ctx, action, http.MethodPut, path, body)
+}
+
+func (c chroot) patch(ctx context.Context, action, path string, body object) error {
+	return c.call(ctx, action, http.MethodPatch, path, body)
+}
+
+// call makes one request of Firecracker's API. The action says what it was for, in an error.
+//
+// Firecracker's Go SDK would add some 70,000 lines to the build for these nine requests, and its
+// last release cannot send mem_backend.
+func (c chroot) call(ctx context.Context, action, method, path string, body object) error {
+	encoded, err := json.Marshal(body)
+	if err != nil {
+		return err
+	}
+	request, err := http.NewRequestWithContext(ctx, method, "http://localhost"+path, bytes.NewReader(encoded))
+	if err != nil {
+		return err
+	}
+	request.Header.Set("Content-Type", "application/json")
+	request.Header.Set("Accept", "application/json")
+	transport := &http.Transport{
 		DisableKeepAlives: true,
 		DialContext:       func(ctx context.Context, _, _ string) (net.Conn, error) { return c.dial(ctx, apiSocket) },
 	}
-	return transport
-}
-
-// replacedBody sends a body of its own in place of the SDK's.
-type replacedBody struct {
-	runtime.ClientTransport
-	body any
-}
-
-func (r replacedBody) Submit(operation *runtime.ClientOperation) (any, error) {
-	operation.Params = runtime.ClientRequestWriterFunc(func(request runtime.ClientRequest, _ strfmt.Registry) error {
-		return request.SetBodyParam(r.body)
-	})
-	return r.ClientTransport.Submit(operation)
-}
-
-// loadSnapshot sends mem_backend. The SDK knows only mem_file_path, which Firecracker has
-// deprecated, and refuses beside its successor.
-func (c chroot) loadSnapshot(ctx context.Context) error {
-	api := operations.New(replacedBody{c.transport(), map[string]any{
-		"snapshot_path": loadedDevices,
-		"mem_backend":   map[string]string{"backend_type": "File", "backend_path": loadedRAM},
-		"resume_vm":     true,
-	}}, strfmt.Default)
-	_, err := api.LoadSnapshot(operations.NewLoadSnapshotParamsWithContext(ctx))
-	return explain("load the image", err)
-}
-
-// explain puts Firecracker's own reason in place of the SDK's dump of a response.
-func explain(action string, err error) error {
-	var refusal interface{ GetPayload() *models.Error }
-	switch {
-	case err == nil:
-		return nil
-	case errors.As(err, &refusal) && refusal.GetPayload() != nil:
-		return fmt.Errorf("firecracker refused to %s: %s", action, refusal.GetPayload().FaultMessage)
+	response, err := transport.RoundTrip(request)
+	if err != nil {
+		return fmt.Errorf("ask Firecracker to %s: %w", action, err)
 	}
-	return fmt.Errorf("ask Firecracker to %s: %w", action, err)
+	defer response.Body.Close()
+	if response.StatusCode/100 == 2 {
+		return nil
+	}
+	var fault struct {
+		Message string `json:"fault_message"`
+	}
+	if err := json.NewDecoder(io.LimitReader(response.Body, maxFaultSize)).Decode(&fault); err != nil {
+		fault.Message = response.Status
+	}
+	return fmt.Errorf("firecracker refused to %s: %s", action, fault.Message)
 }

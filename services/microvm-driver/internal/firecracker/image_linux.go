@@ -8,9 +8,6 @@ import (
 	"io"
 	"os"
 
-	"github.com/firecracker-microvm/firecracker-go-sdk/client/models"
-	"github.com/firecracker-microvm/firecracker-go-sdk/client/operations"
-
 	"godel.dev/godel/services/microvm-driver/internal/monitor"
 )
 
@@ -23,7 +20,11 @@ func (v *vmm) Load(ctx context.Context, machine monitor.Machine, image monitor.I
 		if err := errors.Join(root.share(image.Devices, loadedDevices), root.share(image.RAM, loadedRAM)); err != nil {
 			return fmt.Errorf("put the image in the jail: %w", err)
 		}
-		return root.loadSnapshot(ctx)
+		return root.put(ctx, "load the image", "/snapshot/load", object{
+			"snapshot_path": loadedDevices,
+			"mem_backend":   object{"backend_type": "File", "backend_path": loadedRAM},
+			"resume_vm":     true,
+		})
 	})
 }
 
@@ -42,12 +43,10 @@ func (v *vmm) Save(ctx context.Context, machine monitor.Machine, image monitor.I
 		return err
 	}
 	defer ram.Close()
-	if _, err := root.api().CreateSnapshot(operations.NewCreateSnapshotParamsWithContext(ctx).WithBody(&models.SnapshotCreateParams{
-		SnapshotType: models.SnapshotCreateParamsSnapshotTypeFull,
-		SnapshotPath: new(savedDevices),
-		MemFilePath:  new(savedRAM),
-	})); err != nil {
-		return explain("save the machine", err)
+	if err := root.put(ctx, "save the machine", "/snapshot/create", object{
+		"snapshot_type": "Full", "snapshot_path": savedDevices, "mem_file_path": savedRAM,
+	}); err != nil {
+		return err
 	}
 	if err := copyOut(ctx, devices, image.Devices); err != nil {
 		return err

@@ -5,9 +5,6 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/firecracker-microvm/firecracker-go-sdk/client/models"
-	"github.com/firecracker-microvm/firecracker-go-sdk/client/operations"
-
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/services/microvm-driver/internal/monitor"
 )
@@ -17,7 +14,7 @@ import (
 const hardwareArguments = "console=ttyS0 reboot=k panic=-1 pci=off i8042.noaux i8042.nomux i8042.dumbkbd godel.link=vsock"
 
 // guestCID is the lowest allowed. Guests can share it, since the host's vsock is not involved.
-const guestCID int64 = 3
+const guestCID = 3
 
 func (v *vmm) Boot(ctx context.Context, machine monitor.Machine, kernel monitor.Kernel) error {
 	return v.start(ctx, machine, func(root chroot) error {
@@ -25,50 +22,37 @@ func (v *vmm) Boot(ctx context.Context, machine monitor.Machine, kernel monitor.
 		if err := errors.Join(root.copyIn(kernel.Image, kernelFile), root.copyIn(kernel.Initramfs, initramfsFile)); err != nil {
 			return fmt.Errorf("put the kernel in the jail: %w", err)
 		}
-		client := root.api()
-		if err := addHardware(ctx, client, machine); err != nil {
+		if err := addHardware(ctx, root, machine); err != nil {
 			return err
 		}
-		if _, err := client.PutGuestBootSource(operations.NewPutGuestBootSourceParamsWithContext(ctx).WithBody(&models.BootSource{
-			KernelImagePath: new(kernelFile),
-			InitrdPath:      initramfsFile,
-			BootArgs:        hardwareArguments + " " + kernel.Arguments,
-		})); err != nil {
-			return explain("take the kernel", err)
+		if err := root.put(ctx, "take the kernel", "/boot-source", object{
+			"kernel_image_path": kernelFile, "initrd_path": initramfsFile, "boot_args": hardwareArguments + " " + kernel.Arguments,
+		}); err != nil {
+			return err
 		}
-		_, err := client.CreateSyncAction(operations.NewCreateSyncActionParamsWithContext(ctx).WithInfo(&models.InstanceActionInfo{
-			ActionType: new(models.InstanceActionInfoActionTypeInstanceStart),
-		}))
-		return explain("boot", err)
+		return root.put(ctx, "boot", "/actions", object{"action_type": "InstanceStart"})
 	})
 }
 
-func addHardware(ctx context.Context, client *operations.Client, machine monitor.Machine) error {
-	if _, err := client.PutMachineConfiguration(operations.NewPutMachineConfigurationParamsWithContext(ctx).WithBody(&models.MachineConfiguration{
-		VcpuCount:  new(int64(machine.CPUs)),
-		MemSizeMib: new(int64((machine.RAM + api.MiB - 1) / api.MiB)),
-	})); err != nil {
-		return explain("set the CPUs and memory", err)
+func addHardware(ctx context.Context, root chroot, machine monitor.Machine) error {
+	if err := root.put(ctx, "set the CPUs and memory", "/machine-config", object{
+		"vcpu_count": machine.CPUs, "mem_size_mib": int64((machine.RAM + api.MiB - 1) / api.MiB),
+	}); err != nil {
+		return err
 	}
 	for slot, writable := range machine.Writable {
 		name := diskName(slot)
-		if _, err := client.PutGuestDriveByID(operations.NewPutGuestDriveByIDParamsWithContext(ctx).WithDriveID(name).WithBody(&models.Drive{
-			DriveID:    &name,
-			PathOnHost: &name,
-			IsReadOnly: new(!writable),
+		if err := root.put(ctx, "add "+name, "/drives/"+name, object{
+			"drive_id": name, "path_on_host": name, "is_read_only": !writable,
 			// A root device would be moved to the front, and named on the command line.
-			IsRootDevice: new(false),
+			"is_root_device": false,
 			// The default ignores the guest's flushes.
-			CacheType: new(models.DriveCacheTypeWriteback),
-		})); err != nil {
-			return explain("add "+name, err)
+			"cache_type": "Writeback",
+		}); err != nil {
+			return err
 		}
 	}
-	_, err := client.PutGuestVsock(operations.NewPutGuestVsockParamsWithContext(ctx).WithBody(&models.Vsock{
-		GuestCid: new(guestCID),
-		UdsPath:  new(vsockSocket),
-	}))
-	return explain("add the vsock device", err)
+	return root.put(ctx, "add the vsock device", "/vsock", object{"guest_cid": guestCID, "uds_path": vsockSocket})
 }
 
 func (v *vmm) Swap(ctx context.Context, machine monitor.Machine, slot int) error {
@@ -79,19 +63,14 @@ func (v *vmm) Swap(ctx context.Context, machine monitor.Machine, slot int) error
 	if err := root.addDisk(machine, slot); err != nil {
 		return fmt.Errorf("put %s in the jail: %w", name, err)
 	}
-	_, err := root.api().PatchGuestDriveByID(operations.NewPatchGuestDriveByIDParamsWithContext(ctx).WithDriveID(name).WithBody(&models.PartialDrive{
-		DriveID:    &name,
-		PathOnHost: name,
-	}))
-	return explain("swap "+name, err)
+	return root.patch(ctx, "swap "+name, "/drives/"+name, object{"drive_id": name, "path_on_host": name})
 }
 
 // Pause has no writes to wait for: the default I/O engine makes them on the thread that pauses.
 func (v *vmm) Pause(ctx context.Context, machine monitor.Machine, paused bool) error {
-	action, state := "resume", models.VMStateResumed
+	action, state := "resume", "Resumed"
 	if paused {
-		action, state = "pause", models.VMStatePaused
+		action, state = "pause", "Paused"
 	}
-	_, err := v.chrootOf(machine).api().PatchVM(operations.NewPatchVMParamsWithContext(ctx).WithBody(&models.VM{State: &state}))
-	return explain(action, err)
+	return v.chrootOf(machine).patch(ctx, action, "/vm", object{"state": state})
 }

@@ -10,10 +10,9 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"strconv"
 	"syscall"
 	"time"
-
-	sdk "github.com/firecracker-microvm/firecracker-go-sdk"
 
 	"godel.dev/godel/internal/base/proc"
 	"godel.dev/godel/services/microvm-driver/internal/monitor"
@@ -68,20 +67,13 @@ func (v *vmm) start(ctx context.Context, machine monitor.Machine, configure func
 	return nil
 }
 
-// command leaves out --daemonize and --new-pid-ns, which would lose the console and change the pid.
+// command leaves out --daemonize and --new-pid-ns, which would lose the console and change the pid,
+// and all options for cgroups, with which the jailer could move to another.
 func (v *vmm) command(machine monitor.Machine) *exec.Cmd {
-	// A node that exists, or --cgroup-version 2, could have the jailer move to another cgroup.
-	const noNUMANode = -1
-	jailer := sdk.NewJailerCommandBuilder().
-		WithBin(v.Jailer).
-		WithExecFile(v.Firecracker).
-		WithID(machine.Name).
-		WithUID(v.HostID).
-		WithGID(v.HostID).
-		WithNumaNode(noNUMANode).
-		WithChrootBaseDir(filepath.Join(machine.Dir, jailsFolder)).
-		WithFirecrackerArgs("--api-sock", "/"+apiSocket)
-	command := exec.Command("/bin/sh", append([]string{"-c", gate, "sh", jailer.Bin()}, jailer.Args()...)...)
+	id := strconv.Itoa(v.HostID)
+	command := exec.Command("/bin/sh", "-c", gate, "sh", v.Jailer,
+		"--id", machine.Name, "--uid", id, "--gid", id, "--exec-file", v.Firecracker,
+		"--chroot-base-dir", filepath.Join(machine.Dir, jailsFolder), "--", "--api-sock", "/"+apiSocket)
 	command.Env = []string{}
 	// All machines have one uid, so only namespaces keep their monitors from each other.
 	command.SysProcAttr = &syscall.SysProcAttr{

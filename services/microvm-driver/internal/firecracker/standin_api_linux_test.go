@@ -35,8 +35,6 @@ type drive struct {
 	ReadOnly bool
 }
 
-type object = map[string]any
-
 // schema maps each field to its type or its permitted strings. A "!" marks a required field.
 type schema map[string]any
 
