@@ -19,9 +19,9 @@ import (
 
 	"godel.dev/godel/internal/base/home"
 	"godel.dev/godel/internal/daemon/natsd"
+	"godel.dev/godel/internal/daemon/otlp"
 	"godel.dev/godel/internal/node"
 	"godel.dev/godel/internal/service/eventlog"
-	"godel.dev/godel/internal/service/telemetry"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/driver"
 	"godel.dev/godel/services/billing"
@@ -70,7 +70,7 @@ func run(ctx context.Context, s *Stack, services []Service) (err error) {
 	if s.LogFormat == "json" {
 		slog.SetDefault(slog.New(slog.NewJSONHandler(os.Stderr, nil)))
 	}
-	stopTracing, err := telemetry.StartTracing(ctx, "godeld")
+	stopTracing, err := otlp.StartTracing(ctx, "godeld")
 	if err != nil {
 		return err
 	}

@@ -67,7 +67,7 @@ func (r *Relay) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 		http.Error(w, "a sandbox may export 1 MiB of spans a second", http.StatusTooManyRequests)
 	case err != nil:
 		http.Error(w, err.Error(), http.StatusBadRequest)
-	case on.client.UploadTraces(request.Context(), r.stamped(spans)) != nil:
+	case on.uploader.UploadTraces(request.Context(), r.stamped(spans)) != nil:
 		// The cause would name the operator's collector.
 		http.Error(w, "the collector did not take the spans", http.StatusServiceUnavailable)
 	case isJSON:

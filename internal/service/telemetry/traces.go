@@ -1,37 +1,26 @@
 // Package telemetry is a process's traces and metrics.
 //
-// Traces are off until StartTracing finds an endpoint in the standard variables. Until then a span costs
+// Traces are off until the daemon finds an exporter in the standard variables. Until then a span costs
 // nothing, and passes its parent's traceparent on as it came. Back-pressure: spans that the exporter cannot
 // keep up with are dropped, and never hold up what they describe.
 package telemetry
 
 import (
-	"cmp"
 	"context"
 	"fmt"
-	"log/slog"
-	"os"
-	"strings"
 	"sync/atomic"
 	"time"
 
-	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/codes"
-	"go.opentelemetry.io/otel/exporters/otlp/otlptrace"
-	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracegrpc"
-	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracehttp"
 	"go.opentelemetry.io/otel/propagation"
-	"go.opentelemetry.io/otel/sdk/resource"
-	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/trace"
-
-	"godel.dev/godel/internal/base/version"
+	otlp "go.opentelemetry.io/proto/otlp/trace/v1"
 )
 
 type tracing struct {
-	tracer trace.Tracer
-	client otlptrace.Client
+	tracer   trace.Tracer
+	uploader Uploader
 }
 
 var active atomic.Pointer[tracing]
@@ -39,48 +28,16 @@ var active atomic.Pointer[tracing]
 // IsTracing reports whether spans go anywhere.
 func IsTracing() bool { return active.Load() != nil }
 
-func setting(name string) string {
-	return cmp.Or(os.Getenv("OTEL_EXPORTER_OTLP_TRACES_"+name), os.Getenv("OTEL_EXPORTER_OTLP_"+name))
+// Uploader sends spans that are already in OTLP's form.
+type Uploader interface {
+	UploadTraces(context.Context, []*otlp.ResourceSpans) error
 }
 
-// StartTracing exports by the OTEL_ variables, as the service of that name unless they give another.
-// stop sends what is left.
-func StartTracing(ctx context.Context, service string) (stop func(), err error) {
-	exporter := os.Getenv("OTEL_TRACES_EXPORTER")
-	if strings.EqualFold(os.Getenv("OTEL_SDK_DISABLED"), "true") || exporter == "none" || setting("ENDPOINT")+exporter == "" {
-		return func() {}, nil
-	}
-	var client otlptrace.Client
-	switch protocol := setting("PROTOCOL"); {
-	case exporter != "" && exporter != "otlp":
-		return nil, fmt.Errorf("OTEL_TRACES_EXPORTER: %q is neither otlp nor none", exporter)
-	case protocol == "grpc":
-		client = otlptracegrpc.NewClient()
-	case protocol == "" || protocol == "http/protobuf":
-		client = otlptracehttp.NewClient()
-	default:
-		return nil, fmt.Errorf("OTEL_EXPORTER_OTLP_PROTOCOL: %q is neither http/protobuf nor grpc", protocol)
-	}
-	described, err := resource.New(ctx,
-		resource.WithAttributes(attribute.String("service.name", service), attribute.String("service.version", version.String())),
-		resource.WithHost(), resource.WithTelemetrySDK(), resource.WithFromEnv())
-	if err != nil {
-		return nil, fmt.Errorf("OTEL_RESOURCE_ATTRIBUTES: %w", err)
-	}
-	spans, err := otlptrace.New(ctx, client)
-	if err != nil {
-		return nil, err
-	}
-	otel.SetErrorHandler(otel.ErrorHandlerFunc(func(err error) { slog.Warn("spans were not exported", "error", err) }))
-	provider := sdktrace.NewTracerProvider(sdktrace.WithBatcher(spans), sdktrace.WithResource(described))
-	active.Store(&tracing{provider.Tracer("godel.dev/godel"), client})
-	return func() {
-		active.Store(nil)
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 3*time.Second)
-		defer cancel()
-		_ = provider.Shutdown(ctx)
-	}, nil
-}
+// EnableTracing sends the process's spans to tracer, and those of its sandboxes to uploader.
+func EnableTracing(tracer trace.Tracer, uploader Uploader) { active.Store(&tracing{tracer, uploader}) }
+
+// DisableTracing undoes EnableTracing.
+func DisableTracing() { active.Store(nil) }
 
 // Span is a step of a trace.
 type Span struct {
