@@ -16,7 +16,6 @@ import (
 // bucketBackend needs a bucket whose reads and listings show every finished write, as S3's and GCS's do.
 type bucketBackend struct {
 	bucket *blob.Bucket
-	isGCS  bool
 }
 
 func openBucket(ctx context.Context, location string) (backend, error) {
@@ -29,7 +28,7 @@ func openBucket(ctx context.Context, location string) (backend, error) {
 	if _, _, err := bucket.ListPage(ctx, blob.FirstPageToken, 1, &blob.ListOptions{Prefix: teamsDir + "/"}); err != nil {
 		return nil, errors.Join(fmt.Errorf("listing the bucket: %w", err), bucket.Close())
 	}
-	return bucketBackend{bucket, strings.HasPrefix(location, "gs:")}, nil
+	return bucketBackend{bucket}, nil
 }
 
 func markAbsent(err error) error {
@@ -58,12 +57,7 @@ func (b bucketBackend) put(ctx context.Context, key string, data []byte, ready f
 			return err
 		}
 	}
-	options := &blob.WriterOptions{ContentType: "application/octet-stream"}
-	if b.isGCS {
-		// GCS would otherwise set 16 MiB aside for each write.
-		options.BufferSize = len(data) + 1
-	}
-	return b.bucket.WriteAll(ctx, key, data, options)
+	return b.bucket.WriteAll(ctx, key, data, &blob.WriterOptions{ContentType: "application/octet-stream"})
 }
 
 func (bucketBackend) sync(string) error { return nil }
