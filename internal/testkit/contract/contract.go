@@ -57,7 +57,7 @@ func Keep(t testing.TB, name string, promises []string) {
 		require.NoError(t, os.WriteFile(inRepository(t, relative), []byte(strings.Join(all, "\n")+"\n"), 0o644))
 	}
 	if gone := broken(baseline, promises); len(gone) > 0 {
-		t.Errorf("users rely on these, which have changed or gone. If they were never released, take them out of %s.\n%s", relative, strings.Join(gone, "\n"))
+		t.Errorf("users rely on these, which have changed, gone, or left the docs. If they were never released, take them out of %s.\n%s", relative, strings.Join(gone, "\n"))
 	}
 }
 

@@ -17,7 +17,7 @@ import (
 	"godel.dev/godel/pkg/events"
 )
 
-func isPublic(defined eventwire.Definition) bool {
+func isForTeams(defined eventwire.Definition) bool {
 	return defined.Kind == eventwire.KindRequest || defined.Kind == eventwire.KindFact
 }
 
@@ -27,7 +27,7 @@ func TestContractSchemasMatchTheTypes(t *testing.T) {
 		require.NoError(t, err)
 		encoded = append(encoded, '\n')
 		dir := "internal/state/control/"
-		if isPublic(defined) {
+		if isForTeams(defined) {
 			dir = "pkg/events/"
 		}
 		path := inRepository(t, dir+eventwire.SchemaFile(name))

@@ -19,6 +19,15 @@ import (
 const public = "godel.dev/godel/pkg/"
 
 func TestContractOfTheGoPackages(t *testing.T) {
+	var promises []string
+	shown := findShown(readUserDocs(t), loadPublicPackages(t))
+	for object := range shown.objects {
+		promises = append(promises, shown.objectPromises(object.Pkg().Name()+"."+object.Name(), object)...)
+	}
+	Keep(t, "go", promises)
+}
+
+func loadPublicPackages(t *testing.T) (packages []*types.Package) {
 	list := exec.Command("go", "list", "-export", "-f", "{{.ImportPath}} {{.Export}}", public+"...")
 	list.Stderr = os.Stderr
 	output, err := list.Output()
@@ -28,26 +37,23 @@ func TestContractOfTheGoPackages(t *testing.T) {
 		path, file, _ := strings.Cut(strings.TrimSpace(line), " ")
 		compiled[path] = file
 	}
-	var promises []string
-	for path, file := range compiled {
+	// With one importer, a type is the same object in each package that uses it.
+	loader := importer.ForCompiler(token.NewFileSet(), "gc", func(path string) (io.ReadCloser, error) { return os.Open(compiled[path]) })
+	for path := range compiled {
 		if strings.Contains(path, "/internal/") {
 			continue
 		}
-		pkg, err := importer.ForCompiler(token.NewFileSet(), "gc", func(string) (io.ReadCloser, error) { return os.Open(file) }).Import(path)
+		pkg, err := loader.Import(path)
 		require.NoError(t, err)
-		for _, name := range pkg.Scope().Names() {
-			if token.IsExported(name) {
-				promises = append(promises, objectPromises(pkg.Name()+"."+name, pkg.Scope().Lookup(name))...)
-			}
-		}
+		packages = append(packages, pkg)
 	}
-	Keep(t, "go", promises)
+	return packages
 }
 
-func objectPromises(name string, object types.Object) []string {
+func (s *shown) objectPromises(name string, object types.Object) []string {
 	switch object := object.(type) {
 	case *types.TypeName:
-		return typePromises(name, object.Type())
+		return s.typePromises(name, object.Type())
 	case *types.Const:
 		// Texts are on the wire. Numbers are mostly limits, which may move.
 		if object.Val().Kind() == constant.String {
@@ -57,7 +63,7 @@ func objectPromises(name string, object types.Object) []string {
 	return []string{name + " " + written(object.Type())}
 }
 
-func typePromises(name string, kind types.Type) (promises []string) {
+func (s *shown) typePromises(name string, kind types.Type) (promises []string) {
 	receiver := types.Type(types.NewPointer(kind))
 	switch shape := kind.Underlying().(type) {
 	case *types.Struct:
@@ -73,8 +79,7 @@ func typePromises(name string, kind types.Type) (promises []string) {
 		promises = []string{name + " " + written(shape)}
 	}
 	for method := range types.NewMethodSet(receiver).Methods() {
-		// What comes from another module's type is that module's promise.
-		if object := method.Obj(); object.Exported() && object.Pkg() != nil && strings.HasPrefix(object.Pkg().Path(), public) {
+		if object := method.Obj(); s.hasMethod(object) {
 			promises = append(promises, name+"."+object.Name()+" "+written(method.Type()))
 		}
 	}

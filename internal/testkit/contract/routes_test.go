@@ -18,7 +18,7 @@ func routes(t *testing.T) []string {
 	// These two are in neither table.
 	found := []string{"POST /v1/tokens/console", "GET /v1/sandboxes/{sandbox}/metrics"}
 	inspect(t, "services/gateway", func(entry *ast.KeyValueExpr) { found = append(found, textOf(entry.Key)) })
-	inspect(t, "pkg/driver", func(row *ast.CompositeLit) {
+	inspect(t, "internal/node", func(row *ast.CompositeLit) {
 		if len(row.Elts) > 2 && strings.HasPrefix(textOf(row.Elts[1]), "/") {
 			found = append(found, textOf(row.Elts[0])+" /v1/sandboxes/{sandbox}"+textOf(row.Elts[1]))
 		}
