@@ -65,7 +65,7 @@ type microvm struct {
 	// disks has the id of what was made from each recipe.
 	disks    map[string]string
 	unpacked map[string]*unpacked
-	rooms    map[string]*sharefs.Room
+	quotas   map[string]*sharefs.Quota
 }
 
 var (
@@ -88,7 +88,7 @@ func (c Config) Open(ctx context.Context, settings driver.Settings) (driver.Driv
 	c.Monitor, c.Probe = cmp.Or(c.Monitor, Auto), cmp.Or(c.Probe, DefaultProbe)
 	d := &microvm{
 		Host: hostenv.Host{Settings: settings}, config: c,
-		instances: map[string]*instance{}, disks: map[string]string{}, unpacked: map[string]*unpacked{}, rooms: map[string]*sharefs.Room{},
+		instances: map[string]*instance{}, disks: map[string]string{}, unpacked: map[string]*unpacked{}, quotas: map[string]*sharefs.Quota{},
 	}
 	errs := []error{os.RemoveAll(d.path(scratchDir))}
 	for _, dir := range []string{instancesDir, disksDir, basesDir, volumesDir, stageDir, scratchDir} {

@@ -57,18 +57,18 @@ func (d *microvm) makeVolumes(shares []share) error {
 		if err := os.MkdirAll(shared.Source, 0o755); err != nil {
 			return err
 		}
-		d.room(shared).Resize(int64(shared.Size))
+		d.quota(shared).Resize(int64(shared.Size))
 	}
 	return nil
 }
 
-func (d *microvm) room(volume share) *sharefs.Room {
+func (d *microvm) quota(volume share) *sharefs.Quota {
 	d.mutex.Lock()
 	defer d.mutex.Unlock()
-	if d.rooms[volume.Source] == nil {
-		d.rooms[volume.Source] = sharefs.NewRoom(volume.Source, int64(volume.Size))
+	if d.quotas[volume.Source] == nil {
+		d.quotas[volume.Source] = sharefs.NewQuota(volume.Source, int64(volume.Size))
 	}
-	return d.rooms[volume.Source]
+	return d.quotas[volume.Source]
 }
 
 // serveShares answers the streams that a VM's init opens, a few at once.
@@ -82,7 +82,7 @@ func (d *microvm) serveShares(in *instance, session *yamux.Session) {
 		var served []sharefs.Share
 		for _, shared := range in.snapshot().Shares {
 			if served = append(served, sharefs.Share{Path: shared.Source, Writable: shared.Writable}); shared.Size > 0 {
-				served[len(served)-1].Room = d.room(shared)
+				served[len(served)-1].Quota = d.quota(shared)
 			}
 		}
 		go func() {
@@ -103,7 +103,7 @@ func (d *microvm) RemoveVolume(_ context.Context, id string) error {
 		}
 	}
 	d.mutex.Lock()
-	delete(d.rooms, dir)
+	delete(d.quotas, dir)
 	d.mutex.Unlock()
 	// Without root, a folder that a sandbox closed has to be opened first.
 	_ = filepath.WalkDir(dir, func(path string, entry os.DirEntry, _ error) error {

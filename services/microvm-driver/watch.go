@@ -95,7 +95,7 @@ func (d *microvm) Inspect(ctx context.Context, name string) (driver.Status, erro
 	}
 	for _, shared := range now.Shares {
 		if shared.Size > 0 {
-			status.Hits[api.ReasonDiskLimit] += d.room(shared).Hits()
+			status.Hits[api.ReasonDiskLimit] += d.quota(shared).Hits()
 		}
 	}
 	if !status.Alive {

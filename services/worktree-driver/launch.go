@@ -113,7 +113,7 @@ func (w *worktree) launch(ctx context.Context, launched instance, reviving bool)
 			return err
 		}
 		defer processLimit.Close()
-		boot.LimitProcesses, boot.MendRenames = processLimit != nil, w.hostID == 0
+		boot.LimitProcesses, boot.EmulateRenames = processLimit != nil, w.hostID == 0
 		start = func(files jail.Files) (int, error) {
 			files.ProcessLimit = processLimit
 			return w.jailer.Launch(launched.Cgroup, boot.Account, files)

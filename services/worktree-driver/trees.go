@@ -50,7 +50,7 @@ func (w *worktree) layOut(ctx context.Context, bound *instance, workspace driver
 	}
 	store, err := hostenv.StoreOf(ctx, workspace)
 	if store != "" {
-		bound.Mounts = append(bound.Mounts, jail.Mount{Target: driver.StoreMount, Source: store, Displaces: bound.Shape.Image})
+		bound.Mounts = append(bound.Mounts, jail.Mount{Target: driver.StoreMount, Source: store, ReplacesTarget: bound.Shape.Image})
 	}
 	return err
 }
@@ -97,7 +97,7 @@ func (w *worktree) layersAt(ctx context.Context, bound *instance, workspace driv
 
 // mount shows one of treeDirs, on top of the layers if there are any.
 func (i *instance) mount(path string, layers []string) jail.Mount {
-	mount, dir, work := jail.Mount{Target: path, Displaces: i.Shape.Image}, treeDirs[path], overlayDir
+	mount, dir, work := jail.Mount{Target: path, ReplacesTarget: i.Shape.Image}, treeDirs[path], overlayDir
 	if dir != workspaceDir {
 		work += "-" + dir
 	}

@@ -3,6 +3,11 @@
 // The guest shares the CPU and memory limits with its commands. The process limit holds only the
 // thread that forks them, and what it forks: a Go program dies when it cannot start a thread, and
 // the guest must outlive a fork bomb to report it.
+//
+// No library is used, for these reasons. opencontainers/cgroups 0.1.2 moves only whole processes, and
+// the process limit, Freeze and Fork all move single threads. containerd/cgroups 3.1.3 can move threads,
+// but the guest links this package, and that library added 3.2 MB to its 5.0 MB, 2 MB to its resident
+// memory of 4.3 MB, and 0.7 ms of CPU to its start of 2.3 ms.
 package cgroup
 
 import (
@@ -146,12 +151,12 @@ func (g Group) OpenProcessLimit() (*os.File, error) {
 // Hits counts the processes killed for want of memory and the forks refused.
 func (g Group) Hits() (outOfMemory, refusedForks int) {
 	if dir := g.Dirs[Memory]; dir != "" && g.Unified {
-		outOfMemory = counter(dir, "memory.events", "oom_kill")
+		outOfMemory = readCounter(dir, "memory.events", "oom_kill")
 	} else if dir != "" {
-		outOfMemory = counter(dir, "memory.oom_control", "oom_kill")
+		outOfMemory = readCounter(dir, "memory.oom_control", "oom_kill")
 	}
 	if g.Dirs[Pids] != "" {
-		refusedForks = counter(g.pidsDir(), "pids.events", "max")
+		refusedForks = readCounter(g.pidsDir(), "pids.events", "max")
 	}
 	return outOfMemory, refusedForks
 }
@@ -198,24 +203,30 @@ func (g Group) distinctDirs() []string {
 
 func write(dir, name string, value any) error {
 	path := filepath.Join(dir, name)
-	descriptor, err := syscall.Open(path, syscall.O_WRONLY|syscall.O_CLOEXEC, 0)
-	if err == nil {
-		_, err = syscall.Write(descriptor, fmt.Append(nil, value))
-		_ = syscall.Close(descriptor)
-	}
-	if err != nil {
+	if err := writeOnce(path, fmt.Append(nil, value)); err != nil {
 		return fmt.Errorf("write %v to %s: %w", value, path, err)
 	}
 	return nil
 }
 
-func words(dir, name string) []string {
+// writeOnce keeps the file out of Go's poller, and makes the one write that a cgroup's file expects.
+func writeOnce(path string, content []byte) error {
+	descriptor, err := syscall.Open(path, syscall.O_WRONLY|syscall.O_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer syscall.Close(descriptor)
+	_, err = syscall.Write(descriptor, content)
+	return err
+}
+
+func readFields(dir, name string) []string {
 	content, _ := os.ReadFile(filepath.Join(dir, name))
 	return strings.Fields(string(content))
 }
 
-func counter(dir, name, key string) int {
-	fields := words(dir, name)
+func readCounter(dir, name, key string) int {
+	fields := readFields(dir, name)
 	if at := slices.Index(fields, key); at >= 0 && at+1 < len(fields) {
 		count, _ := strconv.Atoi(fields[at+1])
 		return count

@@ -29,39 +29,49 @@ func (g Group) threadsFile() string {
 	return "tasks"
 }
 
-// Freeze holds still every thread under the process limit but the guest's own. They are moved into a
+// Freeze suspends every thread under the process limit but the guest's own. They are moved into a
 // frozen group only now, which keeps that group off the spawn path and the guest out of it.
 func (g Group) Freeze(ctx context.Context, guestPid int) error {
-	frozen := g.frozenDir()
 	// Threads stay in the frozen group after a thaw, and their children are born there.
 	seen := map[string]bool{}
-	for _, thread := range words(frozen, g.threadsFile()) {
+	for _, thread := range readFields(g.frozenDir(), g.threadsFile()) {
 		seen[thread] = true
 	}
-	loose := g.unseenThreads(guestPid, seen)
+	unfrozen := g.unseenThreads(guestPid, seen)
 	if len(seen) == 0 {
 		return nil
 	}
-	err := os.MkdirAll(frozen, 0o755)
-	if err == nil && g.Unified {
-		err = errors.Join(write(frozen, "cgroup.type", "threaded"), write(frozen, "cgroup.freeze", 1))
-	} else if err == nil {
-		err = write(frozen, "freezer.state", "FROZEN")
+	if err := g.createFrozen(); err != nil {
+		return err
 	}
 	// Each pass finds what was forked during the one before.
-	for ; err == nil && len(loose) > 0; loose = g.unseenThreads(guestPid, seen) {
-		err = errors.Join(g.moveToFrozen(loose), ctx.Err())
+	for ; len(unfrozen) > 0; unfrozen = g.unseenThreads(guestPid, seen) {
+		if err := errors.Join(g.moveToFrozen(unfrozen), ctx.Err()); err != nil {
+			return err
+		}
 	}
 	// A thread that is stuck in the kernel freezes when it comes out, and need not be waited for.
-	for pause := 100 * time.Microsecond; err == nil && pause < time.Second && !g.isFrozen(); pause *= 2 {
+	for pause := 100 * time.Microsecond; pause < time.Second && !g.isFrozen(); pause *= 2 {
 		time.Sleep(pause)
 	}
-	return err
+	return nil
+}
+
+// createFrozen makes the frozen group if need be, and freezes it.
+func (g Group) createFrozen() error {
+	frozen := g.frozenDir()
+	if err := os.MkdirAll(frozen, 0o755); err != nil {
+		return err
+	}
+	if g.Unified {
+		return errors.Join(write(frozen, "cgroup.type", "threaded"), write(frozen, "cgroup.freeze", 1))
+	}
+	return write(frozen, "freezer.state", "FROZEN")
 }
 
 // unseenThreads lists the commands' threads that are not in seen, and adds them to it.
 func (g Group) unseenThreads(guestPid int, seen map[string]bool) (unseen []string) {
-	for _, thread := range words(g.pidsDir(), g.threadsFile()) {
+	for _, thread := range readFields(g.pidsDir(), g.threadsFile()) {
 		if seen[thread] {
 			continue
 		}
@@ -83,9 +93,9 @@ func (g Group) moveToFrozen(threads []string) error {
 
 func (g Group) isFrozen() bool {
 	if g.Unified {
-		return counter(g.frozenDir(), "cgroup.events", "frozen") == 1
+		return readCounter(g.frozenDir(), "cgroup.events", "frozen") == 1
 	}
-	return slices.Contains(words(g.frozenDir(), "freezer.state"), "FROZEN")
+	return slices.Contains(readFields(g.frozenDir(), "freezer.state"), "FROZEN")
 }
 
 // Thaw undoes Freeze. It does nothing to a group that was never frozen.

@@ -60,8 +60,8 @@ func TestFreezeOnV2(t *testing.T) {
 		}
 		require.NoError(t, group.Freeze(t.Context(), guest))
 		assert.True(t, group.isFrozen())
-		assert.ElementsMatch(t, commands, words(group.frozenDir(), group.threadsFile()))
+		assert.ElementsMatch(t, commands, readFields(group.frozenDir(), group.threadsFile()))
 		require.NoError(t, group.Thaw())
-		assert.Equal(t, []string{"0"}, words(group.frozenDir(), "cgroup.freeze"))
+		assert.Equal(t, []string{"0"}, readFields(group.frozenDir(), "cgroup.freeze"))
 	}
 }

@@ -79,21 +79,26 @@ func Parent(name string) (Group, error) {
 		own.Freezer = ""
 	}
 	parent := own.Child(name)
-	var fault error
+	var failure error
 	for _, controller := range controllers {
-		err := fmt.Errorf("the %s controller is not mounted", controller)
-		if dir := own.Dirs[controller]; dir != "" {
-			// A guest is forked by a thread that steps into its group, and must be able to step back.
-			if err = syscall.Access(filepath.Join(dir, "tasks"), writable); err == nil {
-				err = os.MkdirAll(parent.Dirs[controller], 0o755)
-			}
-		}
-		if err != nil {
+		if err := createOnV1(own, parent, controller); err != nil {
 			delete(parent.Dirs, controller)
-			fault = fmt.Errorf("cgroup v1 needs root, or groups that belong to this user: %w", err)
+			failure = fmt.Errorf("cgroup v1 needs root, or groups that belong to this user: %w", err)
 		}
 	}
-	return parent, fault
+	return parent, failure
+}
+
+func createOnV1(own, parent Group, controller string) error {
+	dir := own.Dirs[controller]
+	if dir == "" {
+		return fmt.Errorf("the %s controller is not mounted", controller)
+	}
+	// A guest is forked by a thread that steps into its group, and must be able to step back.
+	if err := syscall.Access(filepath.Join(dir, "tasks"), writable); err != nil {
+		return err
+	}
+	return os.MkdirAll(parent.Dirs[controller], 0o755)
 }
 
 const daemonGroup = "godeld"
@@ -103,43 +108,46 @@ const daemonGroup = "godeld"
 // a leaf. Root can otherwise use the top of the hierarchy.
 func unifiedParent(own, name string) (Group, error) {
 	base := own
-	if slices.Equal(words(own, "cgroup.procs"), []string{strconv.Itoa(os.Getpid())}) {
+	if slices.Equal(readFields(own, "cgroup.procs"), []string{strconv.Itoa(os.Getpid())}) {
 		if os.MkdirAll(filepath.Join(own, daemonGroup), 0o755) == nil {
 			_ = write(filepath.Join(own, daemonGroup), "cgroup.procs", 0)
 		}
 	} else if filepath.Base(own) == daemonGroup {
 		base = filepath.Dir(own)
 	}
-	if len(words(base, "cgroup.procs")) > 0 {
+	if len(readFields(base, "cgroup.procs")) > 0 {
 		if os.Geteuid() != 0 {
 			return Group{}, errors.New("godeld shares its cgroup with other processes, so it is not in a delegated scope")
 		}
-		base = topOf(base)
+		base = hierarchyRoot(base)
 	}
 	parent := Group{Unified: true, Dirs: map[string]string{}}
 	dir := filepath.Join(base, name)
-	var fault error
+	var failure error
 	for _, controller := range controllers {
-		var err error
-		if !slices.Contains(words(base, "cgroup.subtree_control"), controller) {
-			err = write(base, "cgroup.subtree_control", "+"+controller)
-		}
-		if err == nil {
-			err = os.MkdirAll(dir, 0o755)
-		}
-		if err == nil {
-			err = write(dir, "cgroup.subtree_control", "+"+controller)
-		}
-		if err != nil {
-			fault = fmt.Errorf("the %s controller is not delegated to this process: %w", controller, err)
+		if err := delegate(base, dir, controller); err != nil {
+			failure = fmt.Errorf("the %s controller is not delegated to this process: %w", controller, err)
 			continue
 		}
 		parent.Dirs[controller] = dir
 	}
-	return parent, fault
+	return parent, failure
 }
 
-func topOf(dir string) string {
+// delegate lets the children of dir, which it makes in base, use the controller.
+func delegate(base, dir, controller string) error {
+	if !slices.Contains(readFields(base, "cgroup.subtree_control"), controller) {
+		if err := write(base, "cgroup.subtree_control", "+"+controller); err != nil {
+			return err
+		}
+	}
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return err
+	}
+	return write(dir, "cgroup.subtree_control", "+"+controller)
+}
+
+func hierarchyRoot(dir string) string {
 	for {
 		if _, err := os.Stat(filepath.Join(filepath.Dir(dir), "cgroup.procs")); err != nil {
 			return dir

@@ -16,7 +16,7 @@ func (g Group) MemoryUse() (held, cache int64, known bool) {
 	if dir == "" {
 		return 0, 0, false
 	}
-	return int64(counter(dir, "memory.stat", heldKey)), int64(counter(dir, "memory.stat", cacheKey)), true
+	return int64(readCounter(dir, "memory.stat", heldKey)), int64(readCounter(dir, "memory.stat", cacheKey)), true
 }
 
 // Work is what processes have used up, those that they have waited for included.
@@ -30,7 +30,7 @@ func (g Group) Work() (work Work, known bool) {
 	if g.Dirs[Memory] == "" {
 		return work, false
 	}
-	pids := words(g.Dirs[Memory], "cgroup.procs")
+	pids := readFields(g.Dirs[Memory], "cgroup.procs")
 	for _, pid := range pids {
 		work.Add(pid)
 	}
@@ -48,6 +48,6 @@ func (w *Work) Add(pid string) {
 			w.CPUSeconds += float64(ticks) / ticksPerSecond
 		}
 	}
-	w.BytesRead += int64(counter(dir, "io", "read_bytes:"))
-	w.BytesWritten += int64(counter(dir, "io", "write_bytes:"))
+	w.BytesRead += int64(readCounter(dir, "io", "read_bytes:"))
+	w.BytesWritten += int64(readCounter(dir, "io", "write_bytes:"))
 }

@@ -18,10 +18,7 @@ func Locate(name string) ([]string, error) {
 	var programs []string
 	// The kernel follows no more than four interpreters either.
 	for ; name != "" && len(programs) < 5; name = Interpreter(programs[len(programs)-1]) {
-		path, err := exec.LookPath(name)
-		if err == nil {
-			path, err = filepath.Abs(path)
-		}
+		path, err := lookPath(name)
 		if err != nil && len(programs) > 0 {
 			return programs, fmt.Errorf("%s needs %s, which is not installed or not on PATH", programs[len(programs)-1], name)
 		}
@@ -31,6 +28,14 @@ func Locate(name string) ([]string, error) {
 		programs = append(programs, path)
 	}
 	return programs, nil
+}
+
+func lookPath(name string) (string, error) {
+	path, err := exec.LookPath(name)
+	if err != nil {
+		return "", err
+	}
+	return filepath.Abs(path)
 }
 
 // Interpreter is the name or path of the program that runs a script, or "".

@@ -24,11 +24,11 @@ func (s *server) attach(pid int, mounts []Mount) error {
 		}
 		trees = append(trees, tree)
 	}
-	return inside(pid, func() error { return s.attachInside(mounts, trees) })
+	return inMountNamespace(pid, func() error { return s.attachInside(mounts, trees) })
 }
 
-// inside runs work on a thread that has a guest's mounts, and its root.
-func inside(pid int, work func() error) error {
+// inMountNamespace runs work on a thread that has a guest's mounts, and its root.
+func inMountNamespace(pid int, work func() error) error {
 	namespace, err := unix.Open(fmt.Sprintf("/proc/%d/ns/mnt", pid), unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return fmt.Errorf("the guest is gone: %w", err)
@@ -53,7 +53,7 @@ func (s *server) prepare(wanted Mount) (tree int, err error) {
 	case wanted.Link != "", wanted.Account:
 		return -1, nil
 	case wanted.SharedWith != 0:
-		err = inside(wanted.SharedWith, func() (err error) {
+		err = inMountNamespace(wanted.SharedWith, func() (err error) {
 			tree, err = unix.OpenTree(unix.AT_FDCWD, wanted.Target, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_SYMLINK_NOFOLLOW)
 			return os.NewSyscallError("open_tree", err)
 		})
@@ -64,19 +64,22 @@ func (s *server) prepare(wanted Mount) (tree int, err error) {
 		}
 		return tree, nil
 	case wanted.Device:
-		if tree, err = cloneTree(wanted.Source, unix.MOUNT_ATTR_NOSUID); err == nil {
-			// Without root this fails, and is needless: the source is then in /dev.
-			_ = unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_clr: unix.MOUNT_ATTR_NODEV})
+		if tree, err = cloneTree(wanted.Source, unix.MOUNT_ATTR_NOSUID); err != nil {
+			return -1, err
 		}
-		return tree, err
+		// Without root this fails, and is needless: the source is then in /dev.
+		_ = unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_clr: unix.MOUNT_ATTR_NODEV})
+		return tree, nil
 	case wanted.Writable:
 		return cloneTree(wanted.Source, private)
 	}
-	tree, err = cloneTree(wanted.Source, private|readOnly)
-	if err == nil && wanted.AsOwner && s.HostID != 0 {
-		s.mapOwner(tree)
+	if tree, err = cloneTree(wanted.Source, private|readOnly); err != nil {
+		return -1, err
 	}
-	return tree, err
+	if wanted.AsOwner && s.HostID != 0 {
+		s.idmapOwner(tree)
+	}
+	return tree, nil
 }
 
 func (s *server) attachInside(mounts []Mount, trees []int) error {
@@ -94,9 +97,9 @@ func (s *server) attachInside(mounts []Mount, trees []int) error {
 	for index, wanted := range mounts {
 		var err error
 		if wanted.Account {
-			err = nameAccount(wanted.Target, image)
+			err = addAccountAlias(wanted.Target, image)
 		} else {
-			err = place(wanted, trees[index])
+			err = placeMount(wanted, trees[index])
 		}
 		if err != nil {
 			return fmt.Errorf("showing %s in the sandbox: %w", wanted.Target, err)
@@ -125,9 +128,9 @@ type ownerNamespaces struct {
 	open  map[[2]uint32]int
 }
 
-// mapOwner makes the files of the tree's owner the sandbox user's. Where the file system cannot do
+// idmapOwner makes the files of the tree's owner the sandbox user's. Where the file system cannot do
 // that, the sandbox reads what every user can.
-func (s *server) mapOwner(tree int) {
+func (s *server) idmapOwner(tree int) {
 	var stat unix.Stat_t
 	if unix.Fstat(tree, &stat) != nil {
 		return
@@ -144,15 +147,15 @@ func (o *ownerNamespaces) get(uid, gid uint32, hostID int) (int, error) {
 		return namespace, nil
 	}
 	// A namespace is born with a process. This guest waits for a Boot, and exits when the pipe closes.
-	silence, hold, err := os.Pipe()
+	stdin, writeEnd, err := os.Pipe()
 	if err != nil {
 		return -1, err
 	}
-	defer silence.Close()
-	defer hold.Close()
+	defer stdin.Close()
+	defer writeEnd.Close()
 	pid, err := syscall.ForkExec(stagedGuest, []string{"godel-guest", "serve"}, &syscall.ProcAttr{
-		Files: []uintptr{silence.Fd()},
-		Sys:   &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWUSER, UidMappings: oneID(int(uid), hostID), GidMappings: oneID(int(gid), hostID)},
+		Files: []uintptr{stdin.Fd()},
+		Sys:   &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWUSER, UidMappings: singleIDMap(int(uid), hostID), GidMappings: singleIDMap(int(gid), hostID)},
 	})
 	if err != nil {
 		return -1, err

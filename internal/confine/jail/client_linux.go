@@ -17,8 +17,8 @@ import (
 const (
 	// channels is how many calls a jailer runs at once, each on a socket of its own from fd 3 on.
 	channels = 4
-	// maxOrderSize is what one datagram of a default socket buffer holds.
-	maxOrderSize = 200 << 10
+	// maxRequestSize is what one datagram of a default socket buffer holds.
+	maxRequestSize = 200 << 10
 )
 
 // Jailer is the driver's handle on the helper process, which it starts again if that dies.
@@ -67,13 +67,13 @@ func Start(config Config) (*Jailer, error) {
 
 // Launch forks a guest into new namespaces and the group, and returns its pid.
 func (j *Jailer) Launch(group cgroup.Group, account Account, files Files) (int, error) {
-	return j.call(order{Launch: &group, Account: account}, syscall.UnixRights(files.descriptors()...))
+	return j.call(jailerRequest{Launch: &group, Account: account}, syscall.UnixRights(files.descriptors()...))
 }
 
 // Attach adds mounts, in order, to the jail of a guest that is ready, and makes its root
 // read-only unless that is an image's. It is called once per guest, before the first command.
 func (j *Jailer) Attach(pid int, mounts []Mount) error {
-	_, err := j.call(order{Pid: pid, Mounts: mounts}, nil)
+	_, err := j.call(jailerRequest{Pid: pid, Mounts: mounts}, nil)
 	return err
 }
 
@@ -86,7 +86,7 @@ func (j *Jailer) Close() {
 	}
 }
 
-func (j *Jailer) call(request order, rights []byte) (int, error) {
+func (j *Jailer) call(request jailerRequest, rights []byte) (int, error) {
 	message, err := json.Marshal(request)
 	if err != nil {
 		return 0, err
@@ -97,7 +97,7 @@ func (j *Jailer) call(request order, rights []byte) (int, error) {
 			return 0, err
 		}
 		pid, err := helper.call(message, rights)
-		// A helper that had died unnoticed never got the order, so the next one can have it.
+		// A helper that had died unnoticed never got the request, so the next one can have it.
 		if !first || !errors.Is(err, syscall.EPIPE) {
 			return pid, err
 		}
@@ -111,20 +111,20 @@ func (h *helper) call(message, rights []byte) (int, error) {
 	if _, _, err := channel.WriteMsgUnix(message, rights, nil); err != nil {
 		return 0, fmt.Errorf("calling the jailer: %w", err)
 	}
-	return readOutcome(channel)
+	return readReply(channel)
 }
 
-func readOutcome(channel *net.UnixConn) (int, error) {
-	var reply outcome
+func readReply(channel *net.UnixConn) (int, error) {
 	buffer := make([]byte, 16<<10)
 	length, err := channel.Read(buffer)
-	if err == nil {
-		err = json.Unmarshal(buffer[:length], &reply)
-	}
-	switch {
-	case err != nil:
+	if err != nil {
 		return 0, fmt.Errorf("the jailer gave no answer: %w", err)
-	case reply.Error != "":
+	}
+	var reply jailerReply
+	if err := json.Unmarshal(buffer[:length], &reply); err != nil {
+		return 0, fmt.Errorf("the jailer gave no answer: %w", err)
+	}
+	if reply.Error != "" {
 		return 0, errors.New(reply.Error)
 	}
 	return reply.Pid, nil
@@ -157,17 +157,19 @@ func startHelper(config Config) (*helper, error) {
 	h.command.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNS, Setsid: true}
 	if config.HostID == 0 {
 		h.command.SysProcAttr.Cloneflags |= syscall.CLONE_NEWUSER
-		h.command.SysProcAttr.UidMappings = oneID(0, os.Geteuid())
-		h.command.SysProcAttr.GidMappings = oneID(0, os.Getegid())
+		h.command.SysProcAttr.UidMappings = singleIDMap(0, os.Geteuid())
+		h.command.SysProcAttr.GidMappings = singleIDMap(0, os.Getegid())
 	}
-	err = h.start()
-	if err == nil {
-		if _, err = readOutcome(h.all[0]); err == nil {
-			return h, nil
-		}
+	if err := h.start(); err != nil {
+		h.stop()
+		return nil, err
 	}
-	h.stop()
-	return nil, err
+	// The first reply says whether the template could be built.
+	if _, err := readReply(h.all[0]); err != nil {
+		h.stop()
+		return nil, err
+	}
+	return h, nil
 }
 
 func (h *helper) start() error {
@@ -212,6 +214,6 @@ func asUnixConn(file *os.File) (*net.UnixConn, error) {
 	return conn.(*net.UnixConn), nil
 }
 
-func oneID(inside, outside int) []syscall.SysProcIDMap {
+func singleIDMap(inside, outside int) []syscall.SysProcIDMap {
 	return []syscall.SysProcIDMap{{ContainerID: inside, HostID: outside, Size: 1}}
 }

@@ -32,7 +32,7 @@ func reportingConnects(filter program) program {
 	if connector == nil {
 		return filter
 	}
-	return slices.Concat(load(callOffset), when(unix.BPF_JEQ, unix.SYS_CONNECT, verdict(unix.SECCOMP_RET_USER_NOTIF)), filter)
+	return slices.Concat(load(callOffset), when(unix.BPF_JEQ, unix.SYS_CONNECT, returns(unix.SECCOMP_RET_USER_NOTIF)), filter)
 }
 
 // answerConnect returns at once.

@@ -16,7 +16,7 @@ func Enter(boot Boot) (Hooks, error) {
 	if err := buildRoot(boot.Image); err != nil {
 		return Hooks{}, err
 	}
-	if err := errors.Join(unix.Sethostname([]byte(hostname)), raiseLoopback()); err != nil {
+	if err := errors.Join(unix.Sethostname([]byte(hostname)), bringUpLoopback()); err != nil {
 		return Hooks{}, fmt.Errorf("setting up the network: %w", err)
 	}
 	aroundFork, err := shieldFromOOMKiller()
@@ -24,7 +24,7 @@ func Enter(boot Boot) (Hooks, error) {
 		return Hooks{}, err
 	}
 	if boot.Account.User == 0 && boot.Link == "" {
-		if err := closeProcToRoot(); err != nil {
+		if err := protectProcFromRoot(); err != nil {
 			return Hooks{}, err
 		}
 	}
@@ -74,7 +74,7 @@ func pivotHere() error {
 	return nil
 }
 
-func raiseLoopback() error {
+func bringUpLoopback() error {
 	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return err
@@ -132,7 +132,7 @@ func restrict(boot Boot) error {
 	}
 	// EBUSY says that the host has the one listener that a process can have, as WSL does. Renaming a
 	// shared folder then fails as it does across file systems, and only proxy clients have a network.
-	if err := startAnswering(reportingConnects(commandFilter(fakesRoot, boot.MendRenames))); !errors.Is(err, unix.EBUSY) {
+	if err := startSupervisor(reportingConnects(commandFilter(fakesRoot, boot.EmulateRenames))); !errors.Is(err, unix.EBUSY) {
 		return err
 	}
 	_, err := install(commandFilter(fakesRoot, false), 0)

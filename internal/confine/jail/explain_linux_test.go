@@ -15,7 +15,7 @@ func TestExplainNamesTheCauseAndTheRemedy(t *testing.T) {
 		debian   = "kernel/unprivileged_userns_clone"
 	)
 	for _, c := range []struct {
-		fault          string
+		failure        string
 		root           bool
 		setting, value string
 		cause, remedy  string
@@ -29,8 +29,8 @@ func TestExplainNamesTheCauseAndTheRemedy(t *testing.T) {
 		{denied, false, "", "", "forbids namespaces", "--privileged"},
 	} {
 		settings := map[string]string{c.setting: c.value}
-		message := explain(errors.New(c.fault), c.root, func(name string) string { return settings[name] })
-		for _, part := range []string{c.cause, c.fault, c.remedy} {
+		message := explain(errors.New(c.failure), c.root, func(name string) string { return settings[name] })
+		for _, part := range []string{c.cause, c.failure, c.remedy} {
 			assert.Contains(t, message, part)
 		}
 	}

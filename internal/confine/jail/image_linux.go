@@ -27,11 +27,11 @@ func enterImage(image int) error {
 	if err := pivotHere(); err != nil {
 		return err
 	}
-	if err := settleEtc(); err != nil {
+	if err := resetEtc(); err != nil {
 		return err
 	}
 	for index, path := range kept {
-		if err := place(Mount{Target: path, Displaces: true}, trees[index]); err != nil {
+		if err := placeMount(Mount{Target: path, ReplacesTarget: true}, trees[index]); err != nil {
 			return fmt.Errorf("%s: %w", path, err)
 		}
 	}
@@ -41,16 +41,16 @@ func enterImage(image int) error {
 // aptSettings keep apt from changing its user, which it would check and find unchanged.
 const aptSettings = "APT::Sandbox::User \"root\";\n"
 
-// settleEtc replaces what an image remembers of the machine that built it. It does so only once, so
+// resetEtc replaces what an image remembers of the machine that built it. It does so only once, so
 // that a snapshot keeps what a sandbox has made of these files.
-func settleEtc() error {
+func resetEtc() error {
 	if hasContent("/etc/hostname", writtenEtc["hostname"]) {
 		return nil
 	}
 	files := map[string]string{
 		"/etc/hostname": writtenEtc["hostname"], "/etc/hosts": writtenEtc["hosts"], "/etc/resolv.conf": "nameserver 127.0.0.1\n",
 	}
-	if dir, err := reach("/etc/apt/apt.conf.d", 0); err == nil {
+	if dir, err := openPath("/etc/apt/apt.conf.d", 0); err == nil {
 		_ = unix.Close(dir)
 		files["/etc/apt/apt.conf.d/00godel"] = aptSettings
 	}
@@ -84,8 +84,8 @@ func replaceAt(dir int, base, content string) error {
 	return errors.Join(err, unix.Close(file))
 }
 
-// closeProcToRoot runs in the guest. User 0 owns the guest's part of /proc and some of /proc/sys.
-func closeProcToRoot() error {
+// protectProcFromRoot runs in the guest. User 0 owns the guest's part of /proc and some of /proc/sys.
+func protectProcFromRoot() error {
 	for _, path := range []string{"/proc/1", "/proc/sys"} {
 		tree, err := cloneTree(path, readOnly)
 		if err != nil {

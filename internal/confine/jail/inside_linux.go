@@ -31,7 +31,7 @@ func (j *Inside) Attach(pid int, mounts []Mount) error { return j.server.attach(
 
 // Detach undoes an Attach that brought no root.
 func (*Inside) Detach(pid int, targets []string) error {
-	return inside(pid, func() error {
+	return inMountNamespace(pid, func() error {
 		err := unix.MountSetattr(unix.AT_FDCWD, "/", 0, &unix.MountAttr{Attr_clr: unix.MOUNT_ATTR_RDONLY})
 		for _, target := range targets {
 			err = errors.Join(err, unix.Unmount(target, 0), unix.Rmdir(target))

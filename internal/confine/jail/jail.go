@@ -8,6 +8,12 @@
 // guest can wait in a pool before its repository is known. An image's root arrives the same way.
 //
 // A Jailer runs a few calls at once, and the rest wait. Guests outlive it.
+//
+// The seccomp filters are assembled here, for these reasons. libseccomp-golang needs cgo, and the guest
+// must be static to run inside any image. elastic/go-seccomp-bpf 1.6.0 matches calls only by name, and
+// gives every other call, a foreign architecture's too, one default action. So a filter that allows by
+// default could refuse neither 32-bit calls nor calls newer than those reviewed. Its loader also drops
+// the listener's descriptor, which renames and connects are answered through.
 package jail
 
 import (
@@ -77,8 +83,8 @@ type Mount struct {
 	Account bool `json:"account,omitempty"`
 	// SharedWith is the pid of another guest, whose mount at Target this is, without those inside it.
 	SharedWith int `json:"shared_with,omitempty"`
-	// Displaces removes a file or link that is at Target, instead of following it.
-	Displaces bool `json:"displaces,omitempty"`
+	// ReplacesTarget removes a file or link that is at Target, instead of following it.
+	ReplacesTarget bool `json:"displaces,omitempty"`
 }
 
 // Overlay is a private, writable view of shared folders.
@@ -98,8 +104,8 @@ type Boot struct {
 	Workspace string `json:"workspace,omitempty"`
 	// LimitProcesses says that ProcessLimitFD is open.
 	LimitProcesses bool `json:"limit_processes,omitempty"`
-	// MendRenames says that overlays cannot rename the folders that they share.
-	MendRenames bool `json:"mend_renames,omitempty"`
+	// EmulateRenames says that overlays cannot rename the folders that they share.
+	EmulateRenames bool `json:"mend_renames,omitempty"`
 	// Account is the one that the guest was launched with.
 	Account Account `json:"account"`
 	// Image says that Attach will bring a root, so that the default template is not needed.
@@ -113,9 +119,9 @@ type Boot struct {
 // Program is a command to run in a jail in place of a guest. It gets the descriptors from ListenerFD on.
 type Program struct {
 	Argv []string `json:"argv"`
-	// Lent, unless 0, is a descriptor that the program gets whenever it opens a file with O_RDWR and
+	// WritableFD, unless 0, is a descriptor that the program gets whenever it opens a file with O_RDWR and
 	// no other flag. So it can be given a read-only file where it insists on a writable one.
-	Lent int `json:"lent,omitempty"`
+	WritableFD int `json:"lent,omitempty"`
 }
 
 // The descriptors that a guest is started with. Its stdout and stderr are a log file.
@@ -162,10 +168,10 @@ func (b Boot) Send(control io.ReadWriter) error {
 }
 
 // ReportBoot is the guest's answer to Send.
-func ReportBoot(control io.Writer, fault error) {
+func ReportBoot(control io.Writer, failure error) {
 	reply := readyReply
-	if fault != nil {
-		reply = fault.Error()
+	if failure != nil {
+		reply = failure.Error()
 	}
 	_ = json.NewEncoder(control).Encode(reply)
 }
@@ -191,15 +197,15 @@ type Hooks struct {
 	AroundFork      func(fork func())
 }
 
-// order is one call to the jailer, and outcome its answer.
-type order struct {
+// jailerRequest is one call to the jailer, and jailerReply its answer.
+type jailerRequest struct {
 	Launch  *cgroup.Group `json:"launch,omitempty"`
 	Account Account       `json:"account,omitzero"`
 	Pid     int           `json:"pid,omitempty"`
 	Mounts  []Mount       `json:"mounts,omitempty"`
 }
 
-type outcome struct {
+type jailerReply struct {
 	Pid   int    `json:"pid,omitempty"`
 	Error string `json:"error,omitempty"`
 }

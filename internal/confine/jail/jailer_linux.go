@@ -49,7 +49,7 @@ func Serve() error {
 	driverGone := make(chan struct{}, channels)
 	for _, conn := range conns {
 		go func() {
-			s.answer(conn)
+			s.serveChannel(conn)
 			driverGone <- struct{}{}
 		}()
 	}
@@ -65,17 +65,17 @@ func Serve() error {
 	}
 }
 
-func reply(conn *net.UnixConn, pid int, fault error) {
-	result := outcome{Pid: pid}
-	if fault != nil {
-		result.Error = fmt.Sprintf("%.2000s", fault)
+func reply(conn *net.UnixConn, pid int, failure error) {
+	result := jailerReply{Pid: pid}
+	if failure != nil {
+		result.Error = fmt.Sprintf("%.2000s", failure)
 	}
 	message, _ := json.Marshal(result)
 	_, _ = conn.Write(message)
 }
 
-func (s *server) answer(conn *net.UnixConn) {
-	message, control := make([]byte, maxOrderSize), make([]byte, unix.CmsgSpace(4*maxDescriptors))
+func (s *server) serveChannel(conn *net.UnixConn) {
+	message, control := make([]byte, maxRequestSize), make([]byte, unix.CmsgSpace(4*maxDescriptors))
 	for {
 		length, controlLength, _, _, err := conn.ReadMsgUnix(message, control)
 		if err != nil {
@@ -85,16 +85,21 @@ func (s *server) answer(conn *net.UnixConn) {
 		if parts, _ := unix.ParseSocketControlMessage(control[:controlLength]); len(parts) > 0 {
 			descriptors, _ = unix.ParseUnixRights(&parts[0])
 		}
-		var request order
-		var pid int
-		if err = json.Unmarshal(message[:length], &request); err == nil && request.Launch != nil {
-			pid, err = s.launch(*request.Launch, request.Account, descriptors)
-		} else if err == nil {
-			err = s.attach(request.Pid, request.Mounts)
-		}
+		pid, err := s.handle(message[:length], descriptors)
 		closeAll(descriptors)
 		reply(conn, pid, err)
 	}
+}
+
+func (s *server) handle(message []byte, descriptors []int) (pid int, err error) {
+	var request jailerRequest
+	if err := json.Unmarshal(message, &request); err != nil {
+		return 0, err
+	}
+	if request.Launch != nil {
+		return s.launch(*request.Launch, request.Account, descriptors)
+	}
+	return 0, s.attach(request.Pid, request.Mounts)
 }
 
 func closeAll(descriptors []int) {
@@ -118,7 +123,7 @@ func (s *server) launch(group cgroup.Group, account Account, descriptors []int) 
 		Sys: &syscall.SysProcAttr{
 			Cloneflags: unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWNET |
 				unix.CLONE_NEWIPC | unix.CLONE_NEWUTS | unix.CLONE_NEWCGROUP,
-			UidMappings: oneID(account.User, s.HostID), GidMappings: oneID(account.Group, s.HostID),
+			UidMappings: singleIDMap(account.User, s.HostID), GidMappings: singleIDMap(account.Group, s.HostID),
 			// Root's supplementary groups are dropped; an ordinary user may not drop theirs.
 			GidMappingsEnableSetgroups: s.HostID != 0,
 			Credential:                 &syscall.Credential{Uid: uint32(account.User), Gid: uint32(account.Group)},

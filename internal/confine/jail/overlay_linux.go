@@ -33,11 +33,16 @@ func (s *server) mountOverlay(overlay *Overlay, attributes int) (int, error) {
 	} else {
 		err = unix.FsconfigSetFlag(filesystem, "userxattr")
 	}
-	if err == nil && !s.OwnKernel {
-		// Otherwise the end of each sandbox would sync the host's whole file system.
-		err = unix.FsconfigSetFlag(filesystem, "volatile")
+	if err != nil {
+		return -1, err
 	}
-	if err := errors.Join(err,
+	if !s.OwnKernel {
+		// Otherwise the end of each sandbox would sync the host's whole file system.
+		if err := unix.FsconfigSetFlag(filesystem, "volatile"); err != nil {
+			return -1, err
+		}
+	}
+	if err := errors.Join(
 		set("upperdir", paths[0]), set("workdir", paths[1]), setLower(filesystem, paths[2:]),
 		set("index", "off"), set("metacopy", "off"),
 	); err != nil {

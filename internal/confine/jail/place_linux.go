@@ -10,16 +10,16 @@ import (
 
 // This file runs inside a jail with the jailer's rights, among files that an image or a snapshot
 // chose. The thread's root confines ordinary links. Those of /proc could lead out, so every path is
-// opened by reach, and every change goes through a descriptor.
+// opened by openPath, and every change goes through a descriptor.
 
-func reach(name string, resolve uint64) (int, error) {
+func openPath(name string, resolve uint64) (int, error) {
 	how := &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: resolve | unix.RESOLVE_NO_MAGICLINKS}
 	return unix.Openat2(unix.AT_FDCWD, name, how)
 }
 
 // inParent calls change with the folder of an absolute, clean name, which it makes if need be.
 func inParent(name string, change func(dir int, base string) error) error {
-	dir, err := reachOrMake(path.Dir(name), makeFolder)
+	dir, err := openOrCreate(path.Dir(name), makeFolder)
 	if err != nil {
 		return err
 	}
@@ -27,13 +27,13 @@ func inParent(name string, change func(dir int, base string) error) error {
 	return change(dir, path.Base(name))
 }
 
-func reachOrMake(name string, create func(dir int, base string) error) (int, error) {
-	found, err := reach(name, 0)
+func openOrCreate(name string, create func(dir int, base string) error) (int, error) {
+	found, err := openPath(name, 0)
 	if errors.Is(err, unix.ENOENT) && name != "/" {
 		if err := inParent(name, create); err != nil && !errors.Is(err, unix.EEXIST) {
 			return -1, err
 		}
-		found, err = reach(name, 0)
+		found, err = openPath(name, 0)
 	}
 	if err != nil {
 		return -1, &fs.PathError{Op: "following", Path: name, Err: err}
@@ -45,7 +45,7 @@ func makeFolder(dir int, base string) error { return unix.Mkdirat(dir, base, 0o7
 
 func makeFile(dir int, base string) error { return unix.Mknodat(dir, base, unix.S_IFREG|0o644, 0) }
 
-func place(wanted Mount, tree int) error {
+func placeMount(wanted Mount, tree int) error {
 	if wanted.Link != "" {
 		return inParent(wanted.Target, func(dir int, base string) error {
 			if unix.Fstatat(dir, base, new(unix.Stat_t), unix.AT_SYMLINK_NOFOLLOW) == nil {
@@ -62,11 +62,11 @@ func place(wanted Mount, tree int) error {
 	if isFolder {
 		create = makeFolder
 	}
-	if wanted.Displaces {
+	if wanted.ReplacesTarget {
 		// This fails for a folder, and where there is nothing.
 		_ = inParent(wanted.Target, func(dir int, base string) error { return unix.Unlinkat(dir, base, 0) })
 	}
-	point, err := reachOrMake(wanted.Target, create)
+	point, err := openOrCreate(wanted.Target, create)
 	if err != nil {
 		return err
 	}
@@ -74,15 +74,15 @@ func place(wanted Mount, tree int) error {
 	if unix.Fstat(point, &stat) == nil && isFolder != (stat.Mode&unix.S_IFMT == unix.S_IFDIR) {
 		return errors.New("a folder and a file cannot take each other's place")
 	}
-	if isDiverted(wanted.Target, point) {
+	if isRedirectedByLink(wanted.Target, point) {
 		return errors.New("a link there leads to one of the sandbox's own mounts")
 	}
 	return unix.MoveMount(tree, "", point, "", unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_EMPTY_PATH)
 }
 
-// isDiverted reports whether a link has led name to where a mount would cover another, or /proc.
-func isDiverted(name string, point int) bool {
-	if direct, err := reach(name, unix.RESOLVE_NO_SYMLINKS); err == nil {
+// isRedirectedByLink reports whether a link has led name to where a mount would cover another, or /proc.
+func isRedirectedByLink(name string, point int) bool {
+	if direct, err := openPath(name, unix.RESOLVE_NO_SYMLINKS); err == nil {
 		_ = unix.Close(direct)
 		return false
 	}

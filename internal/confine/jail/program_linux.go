@@ -14,23 +14,23 @@ import (
 func Exec(boot Boot, control *os.File) error {
 	runtime.LockOSThread()
 	hooks, err := Enter(boot)
-	if err == nil {
-		err = hooks.PrepareLauncher()
-	}
 	if err != nil {
+		return err
+	}
+	if err := hooks.PrepareLauncher(); err != nil {
 		return err
 	}
 	ReportBoot(control, nil)
 	if _, err := control.Read(make([]byte, 1)); err != nil {
 		return errors.New("the driver is gone")
 	}
-	if lent := boot.Program.Lent; lent != 0 {
-		if err := unix.Dup3(lent, 0, 0); err != nil {
+	if writable := boot.Program.WritableFD; writable != 0 {
+		if err := unix.Dup3(writable, 0, 0); err != nil {
 			return err
 		}
-		// A call that "fails" with error 0 returns 0, which is now the lent descriptor.
-		lend := when(unix.BPF_JEQ, unix.SYS_OPENAT, load(argument(2)), when(unix.BPF_JEQ, unix.O_RDWR, fail(0)), allow())
-		if _, err := install(slices.Concat(load(callOffset), lend, allow()), 0); err != nil {
+		// A call that "fails" with error 0 returns 0, which is now the writable descriptor.
+		redirect := when(unix.BPF_JEQ, unix.SYS_OPENAT, load(argument(2)), when(unix.BPF_JEQ, unix.O_RDWR, fail(0)), allow())
+		if _, err := install(slices.Concat(load(callOffset), redirect, allow()), 0); err != nil {
 			return err
 		}
 	}

@@ -33,21 +33,22 @@ type response struct {
 	flags uint32
 }
 
-// startAnswering installs the commands' filter on the calling thread.
-func startAnswering(filter program) error {
+// startSupervisor installs the commands' filter on the calling thread, and handles its notifications.
+func startSupervisor(filter program) error {
 	// Programs do not expect EINTR from a rename. From Linux 5.19 on, a signal can cause it only in
 	// the moment before the guest takes the call.
 	listener, err := install(filter, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER|unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV)
 	if errors.Is(err, unix.EINVAL) {
 		listener, err = install(filter, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER)
 	}
-	if err == nil {
-		go answerCalls(listener)
+	if err != nil {
+		return err
 	}
-	return err
+	go superviseCalls(listener)
+	return nil
 }
 
-func answerCalls(listener int) {
+func superviseCalls(listener int) {
 	_ = unix.SetNonblock(listener, true)
 	raw, err := os.NewFile(uintptr(listener), "seccomp").SyscallConn()
 	if err != nil {
@@ -158,14 +159,19 @@ func makePrivate(path string) error {
 		return err
 	}
 	_ = os.Chmod(path, info.Mode()|0o700)
-	if err = moveContents(path, private); err == nil {
-		err = unix.Rename(private, path)
-	}
-	if err != nil {
+	if err = replaceFolder(path, private); err != nil {
 		_ = moveContents(private, path)
 		_ = os.Remove(private)
 	}
 	return errors.Join(err, os.Chmod(path, info.Mode()), os.Chtimes(path, info.ModTime(), info.ModTime()))
+}
+
+// replaceFolder moves a folder's contents into an empty one, which then takes its place.
+func replaceFolder(path, empty string) error {
+	if err := moveContents(path, empty); err != nil {
+		return err
+	}
+	return unix.Rename(empty, path)
 }
 
 func moveContents(from, to string) error {
@@ -192,10 +198,11 @@ func move(source, target string) error {
 		// It is at one of the two by then.
 		defer func() { _, _ = os.Chmod(source, info.Mode()), os.Chmod(target, info.Mode()) }()
 	}
-	if err = unix.Rename(source, target); errors.Is(err, unix.EXDEV) {
-		if err = makePrivate(source); err == nil {
-			err = unix.Rename(source, target)
-		}
+	if err := unix.Rename(source, target); !errors.Is(err, unix.EXDEV) {
+		return err
 	}
-	return err
+	if err := makePrivate(source); err != nil {
+		return err
+	}
+	return unix.Rename(source, target)
 }

@@ -50,11 +50,11 @@ func load(offset uint32) program {
 	return program{{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, K: offset}}
 }
 
-func verdict(action uint32) program { return program{{Code: unix.BPF_RET | unix.BPF_K, K: action}} }
+func returns(action uint32) program { return program{{Code: unix.BPF_RET | unix.BPF_K, K: action}} }
 
-func allow() program { return verdict(unix.SECCOMP_RET_ALLOW) }
+func allow() program { return returns(unix.SECCOMP_RET_ALLOW) }
 
-func fail(errno unix.Errno) program { return verdict(unix.SECCOMP_RET_ERRNO | uint32(errno)) }
+func fail(errno unix.Errno) program { return returns(unix.SECCOMP_RET_ERRNO | uint32(errno)) }
 
 // when runs body, which must end in a verdict, if the loaded value passes the test.
 func when(test uint16, value uint32, body ...program) program {
@@ -118,7 +118,7 @@ func commandFilter(fakesRoot, reportRenames bool) program {
 		filter = append(filter, whenAny(slices.Concat(identityCalls, chownCalls), fail(zero))...)
 	}
 	if reportRenames {
-		filter = append(filter, whenAny(renameCalls, verdict(unix.SECCOMP_RET_USER_NOTIF))...)
+		filter = append(filter, whenAny(renameCalls, returns(unix.SECCOMP_RET_USER_NOTIF))...)
 	}
 	return append(filter, allow()...)
 }

@@ -47,7 +47,7 @@ func readAt(fd int, buffer []byte, offset int64) ([]byte, error) {
 	return buffer, nil
 }
 
-// edit runs change on the opened file and books what that took or freed.
+// edit runs change on the opened file and counts what that took or freed in the quota.
 func (s *openedShare) edit(f *file, flags int, change func(fd int, size int64) error) error {
 	defer lockContent(f)()
 	fd, err := s.open(f, flags)
@@ -63,16 +63,16 @@ func (s *openedShare) edit(f *file, flags int, change func(fd int, size int64) e
 			return err
 		}
 	}
-	defer s.bookGrowth(f)
+	defer s.chargeGrowth(f)
 	return change(fd, int64(f.size))
 }
 
-func (s *openedShare) bookGrowth(before *file) {
-	if s.Room == nil {
+func (s *openedShare) chargeGrowth(before *file) {
+	if s.Quota == nil {
 		return
 	}
 	if after, err := s.describe(before.fd, ""); err == nil && after.links > 0 {
-		s.Room.book(cost(after.blocks) - cost(before.blocks))
+		s.Quota.charge(cost(after.blocks) - cost(before.blocks))
 	}
 }
 
@@ -94,10 +94,10 @@ func (s *openedShare) write(f *file, r *request, reply *encoder) error {
 		}
 		rest := r.data[done:]
 		if need := s.growth(fd, offset, len(rest), size); need > 0 {
-			if err := s.Room.reserve(need); err != nil {
+			if err := s.Quota.reserve(need); err != nil {
 				return err
 			}
-			defer s.Room.release(need)
+			defer s.Quota.release(need)
 		}
 		if _, err := unix.Seek(fd, offset, unix.SEEK_SET); err != nil {
 			return err
@@ -114,7 +114,7 @@ func (s *openedShare) write(f *file, r *request, reply *encoder) error {
 
 // growth estimates the new bytes on disk that a write takes, if anyone counts them.
 func (s *openedShare) growth(fd int, offset int64, length int, size int64) int64 {
-	if s.Room == nil || length == 0 {
+	if s.Quota == nil || length == 0 {
 		return 0
 	}
 	hole, err := unix.Seek(fd, offset, unix.SEEK_HOLE)
@@ -142,15 +142,15 @@ func findAppended(fd int, data []byte, knownEnd, size int64) (done int, end int6
 			return len(data), start + int64(index+len(data)), nil
 		}
 		if len(window) < len(buffer) || start+int64(len(window)) >= size {
-			return tornLength(window, data, size), size, nil
+			return partialWriteLength(window, data, size), size, nil
 		}
 		start += int64(len(window) - len(data))
 	}
 }
 
-// tornLength is how much of data is at the end of a file. A fatal signal stops a write only
+// partialWriteLength is how much of data is at the end of a file. A fatal signal stops a write only
 // between two pages, so the host can have left a part only if the file ends with a page.
-func tornLength(tail, data []byte, size int64) int {
+func partialWriteLength(tail, data []byte, size int64) int {
 	if size%blockSize == 0 && bytes.HasPrefix(data, tail) {
 		return len(tail)
 	}
@@ -200,8 +200,9 @@ func readlink(f *file, reply *encoder) error {
 	if errors.Is(err, unix.ENOENT) {
 		return unix.EINVAL
 	}
-	if err == nil {
-		reply.bytes = append(reply.bytes, target[:length]...)
+	if err != nil {
+		return err
 	}
-	return err
+	reply.bytes = append(reply.bytes, target[:length]...)
+	return nil
 }

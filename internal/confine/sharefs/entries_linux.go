@@ -67,7 +67,7 @@ func (s *openedShare) create(r *request, reply *encoder) error {
 	switch {
 	case err != nil:
 		err = s.addEntry(parent, base, r)
-	case !r.repeat || !madeBy(r, existing):
+	case !r.repeat || !createdBy(r, existing):
 		err = unix.EEXIST
 	}
 	if err != nil {
@@ -87,9 +87,9 @@ func (s *openedShare) create(r *request, reply *encoder) error {
 	return s.report(made.fd, "", reply)
 }
 
-// madeBy recognizes the work of a first attempt. Regular files serve as locks between guests, so
+// createdBy recognizes the work of a first attempt. Regular files serve as locks between guests, so
 // theirs has to carry the request's token.
-func madeBy(r *request, f *file) bool {
+func createdBy(r *request, f *file) bool {
 	switch kind := r.mode & unix.S_IFMT; {
 	case kind != f.kind():
 		return false
@@ -108,10 +108,10 @@ func tokenTime(token uint32) unix.Timespec {
 }
 
 func (s *openedShare) addEntry(parent *file, base string, r *request) error {
-	if err := s.Room.reserve(blockSize); err != nil {
+	if err := s.Quota.reserve(blockSize); err != nil {
 		return err
 	}
-	defer s.Room.release(blockSize)
+	defer s.Quota.release(blockSize)
 	var err error
 	switch kind := r.mode & unix.S_IFMT; kind {
 	case unix.S_IFREG:
@@ -125,11 +125,12 @@ func (s *openedShare) addEntry(parent *file, base string, r *request) error {
 	default:
 		err = unix.EPERM
 	}
-	if err == nil {
-		s.Room.book(blockSize)
-		s.bookGrowth(parent)
+	if err != nil {
+		return err
 	}
-	return err
+	s.Quota.charge(blockSize)
+	s.chargeGrowth(parent)
+	return nil
 }
 
 // addFile names the file only when it has its mode and token, where the file system can do that.
@@ -165,13 +166,13 @@ func (s *openedShare) link(f *file, r *request, reply *encoder) error {
 		return s.report(f.fd, "", reply)
 	}
 	// A name costs nothing by itself, but enough of them make a folder grow.
-	if err := s.Room.reserve(0); err != nil {
+	if err := s.Quota.reserve(0); err != nil {
 		return err
 	}
 	if err := linkPinned(f.fd, parent, base); err != nil {
 		return err
 	}
-	s.bookGrowth(parent)
+	s.chargeGrowth(parent)
 	return s.report(f.fd, "", reply)
 }
 
@@ -201,7 +202,7 @@ func (s *openedShare) rename(r *request) error {
 	if err != nil {
 		return err
 	}
-	defer s.bookGrowth(to)
+	defer s.chargeGrowth(to)
 	return s.displace(to, toBase, func() error { return unix.Renameat2(from.fd, fromBase, to.fd, toBase, uint(r.flags)) })
 }
 
@@ -216,9 +217,9 @@ func (s *openedShare) remove(r *request) error {
 	return s.displace(parent, base, func() error { return unix.Unlinkat(parent.fd, base, int(r.flags&unix.AT_REMOVEDIR)) })
 }
 
-// displace runs an action that may take a file's last name, and books the bytes that this frees.
+// displace runs an action that may take a file's last name, and credits the bytes that this frees.
 func (s *openedShare) displace(parent *file, base string, action func() error) error {
-	if s.Room == nil {
+	if s.Quota == nil {
 		return action()
 	}
 	fd, err := s.openBeneath(parent.fd, base, unix.O_PATH)
@@ -229,7 +230,7 @@ func (s *openedShare) displace(parent *file, base string, action func() error) e
 	if err != nil {
 		return err
 	}
-	// Two requests must not both book the same file as freed.
+	// Two requests must not both count the same file as freed.
 	defer lockContent(f)()
 	var before, after unix.Stat_t
 	if err := unix.Fstat(fd, &before); err != nil {
@@ -239,7 +240,7 @@ func (s *openedShare) displace(parent *file, base string, action func() error) e
 		return err
 	}
 	if unix.Fstat(fd, &after) == nil && before.Nlink > 0 && after.Nlink == 0 {
-		s.Room.book(-cost(uint64(before.Blocks)))
+		s.Quota.charge(-cost(uint64(before.Blocks)))
 	}
 	return nil
 }

@@ -20,7 +20,7 @@ type fileSystem struct {
 	Mount
 	client *Client
 	device int
-	// live is set when the rehearsal is over.
+	// live is set when the probe is over.
 	live atomic.Bool
 	// paths is held for reading while a path is in use, and for writing while one changes.
 	paths sync.RWMutex
@@ -68,7 +68,7 @@ func (fs *fileSystem) serve() {
 			}
 			fs.reply(header, nil, nil)
 		case !fs.live.Load():
-			out, err := fs.answerRehearsal(header)
+			out, err := fs.answerProbe(header)
 			fs.reply(header, out, err)
 		default:
 			body := bytes.Clone(body)

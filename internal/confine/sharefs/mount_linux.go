@@ -35,7 +35,7 @@ func (c *Client) mount(m Mount) error {
 
 	fs := newFileSystem(c, m, device)
 	go fs.serve()
-	if err := rehearse(detached, m.IsFile); err != nil {
+	if err := disablePollAndFlush(detached, m.IsFile); err != nil {
 		return fmt.Errorf("trying the new mount: %w", err)
 	}
 	fs.live.Store(true)
@@ -83,11 +83,11 @@ func newDetachedMount(m Mount, device int) (int, error) {
 	return unix.Fsmount(config, unix.FSMOUNT_CLOEXEC, attributes)
 }
 
-// rehearse polls and closes a made-up file, which teaches the kernel never to ask about either
+// disablePollAndFlush polls and closes a made-up file, which teaches the kernel never to ask about either
 // again. Go polls each file it opens, and closes files in a forked child, while it holds a
 // processor that the answer may need.
-func rehearse(detached int, isFile bool) error {
-	name := "rehearsal"
+func disablePollAndFlush(detached int, isFile bool) error {
+	name := "probe"
 	if isFile {
 		name = pathOf(detached)
 	}
@@ -100,13 +100,13 @@ func rehearse(detached int, isFile bool) error {
 	return unix.Close(fd)
 }
 
-// answerRehearsal stands in for the host, with answers that the kernel may not keep.
-func (fs *fileSystem) answerRehearsal(header inHeader) ([]byte, error) {
-	const rehearsalID = ^uint64(0)
+// answerProbe stands in for the host, with answers that the kernel may not keep.
+func (fs *fileSystem) answerProbe(header inHeader) ([]byte, error) {
+	const probeID = ^uint64(0)
 	made := kernelAttributes{inode: rootID, mode: unix.S_IFREG | 0o555, links: 1}
 	switch header.opcode {
 	case fuseLookup:
-		return bytesOf(&entryOut{node: rehearsalID, attributes: made}), nil
+		return bytesOf(&entryOut{node: probeID, attributes: made}), nil
 	case fuseGetattr:
 		if header.node == rootID {
 			made.mode = fs.rootKind() | 0o555

@@ -256,8 +256,8 @@ func TestHostAsOrdinaryUser(t *testing.T) {
 
 func TestFullVolume(t *testing.T) {
 	dir := t.TempDir()
-	room := NewRoom(dir, 1<<20)
-	mounted := mount(t, newHost(t, Share{Path: dir, Writable: true, Room: room}).dial, Mount{})
+	room := NewQuota(dir, 1<<20)
+	mounted := mount(t, newHost(t, Share{Path: dir, Writable: true, Quota: room}).dial, Mount{})
 	put(t, mounted+"/half", strings.Repeat("x", 512<<10))
 	assert.Equal(t, "256 128 4096\n", shell(t, mounted, "stat -f -c '%b %a %S' ."))
 	assert.ErrorIs(t, os.WriteFile(mounted+"/more", make([]byte, 1<<20), 0o644), unix.ENOSPC)

@@ -51,9 +51,10 @@ func (fs *fileSystem) addName(n *node, at name) (attributes, error) {
 
 // callAt makes a request that takes a name away.
 func (fs *fileSystem) callAt(at name, r request) (err error) {
-	if r.path, r.identity, err = fs.nodes.resolve(at); err == nil {
-		_, err = fs.call(r)
+	if r.path, r.identity, err = fs.nodes.resolve(at); err != nil {
+		return err
 	}
+	_, err = fs.call(r)
 	return err
 }
 

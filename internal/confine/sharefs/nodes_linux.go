@@ -205,7 +205,7 @@ func (t *nodeTable) with(use func()) {
 func (t *nodeTable) closed(n *node) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	// The rehearsal's open of a single file is not counted, but its close arrives here.
+	// The probe's open of a single file is not counted, but its close arrives here.
 	n.opens = max(n.opens-1, 0)
 	return n.opens == 0 && n.hidden.parent != nil
 }

@@ -44,13 +44,13 @@ func openShare(share Share) (*openedShare, error) {
 		return nil, staleIfGone(err)
 	}
 	var stat unix.Stat_t
-	err = unix.Fstat(root, &stat)
-	if kind := stat.Mode & unix.S_IFMT; err == nil && kind != unix.S_IFDIR && (kind != unix.S_IFREG || share.Writable) {
-		err = unix.ENOTDIR
-	}
-	if err != nil {
+	if err := unix.Fstat(root, &stat); err != nil {
 		_ = unix.Close(root)
 		return nil, err
+	}
+	if kind := stat.Mode & unix.S_IFMT; kind != unix.S_IFDIR && (kind != unix.S_IFREG || share.Writable) {
+		_ = unix.Close(root)
+		return nil, unix.ENOTDIR
 	}
 	return &openedShare{Share: share, root: root, device: stat.Dev, owned: []int{root}}, nil
 }
@@ -70,10 +70,11 @@ func (s *openedShare) openBeneath(folder int, name string, flags int) (int, erro
 		how.Mode = 0o600
 	}
 	fd, err := unix.Openat2(folder, name, &how)
-	if err == nil {
-		s.owned = append(s.owned, fd)
+	if err != nil {
+		return -1, err
 	}
-	return fd, err
+	s.owned = append(s.owned, fd)
+	return fd, nil
 }
 
 // staleIfGone makes the guest's kernel look the whole path up again.
@@ -109,10 +110,13 @@ func (s *openedShare) find(name string, identity uint64) (*file, error) {
 		}
 	}
 	f, err := s.describe(fd, "")
-	if err == nil && identity != 0 && identity != f.identity {
+	if err != nil {
+		return nil, err
+	}
+	if identity != 0 && identity != f.identity {
 		return nil, unix.ESTALE
 	}
-	return f, err
+	return f, nil
 }
 
 // findParent pins the folder that holds name, and returns the last part of name.
@@ -122,10 +126,13 @@ func (s *openedShare) findParent(name string) (*file, string, error) {
 	}
 	folder, base := path.Split(name)
 	parent, err := s.find(strings.TrimSuffix(folder, "/"), 0)
-	if err == nil && parent.kind() != unix.S_IFDIR {
+	if err != nil {
+		return nil, "", err
+	}
+	if parent.kind() != unix.S_IFDIR {
 		return nil, "", unix.ESTALE
 	}
-	return parent, base, err
+	return parent, base, nil
 }
 
 // describe describes fd itself if base is empty, or else that entry of it, which is not pinned.
@@ -162,10 +169,11 @@ func timespec(t unix.StatxTimestamp) unix.Timespec {
 
 func (s *openedShare) report(fd int, base string, reply *encoder) error {
 	f, err := s.describe(fd, base)
-	if err == nil {
-		reply.attributes(f.attributes)
+	if err != nil {
+		return err
 	}
-	return err
+	reply.attributes(f.attributes)
+	return nil
 }
 
 // pathOf names the very file behind a descriptor, whatever has happened to its name.
@@ -187,10 +195,11 @@ func (s *openedShare) open(f *file, access int) (int, error) {
 	if errors.Is(err, unix.EACCES) && s.Writable {
 		fd, err = openAsOwner(f.fd, flags)
 	}
-	if err == nil {
-		s.owned = append(s.owned, fd)
+	if err != nil {
+		return -1, err
 	}
-	return fd, err
+	s.owned = append(s.owned, fd)
+	return fd, nil
 }
 
 // openAsOwner borrows the permission for a moment. The guest's kernel checked it when the program

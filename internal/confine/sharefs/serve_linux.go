@@ -113,8 +113,8 @@ func (s *openedShare) space(reply *encoder) error {
 	}
 	unit := uint64(disk.Frsize)
 	total, free, available := disk.Blocks*unit, disk.Bfree*unit, disk.Bavail*unit
-	if s.Room != nil {
-		size, left := s.Room.space()
+	if s.Quota != nil {
+		size, left := s.Quota.space()
 		total, available = uint64(size), min(available, uint64(left))
 		free = available
 	}

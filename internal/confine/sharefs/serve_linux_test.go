@@ -121,8 +121,8 @@ func TestRepeatedAppend(t *testing.T) {
 
 func TestRoom(t *testing.T) {
 	dir := t.TempDir()
-	room := NewRoom(dir, 16*blockSize)
-	call := caller(t, Share{Path: dir, Writable: true, Room: room})
+	room := NewQuota(dir, 16*blockSize)
+	call := caller(t, Share{Path: dir, Writable: true, Quota: room})
 	write := func(block int64) error {
 		return call(request{op: opWrite, path: "f", offset: block * blockSize, data: make([]byte, blockSize)})
 	}

@@ -14,6 +14,12 @@
 // Back-pressure: a client has at most maxConnections requests under way, each of at most maxFrame
 // bytes. The rest wait, as everything does while there is no host, and so do the programs that
 // made them. The host queues nothing.
+//
+// The FUSE protocol is spoken here, and not through hanwen/go-fuse, because of order. The kernel does
+// not wait for the answer to a close, so the next unlink finds the file closed only if one reader takes
+// both in turn. go-fuse 2.12.1 reads with several, each a thread that blocks, and its interface for a
+// reader of one's own is experimental. Its cost would be small, but paid by the guest of every sandbox,
+// VM or not: 0.3 MB of program, 0.2 MB of resident memory, and 0.2 ms of CPU on a start of 2.3 ms.
 package sharefs
 
 // Share is what the host offers under one index.
@@ -21,8 +27,8 @@ type Share struct {
 	// Path is a folder, or one regular file if the share is not writable.
 	Path     string
 	Writable bool
-	// Room bounds the bytes on disk, unless it is nil.
-	Room *Room
+	// Quota bounds the bytes on disk, unless it is nil.
+	Quota *Quota
 }
 
 // Mount says where and how a guest shows a share.

@@ -13,17 +13,17 @@ func Serve(conn net.Conn, _ []Share) error {
 	return errNeedsLinux
 }
 
-// Room has nothing to bound where nothing is served.
-type Room struct{}
+// Quota has nothing to bound where nothing is served.
+type Quota struct{}
 
-// NewRoom returns a room that stays unused.
-func NewRoom(string, int64) *Room { return &Room{} }
+// NewQuota returns a quota that stays unused.
+func NewQuota(string, int64) *Quota { return &Quota{} }
 
 // Resize does nothing.
-func (*Room) Resize(int64) {}
+func (*Quota) Resize(int64) {}
 
 // Hits is always zero.
-func (*Room) Hits() int { return 0 }
+func (*Quota) Hits() int { return 0 }
 
 // Client cannot mount here.
 type Client struct{}

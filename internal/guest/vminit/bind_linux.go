@@ -115,7 +115,7 @@ func (g *guest) layOut(wanted *vmwire.Bind) (mounts []jail.Mount, err error) {
 		if tree == vmwire.Home && wanted.GitConfig != "" && wanted.Rescue == nil {
 			err = errors.Join(err, g.writeFile(written+"/.gitconfig", []byte(wanted.GitConfig)))
 		}
-		shown := jail.Mount{Target: tree, Displaces: g.Image, Source: written, Writable: true}
+		shown := jail.Mount{Target: tree, ReplacesTarget: g.Image, Source: written, Writable: true}
 		if lower := g.lower(wanted, tree); len(lower) > 0 {
 			shown.Source, shown.Overlay = "", &jail.Overlay{Lower: lower, Upper: written, Work: workDir(tree)}
 			if tree != vmwire.Root && lower[0] != branchDir && wanted.Rescue == nil {
@@ -125,7 +125,7 @@ func (g *guest) layOut(wanted *vmwire.Bind) (mounts []jail.Mount, err error) {
 		mounts = append(mounts, shown)
 	}
 	if slices.Contains(wanted.Trees, vmwire.Store) {
-		mounts = append(mounts, jail.Mount{Target: vmwire.Store, Displaces: g.Image, Source: filepath.Join(filesDir, vmwire.TreeName(vmwire.Store))})
+		mounts = append(mounts, jail.Mount{Target: vmwire.Store, ReplacesTarget: g.Image, Source: filepath.Join(filesDir, vmwire.TreeName(vmwire.Store))})
 	}
 	return mounts, err
 }

@@ -182,7 +182,7 @@ func (q *QEMU) start(ctx context.Context, machine monitor.Machine, l *launch) er
 		err = machine.Started(process)
 	}
 	if err == nil {
-		err = jail.Boot{Account: account, Program: &jail.Program{Argv: l.argv, Lent: l.lent}}.Send(control)
+		err = jail.Boot{Account: account, Program: &jail.Program{Argv: l.argv, WritableFD: l.lent}}.Send(control)
 	}
 	var mounts []jail.Mount
 	if q.KVM != "" {

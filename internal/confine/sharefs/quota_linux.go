@@ -11,43 +11,43 @@ import (
 
 const (
 	blockSize = 4096
-	// restFactor keeps a guest that writes to a full volume from making the host measure all the time.
-	restFactor = 4
+	// cooldownFactor keeps a guest that writes to a full volume from making the host measure all the time.
+	cooldownFactor = 4
 	// maxDepth bounds the descriptors that a measurement holds.
 	maxDepth = 512
 )
 
-// Room bounds the bytes on disk of one volume, and is shared by all of its users. It measures when
-// first needed, books what Serve changes, and measures again when the volume seems full.
-type Room struct {
+// Quota bounds the bytes on disk of one volume, and is shared by all of its users. It measures when
+// first needed, charges for what Serve changes, and measures again when the volume seems full.
+type Quota struct {
 	dir string
 
 	mu                   sync.Mutex
 	size, used, reserved int64
 	hits                 int
-	// restUntil is when the next measurement may start, and zero before the first.
-	restUntil time.Time
+	// cooldownEnd is when the next measurement may start, and zero before the first.
+	cooldownEnd time.Time
 }
 
-// NewRoom bounds what is under dir to size bytes.
-func NewRoom(dir string, size int64) *Room { return &Room{dir: dir, size: size} }
+// NewQuota bounds what is under dir to size bytes.
+func NewQuota(dir string, size int64) *Quota { return &Quota{dir: dir, size: size} }
 
 // Resize changes the bound. Whatever is there already stays.
-func (r *Room) Resize(size int64) {
+func (r *Quota) Resize(size int64) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.size = size
 }
 
 // Hits counts the requests that were refused for lack of room.
-func (r *Room) Hits() int {
+func (r *Quota) Hits() int {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.hits
 }
 
-// reserve holds bytes until release. Like that and book, it does nothing on a nil Room.
-func (r *Room) reserve(bytes int64) error {
+// reserve holds bytes until release. Like that and charge, it does nothing on a nil Quota.
+func (r *Quota) reserve(bytes int64) error {
 	if r == nil {
 		return nil
 	}
@@ -61,7 +61,7 @@ func (r *Room) reserve(bytes int64) error {
 	return nil
 }
 
-func (r *Room) release(bytes int64) {
+func (r *Quota) release(bytes int64) {
 	if r == nil {
 		return
 	}
@@ -70,7 +70,7 @@ func (r *Room) release(bytes int64) {
 	r.reserved -= bytes
 }
 
-func (r *Room) book(bytes int64) {
+func (r *Quota) charge(bytes int64) {
 	if r == nil {
 		return
 	}
@@ -79,15 +79,15 @@ func (r *Room) book(bytes int64) {
 	r.used = max(r.used+bytes, 0)
 }
 
-func (r *Room) space() (size, left int64) {
+func (r *Quota) space() (size, left int64) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return max(r.size, 0), max(r.left(maxData), 0)
 }
 
 // left measures first if there seems to be less than wanted.
-func (r *Room) left(wanted int64) int64 {
-	if r.restUntil.IsZero() || r.size-r.used-r.reserved < wanted && time.Now().After(r.restUntil) {
+func (r *Quota) left(wanted int64) int64 {
+	if r.cooldownEnd.IsZero() || r.size-r.used-r.reserved < wanted && time.Now().After(r.cooldownEnd) {
 		start := time.Now()
 		m := measurement{linked: map[uint64]bool{}}
 		m.addFolder(unix.AT_FDCWD, r.dir+"/.", 0)
@@ -95,7 +95,7 @@ func (r *Room) left(wanted int64) int64 {
 		if m.incomplete {
 			m.bytes = max(m.bytes, r.used)
 		}
-		r.used, r.restUntil = m.bytes, time.Now().Add(restFactor*time.Since(start))
+		r.used, r.cooldownEnd = m.bytes, time.Now().Add(cooldownFactor*time.Since(start))
 	}
 	return r.size - r.used - r.reserved
 }
