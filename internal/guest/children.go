@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"godel.dev/godel/internal/base/backoff"
 	"godel.dev/godel/pkg/api"
 )
 
@@ -148,8 +149,8 @@ func (c *children) killAll(reason api.Reason, grace time.Duration) {
 		})
 		probe := func(group int, _ tag) error { return syscall.Kill(-group, 0) }
 		deadline := time.Now().Add(grace)
-		for pause := firstPause; left && time.Now().Before(deadline); pause = longer(pause) {
-			time.Sleep(min(pause, time.Until(deadline)))
+		for pause := killBackoff(); left && time.Now().Before(deadline); {
+			time.Sleep(min(pause.Next(), time.Until(deadline)))
 			left = c.sweep(c.tags.isCommand, reason, probe)
 		}
 	}
@@ -168,8 +169,8 @@ func (c *children) terminalTags() map[tag]bool {
 
 func (c *children) kill(selected func(tag) bool, reason api.Reason) {
 	kill := func(group int, _ tag) error { return syscall.Kill(-group, syscall.SIGKILL) }
-	for pause := firstPause; c.sweep(selected, reason, kill); pause = longer(pause) {
-		time.Sleep(pause)
+	for pause := killBackoff(); c.sweep(selected, reason, kill); {
+		time.Sleep(pause.Next())
 	}
 }
 
@@ -205,6 +206,4 @@ func (c *children) sweep(selected func(tag) bool, reason api.Reason, send func(g
 }
 
 // Nothing announces the death of a grandchild, so killing polls, quickly at first.
-const firstPause = 200 * time.Microsecond
-
-func longer(pause time.Duration) time.Duration { return min(2*pause, 50*time.Millisecond) }
+func killBackoff() *backoff.Backoff { return backoff.New(200*time.Microsecond, 50*time.Millisecond) }

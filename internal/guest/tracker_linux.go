@@ -60,7 +60,7 @@ func KillTagged(key []byte) {
 	guest := newTagSource(key).guest
 	// A process that is stuck in the kernel has its SIGKILL, and need not be waited for.
 	deadline := time.Now().Add(5 * time.Second)
-	for pause := firstPause; time.Now().Before(deadline); pause = longer(pause) {
+	for pause := killBackoff(); time.Now().Before(deadline); {
 		left := false
 		for found := range taggedProcesses(func(t tag) bool { return t&guestMask == guest }) {
 			// Not by group: a guest that died in a fork has a tag, and may share its group with anyone.
@@ -71,7 +71,7 @@ func KillTagged(key []byte) {
 		if !left {
 			return
 		}
-		time.Sleep(pause)
+		time.Sleep(pause.Next())
 	}
 }
 

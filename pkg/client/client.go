@@ -25,6 +25,7 @@ import (
 	"time"
 	"unicode"
 
+	"godel.dev/godel/internal/base/backoff"
 	"godel.dev/godel/internal/base/home"
 	"godel.dev/godel/pkg/api"
 )
@@ -226,7 +227,7 @@ func wentAway(err error) bool {
 func (c *Client) repeat(ctx context.Context, worthRepeating func(error) bool, try func() error) error {
 	const aWhile = 15 * time.Second
 	var since time.Time
-	for pause := 10 * time.Millisecond; ; pause = min(2*pause, 500*time.Millisecond) {
+	for pause := backoff.New(10*time.Millisecond, 500*time.Millisecond); ; {
 		began := time.Now()
 		err := try()
 		if since.IsZero() || time.Since(began) > aWhile {
@@ -235,10 +236,8 @@ func (c *Client) repeat(ctx context.Context, worthRepeating func(error) bool, tr
 		if err == nil || !worthRepeating(err) || !c.reached.Load() || time.Since(since) >= c.Patience {
 			return err
 		}
-		select {
-		case <-ctx.Done():
+		if pause.Wait(ctx) != nil {
 			return ctx.Err()
-		case <-time.After(pause):
 		}
 	}
 }

@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"godel.dev/godel/internal/backend/remote"
+	"godel.dev/godel/internal/backend/statefile"
 	"godel.dev/godel/internal/store/blob"
 	"godel.dev/godel/internal/store/snapstore"
 	"godel.dev/godel/internal/testkit/imagetest"
@@ -55,7 +55,7 @@ type account struct{ *cloud.Client }
 
 func stateOf(t *drivertest.T, id string) (stored state) {
 	t.Helper()
-	content, err := os.ReadFile(filepath.Join(t.DriverDir(), instancesDir, t.Instance(id), remote.StateFile))
+	content, err := os.ReadFile(filepath.Join(t.DriverDir(), instancesDir, t.Instance(id), statefile.Whole))
 	require.NoError(t, err)
 	require.NoError(t, json.Unmarshal(content, &stored))
 	return stored

@@ -2,16 +2,15 @@ package e2b
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"net"
 	"os"
-	"path/filepath"
 	"sync"
 	"time"
 
 	"godel.dev/godel/internal/backend/remote"
-	"godel.dev/godel/internal/base/durable"
+	"godel.dev/godel/internal/backend/statefile"
+	"godel.dev/godel/internal/base/backoff"
 	"godel.dev/godel/internal/wire/e2bwire"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/driver"
@@ -63,7 +62,7 @@ func (d *e2b) register(name string, stored state) *instance {
 
 // adopt takes up the instances of an earlier run.
 func (d *e2b) adopt() error {
-	return remote.Adopt(d.path(instancesDir), stateVersion, func(name string, stored state) {
+	return statefile.Adopt(d.path(instancesDir), stateVersion, func(name string, stored state) {
 		in := d.register(name, stored)
 		if stored.Sandbox.SandboxID != "" {
 			d.workers.Go(func() { d.keepLeased(in, 0) })
@@ -98,11 +97,7 @@ func (in *instance) store(change func(*state)) error {
 		return err
 	}
 	change(&in.state)
-	content, err := json.Marshal(in.state)
-	if err != nil {
-		return err
-	}
-	return durable.WriteFile(filepath.Join(in.dir, remote.StateFile), content)
+	return statefile.ReplaceSynced(in.dir, in.state)
 }
 
 func (d *e2b) guestOf(in *instance, key []byte) *remote.Guest {
@@ -112,7 +107,7 @@ func (d *e2b) guestOf(in *instance, key []byte) *remote.Guest {
 // dial gets through a busy proxy, and resumes a sandbox whose lease has run out.
 func (d *e2b) dial(ctx context.Context, in *instance) (net.Conn, error) {
 	const attempts = 7
-	for made, pause := 1, 20*time.Millisecond; ; made, pause = made+1, 2*pause {
+	for made, pause := 1, backoff.New(20*time.Millisecond, time.Second); ; made++ {
 		stored := in.snapshot()
 		if stored.Gone || stored.Asleep || stored.Sandbox.SandboxID == "" {
 			return nil, api.Errorf(api.CodeUnavailable, "E2B does not have the sandbox running")
@@ -126,19 +121,9 @@ func (d *e2b) dial(ctx context.Context, in *instance) (net.Conn, error) {
 			// If this fails, the next attempt does.
 			_ = d.renew(ctx, in)
 		}
-		if !wait(ctx, pause) {
+		if pause.Wait(ctx) != nil {
 			return nil, err
 		}
-	}
-}
-
-// wait reports whether ctx is still going afterwards.
-func wait(ctx context.Context, duration time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(duration):
-		return true
 	}
 }
 

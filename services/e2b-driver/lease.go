@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"time"
 
+	"godel.dev/godel/internal/base/backoff"
 	"godel.dev/godel/pkg/api"
 )
 
@@ -20,7 +21,7 @@ func (d *e2b) untilBreak(since time.Time) time.Duration {
 
 // keepLeased renews often enough that two renewals in a row may fail.
 func (d *e2b) keepLeased(in *instance, pause time.Duration) {
-	for wait(in.life, pause) && !in.snapshot().Gone {
+	for backoff.Sleep(in.life, pause) == nil && !in.snapshot().Gone {
 		var err error
 		if !in.snapshot().Asleep {
 			err = d.renew(in.life, in)

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"log/slog"
 	"time"
+
+	"godel.dev/godel/internal/base/backoff"
 )
 
 const (
@@ -39,7 +41,7 @@ func (d *e2b) keepSwept() {
 			followUp = false
 		}
 		// In an outage each failed create has doubts.
-		if !wait(d.life, time.Second) {
+		if backoff.Sleep(d.life, time.Second) != nil {
 			return
 		}
 	}

@@ -3,10 +3,6 @@ package gateway
 import (
 	"cmp"
 	"context"
-	"crypto/hmac"
-	"crypto/sha256"
-	"encoding/base64"
-	"encoding/json"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -17,6 +13,7 @@ import (
 	"godel.dev/godel/internal/wire/httpapi"
 	"godel.dev/godel/internal/wire/httpupgrade"
 	"godel.dev/godel/pkg/api"
+	"godel.dev/godel/services/gateway/internal/signed"
 )
 
 // previewName is that of the query parameter that brings a token, and of the cookie that keeps it.
@@ -30,16 +27,12 @@ type grant struct {
 	Maker   api.Caller `json:"m"`
 }
 
-func (g *gateway) sign(payload string) string {
-	mac := hmac.New(sha256.New, []byte(g.Token))
-	mac.Write([]byte("preview/v1/" + payload))
-	return payload + "." + base64.RawURLEncoding.EncodeToString(mac.Sum(nil)[:20])
+func (g *gateway) previewSigner() signed.Signer {
+	return signed.Signer{Key: g.Token, Purpose: "preview/v1"}
 }
 
 func (g *gateway) readGrant(token string) (granted grant, valid bool) {
-	payload, _, _ := strings.Cut(token, ".")
-	decoded, err := base64.RawURLEncoding.DecodeString(payload)
-	if err != nil || !httpapi.SameToken(token, g.sign(payload)) || json.Unmarshal(decoded, &granted) != nil {
+	if !g.previewSigner().VerifyJSON(token, &granted) {
 		return granted, false
 	}
 	return granted, time.Now().Unix() < granted.Expires && g.inForce(granted.Maker.Token)
@@ -66,11 +59,11 @@ func (g *gateway) createPreview(w http.ResponseWriter, r *http.Request) error {
 		return api.Errorf(api.CodeUnsupported, "this gateway serves no previews")
 	}
 	granted := grant{sandbox.ID, port, time.Now().Add(time.Duration(ttl) + time.Second - 1).Unix(), callerOf(r)}
-	payload, err := json.Marshal(granted)
+	token, err := g.previewSigner().SignJSON(granted)
 	if err != nil {
 		return err
 	}
-	token, link := g.sign(base64.RawURLEncoding.EncodeToString(payload)), g.previewOrigin(granted)
+	link := g.previewOrigin(granted)
 	link.Path, link.RawQuery = "/", previewName+"="+token
 	return httpapi.WriteJSON(w, http.StatusCreated, api.Preview{URL: link.String(), Token: token, ExpiresAt: time.Unix(granted.Expires, 0).UTC()})
 }

@@ -21,6 +21,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/clientcmd"
 
+	"godel.dev/godel/internal/base/backoff"
 	"godel.dev/godel/internal/base/version"
 )
 
@@ -159,7 +160,7 @@ func persist(ctx context.Context, call func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, apiPatience)
 	defer cancel()
 	var last error
-	for pause := 50 * time.Millisecond; ; pause = min(2*pause, 2*time.Second) {
+	for pause := backoff.New(50*time.Millisecond, 2*time.Second); ; {
 		err := call(ctx)
 		if err == nil || !isPassing(err) {
 			return err
@@ -168,10 +169,8 @@ func persist(ctx context.Context, call func(context.Context) error) error {
 		if last == nil || ctx.Err() == nil {
 			last = err
 		}
-		select {
-		case <-ctx.Done():
+		if pause.Wait(ctx) != nil {
 			return last
-		case <-time.After(pause):
 		}
 	}
 }

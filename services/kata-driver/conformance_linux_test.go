@@ -19,6 +19,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"godel.dev/godel/internal/backend/remote"
+	"godel.dev/godel/internal/backend/statefile"
 	"godel.dev/godel/internal/guest/remoteguest"
 	"godel.dev/godel/internal/testkit/gittest"
 	"godel.dev/godel/internal/testkit/imagetest"
@@ -56,7 +57,7 @@ func TestConformance(t *testing.T) {
 
 func stateOf(t *drivertest.T, id string) (stored state) {
 	t.Helper()
-	content, err := os.ReadFile(filepath.Join(t.DriverDir(), "instances", t.Instance(id), remote.StateFile))
+	content, err := os.ReadFile(filepath.Join(t.DriverDir(), "instances", t.Instance(id), statefile.Whole))
 	require.NoError(t, err)
 	require.NoError(t, json.Unmarshal(content, &stored))
 	return stored

@@ -10,6 +10,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"godel.dev/godel/internal/backend/hostenv"
+	"godel.dev/godel/internal/base/backoff"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/driver"
 )
@@ -89,7 +90,7 @@ func (d *kata) submit(ctx context.Context, pod *corev1.Pod, shape driver.Shape) 
 			err = d.cluster.createPod(ctx, pod)
 		}
 	}
-	for deadline := time.Now().Add(quotaPatience); isOverQuota(err) && time.Now().Before(deadline) && pause(ctx, 250*time.Millisecond); {
+	for deadline := time.Now().Add(quotaPatience); isOverQuota(err) && time.Now().Before(deadline) && backoff.Sleep(ctx, 250*time.Millisecond) == nil; {
 		err = d.cluster.createPod(ctx, pod)
 	}
 	return refusal("creating a pod", err)

@@ -7,7 +7,6 @@ import (
 	"os"
 	"slices"
 	"sync"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/klog/v2"
@@ -133,14 +132,4 @@ func (d *kata) Close() error {
 	d.mutex.Unlock()
 	d.workers.Wait()
 	return nil
-}
-
-// pause reports whether ctx is still going afterwards.
-func pause(ctx context.Context, duration time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(duration):
-		return true
-	}
 }

@@ -20,6 +20,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/cache"
 
+	"godel.dev/godel/internal/base/backoff"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/driver"
 )
@@ -93,17 +94,17 @@ func (d *kata) awaitFit(ctx context.Context) (found *beacon, err error) {
 
 // watchCluster keeps the verdict up to date.
 func (d *kata) watchCluster() {
-	for doubted, wait := false, retrialPause; d.life.Err() == nil; {
+	wait := backoff.New(retrialPause, time.Minute)
+	for doubted := false; d.life.Err() == nil; {
 		found, fault := d.examine(d.life, doubted)
 		if d.setVerdict(found, fault); fault != nil {
 			hadClass := d.hasClass()
-			patient, cancel := context.WithTimeout(d.life, wait)
+			patient, cancel := context.WithTimeout(d.life, wait.Next())
 			_ = d.cluster.await(patient, func() (bool, error) { return !hadClass && d.hasClass(), nil })
 			cancel()
-			wait = min(2*wait, time.Minute)
 			continue
 		}
-		doubted, wait = false, retrialPause
+		doubted, wait = false, backoff.New(retrialPause, time.Minute)
 		_ = d.cluster.await(d.life, func() (bool, error) {
 			select {
 			case <-d.verdict.doubted:
@@ -237,7 +238,7 @@ func (d *kata) holdTrial(ctx context.Context, target *beacon) (reached time.Dura
 			return 0, err
 		case took > 0:
 			reached, hits = min(cmp.Or(reached, took), took), hits+1
-		case time.Now().After(deadline) || !pause(ctx, 50*time.Millisecond):
+		case time.Now().After(deadline) || backoff.Sleep(ctx, 50*time.Millisecond) != nil:
 			return 0, fmt.Errorf("NetworkPolicy cannot be checked, because a pod in the namespace %s that is allowed to does not reach the beacon there", d.beaconNamespace())
 		}
 	}
@@ -255,7 +256,7 @@ func (d *kata) awaitSilence(ctx context.Context, in *instance, target beacon) er
 		}
 		return conn.Close()
 	}
-	for deadline := time.Now().Add(d.PolicyPatience); time.Now().Before(deadline); pause(ctx, 20*time.Millisecond) {
+	for deadline := time.Now().Add(d.PolicyPatience); time.Now().Before(deadline); _ = backoff.Sleep(ctx, 20*time.Millisecond) {
 		if err := answers(); err != nil {
 			return err
 		}

@@ -2,7 +2,6 @@ package kata
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"net"
 	"os"
@@ -14,6 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"godel.dev/godel/internal/backend/remote"
+	"godel.dev/godel/internal/backend/statefile"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/driver"
 )
@@ -72,7 +72,7 @@ func (d *kata) register(name string, stored state) *instance {
 
 // adopt takes up the instances of an earlier run.
 func (d *kata) adopt() error {
-	return remote.Adopt(d.instanceDir(""), stateVersion, func(name string, stored state) {
+	return statefile.Adopt(d.instanceDir(""), stateVersion, func(name string, stored state) {
 		if in := d.register(name, stored); stored.Bound {
 			d.watchDisk(in)
 		}
@@ -99,12 +99,7 @@ func (in *instance) store(change func(*state)) error {
 	in.mutex.Lock()
 	defer in.mutex.Unlock()
 	change(&in.state)
-	content, err := json.Marshal(in.state)
-	path := filepath.Join(in.dir, remote.StateFile)
-	if err := errors.Join(err, os.MkdirAll(in.dir, 0o700), os.WriteFile(path+".new", content, 0o600)); err != nil {
-		return err
-	}
-	return os.Rename(path+".new", path)
+	return statefile.Replace(in.dir, in.state)
 }
 
 func (in *instance) dialer(port int) func(context.Context) (net.Conn, error) {

@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"godel.dev/godel/internal/backend/hostenv"
+	"godel.dev/godel/internal/backend/statefile"
 	"godel.dev/godel/internal/confine/cgroup"
 	"godel.dev/godel/internal/testkit/vmtest"
 	"godel.dev/godel/pkg/api"
@@ -49,7 +50,7 @@ func suite(t *testing.T, extra []drivertest.Case) drivertest.Options {
 func TestConformance(t *testing.T) { drivertest.Run(t, suite(t, vmCases)) }
 
 func readState(dir string) (stored state, err error) {
-	content, err := os.ReadFile(filepath.Join(dir, stateFile))
+	content, err := os.ReadFile(filepath.Join(dir, statefile.Journal))
 	if err == nil {
 		err = json.Unmarshal(content[bytes.LastIndexByte(content, '\n')+1:], &stored)
 	}

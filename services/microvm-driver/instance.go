@@ -4,7 +4,6 @@ package microvm
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -22,6 +21,7 @@ import (
 
 	"github.com/hashicorp/yamux"
 
+	"godel.dev/godel/internal/backend/statefile"
 	"godel.dev/godel/internal/base/proc"
 	"godel.dev/godel/internal/confine/cgroup"
 	"godel.dev/godel/internal/wire/vmwire"
@@ -30,10 +30,8 @@ import (
 	"godel.dev/godel/services/microvm-driver/internal/monitor"
 )
 
-// What an instance's folder holds, beside its monitor's files.
+// What an instance's folder holds, beside statefile.Journal and its monitor's files.
 const (
-	// stateFile has the state as JSON, a line for each change. The last whole line counts.
-	stateFile = "instance.jsonl"
 	// workFile is the sandbox's own disk, once another VM has taken the place of its first.
 	workFile  = "work.disk"
 	branchDir = "branch"
@@ -110,16 +108,7 @@ func (in *instance) store(change func(*state)) error {
 	in.mutex.Lock()
 	defer in.mutex.Unlock()
 	change(&in.state)
-	line, err := json.Marshal(in.state)
-	if err != nil {
-		return err
-	}
-	file, err := os.OpenFile(in.path(stateFile), os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
-	if err != nil {
-		return err
-	}
-	_, err = file.Write(append([]byte("\n"), line...))
-	return errors.Join(err, file.Close())
+	return statefile.Append(in.dir, in.state)
 }
 
 func (d *microvm) newInstance(name string, key []byte, shape driver.Shape) (*instance, error) {
@@ -154,25 +143,19 @@ func (d *microvm) find(name string) (*instance, error) {
 		return nil, fmt.Errorf("%q is not an instance's name", name)
 	}
 	in := &instance{name: name, dir: d.path(instancesDir, name), dialing: make(chan struct{}, 1)}
-	content, err := os.ReadFile(in.path(stateFile))
-	if errors.Is(err, fs.ErrNotExist) {
+	found, err := statefile.ReadLast(in.dir, stateVersion, &in.state)
+	if err != nil {
+		return nil, err
+	}
+	if !found {
 		return in, nil
 	}
-	for _, line := range slices.Backward(strings.Split(string(content), "\n")) {
-		if !json.Valid([]byte(line)) {
-			continue
-		}
-		if json.Unmarshal([]byte(line), &in.state) != nil || in.state.Version != stateVersion {
-			return nil, fmt.Errorf("%s is damaged, or has another format than %d", in.path(stateFile), stateVersion)
-		}
-		if exists(in.path(workFile)) {
-			// This VM was to rescue the work, and may not have been given it yet.
-			err = in.state.Process.End(d.life, syscall.SIGKILL)
-		}
-		in.mayBeStopped.Store(true)
-		d.instances[name] = in
-		break
+	if exists(in.path(workFile)) {
+		// This VM was to rescue the work, and may not have been given it yet.
+		err = in.state.Process.End(d.life, syscall.SIGKILL)
 	}
+	in.mayBeStopped.Store(true)
+	d.instances[name] = in
 	return in, err
 }
 

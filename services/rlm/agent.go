@@ -7,9 +7,9 @@ import (
 	"strings"
 	"time"
 
+	"godel.dev/godel/internal/base/backoff"
 	"godel.dev/godel/internal/store/rlmstore"
 	"godel.dev/godel/pkg/api"
-	"godel.dev/godel/services/rlm/internal/clock"
 	"godel.dev/godel/services/rlm/internal/llm"
 	"godel.dev/godel/services/rlm/internal/purse"
 	"godel.dev/godel/services/rlm/internal/repl"
@@ -61,7 +61,7 @@ func (a *agent) answer(ctx context.Context) (answer string, err error) {
 	}
 	answer, err = a.converse(ctx)
 	for _, pause := range lossPauses {
-		if !errors.Is(err, repl.ErrLost) || clock.Sleep(ctx, pause) != nil {
+		if !errors.Is(err, repl.ErrLost) || backoff.Sleep(ctx, pause) != nil {
 			break
 		}
 		answer, err = a.converse(ctx)

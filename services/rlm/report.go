@@ -9,13 +9,13 @@ import (
 	"strings"
 	"time"
 
+	"godel.dev/godel/internal/base/backoff"
 	"godel.dev/godel/internal/base/retry"
 	"godel.dev/godel/internal/service/eventlog"
 	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/internal/store/rlmstore"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
-	"godel.dev/godel/services/rlm/internal/clock"
 )
 
 const (
@@ -31,7 +31,7 @@ func (r *run) watch(ctx context.Context) {
 	var written int
 	var waitingSince time.Time
 	resume := func() {}
-	for ; ctx.Err() == nil; _ = clock.Sleep(ctx, watchInterval) {
+	for ; ctx.Err() == nil; _ = backoff.Sleep(ctx, watchInterval) {
 		state := api.RLMRunning
 		if confirmed := r.checkStanding(); confirmed {
 			r.account.Confirm()

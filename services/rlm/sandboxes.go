@@ -8,10 +8,10 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"godel.dev/godel/internal/base/backoff"
 	"godel.dev/godel/internal/store/rlmstore"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/client"
-	"godel.dev/godel/services/rlm/internal/clock"
 	"godel.dev/godel/services/rlm/internal/repl"
 )
 
@@ -59,7 +59,7 @@ func (a *agent) spawn(ctx context.Context) (api.Sandbox, error) {
 	request, options := a.request.Worker(a.run.id), client.SpawnOptions{Key: rand.Text(), NoWait: true}
 	// This ends it if the service does not come back.
 	request.TTL, request.Note = a.timeout+api.Duration(2*confirmPatience), map[string]string{"agent": a.id}
-	for pause := 100 * time.Millisecond; ; pause = min(2*pause, 2*time.Second) {
+	for pause := backoff.New(100*time.Millisecond, 2*time.Second); ; {
 		if err := context.Cause(ctx); err != nil {
 			return api.Sandbox{}, err
 		}
@@ -71,7 +71,7 @@ func (a *agent) spawn(ctx context.Context) (api.Sandbox, error) {
 		} else if !isLate && !api.AsError(err).Retryable {
 			return sandbox, fmt.Errorf("the worker's sandbox: %w", err)
 		}
-		_ = clock.Sleep(ctx, pause)
+		_ = pause.Wait(ctx)
 	}
 }
 

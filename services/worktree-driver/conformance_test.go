@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"godel.dev/godel/internal/backend/statefile"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/driver"
 	"godel.dev/godel/pkg/driver/drivertest"
@@ -55,7 +56,7 @@ func stateOf(t *drivertest.T, id string) instance {
 
 func readState(dir string) (instance, error) {
 	state := instance{dir: dir}
-	content, err := os.ReadFile(state.path(stateFile))
+	content, err := os.ReadFile(state.path(statefile.Journal))
 	if err == nil {
 		err = json.Unmarshal(content[bytes.LastIndexByte(content, '\n')+1:], &state)
 	}

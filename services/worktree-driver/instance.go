@@ -1,9 +1,7 @@
 package worktree
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -13,6 +11,7 @@ import (
 	"path/filepath"
 	"syscall"
 
+	"godel.dev/godel/internal/backend/statefile"
 	"godel.dev/godel/internal/base/proc"
 	"godel.dev/godel/internal/confine/cgroup"
 	"godel.dev/godel/internal/confine/jail"
@@ -21,7 +20,7 @@ import (
 	"godel.dev/godel/pkg/driver"
 )
 
-// What an instance's folder holds.
+// What an instance's folder holds, beside statefile.Journal.
 const (
 	// workspaceDir is the checkout at isolation none, and otherwise all that differs from the layers.
 	workspaceDir = "workspace"
@@ -36,8 +35,6 @@ const (
 	gitConfigFile = "gitconfig"
 	socketFile    = "guest.sock"
 	logFile       = "guest.log"
-	// stateFile has the instance as JSON, a line for each change. The last whole line counts.
-	stateFile = "instance.jsonl"
 )
 
 // writtenDirs hold all that a confined instance writes, but for volumes.
@@ -72,16 +69,7 @@ func (i *instance) confined() bool { return i.Shape.Isolation != api.IsolationNo
 
 func (w *worktree) store(changed instance) error {
 	w.remember(&changed)
-	line, err := json.Marshal(changed)
-	if err != nil {
-		return err
-	}
-	file, err := os.OpenFile(changed.path(stateFile), os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
-	if err != nil {
-		return err
-	}
-	_, err = file.Write(append([]byte("\n"), line...))
-	return errors.Join(err, file.Close())
+	return statefile.Append(changed.dir, changed)
 }
 
 func (w *worktree) remember(known *instance) {
@@ -114,21 +102,12 @@ func (w *worktree) find(name string) (*instance, error) {
 		return nil, fmt.Errorf("%q is not an instance's name", name)
 	}
 	known = &instance{name: name, dir: w.instanceDir(name)}
-	content, err := os.ReadFile(known.path(stateFile))
-	if errors.Is(err, fs.ErrNotExist) {
+	found, err := statefile.ReadLast(known.dir, stateVersion, known)
+	if err != nil {
+		return nil, err
+	}
+	if !found {
 		return known, nil
-	}
-	var last []byte
-	for line := range bytes.Lines(content) {
-		if json.Valid(line) {
-			last = line
-		}
-	}
-	if err != nil || last == nil {
-		return known, err
-	}
-	if err := json.Unmarshal(last, known); err != nil || known.Version != stateVersion {
-		return nil, fmt.Errorf("%s is damaged, or has another format than %d", known.path(stateFile), stateVersion)
 	}
 	if w.remember(known); known.Mounts != nil {
 		w.disk.watch(known, true)

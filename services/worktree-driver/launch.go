@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"godel.dev/godel/internal/backend/hostenv"
+	"godel.dev/godel/internal/backend/statefile"
 	"godel.dev/godel/internal/base/proc"
 	"godel.dev/godel/internal/confine/jail"
 	"godel.dev/godel/pkg/api"
@@ -60,7 +61,7 @@ func (w *worktree) Revive(ctx context.Context, name string, key []byte) error {
 		return err
 	}
 	if found.Version == 0 {
-		return fmt.Errorf("%s is missing", found.path(stateFile))
+		return fmt.Errorf("%s is missing", found.path(statefile.Journal))
 	}
 	revived := *found
 	revived.Key = key

@@ -14,6 +14,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"godel.dev/godel/internal/base/backoff"
 	"godel.dev/godel/internal/guest/remoteguest"
 	"godel.dev/godel/internal/node/guestclient"
 	"godel.dev/godel/internal/wire/guestwire"
@@ -54,7 +55,7 @@ func New(dial func(context.Context) (net.Conn, error), key []byte) *Guest {
 func (g *Guest) Start(ctx context.Context) error { return g.start(ctx, nil) }
 
 func (g *Guest) start(ctx context.Context, opened []overlaystream.Part) error {
-	for pause := 2 * time.Millisecond; ; pause = min(2*pause, 200*time.Millisecond) {
+	for pause := backoff.New(2*time.Millisecond, 200*time.Millisecond); ; {
 		_, err := g.session(ctx, remoteguest.ForEnrolment)
 		if err == nil {
 			_, err = g.call(ctx, remoteguest.Request{Operation: remoteguest.OpStart, Parts: opened})
@@ -63,10 +64,8 @@ func (g *Guest) start(ctx context.Context, opened []overlaystream.Part) error {
 		if _, final := errors.AsType[*api.Error](err); final || errors.Is(err, remoteguest.ErrNotRunning) {
 			return unreachable(err)
 		}
-		select {
-		case <-ctx.Done():
+		if pause.Wait(ctx) != nil {
 			return unreachable(err)
-		case <-time.After(pause):
 		}
 	}
 }

@@ -28,15 +28,16 @@ func (b *Backoff) Next() time.Duration {
 	return pause
 }
 
-// Wait sleeps for the next pause. If ctx ends first, it returns ctx's error.
+// Wait sleeps for the next pause. It returns ctx's error, and returns early if ctx ends.
 func (b *Backoff) Wait(ctx context.Context) error { return Sleep(ctx, b.Next()) }
 
-// Sleep waits for that long. If ctx ends first, it returns ctx's error.
+// Sleep waits for that long. It returns ctx's error, and returns early if ctx ends.
 func Sleep(ctx context.Context, pause time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(pause):
-		return nil
+	if pause > 0 {
+		select {
+		case <-ctx.Done():
+		case <-time.After(pause):
+		}
 	}
+	return ctx.Err()
 }

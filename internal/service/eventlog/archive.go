@@ -5,8 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"log/slog"
-	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -127,33 +125,7 @@ func (f *follower) readTrimmed(ctx context.Context) error {
 // ServeArchive answers for the archive until ctx ends. Each question goes to one of the processes that
 // serve. It calls ready once they reach this one.
 func (b *Bus) ServeArchive(ctx context.Context, archive Archive, ready func()) error {
-	questions := make(chan *nats.Msg, 1024)
-	subscription, err := b.conn.NATS().ChanQueueSubscribe(archiveSubject, archiveQueue, questions)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = subscription.Unsubscribe() }()
-	if err := b.conn.NATS().Flush(); err != nil {
-		return err
-	}
-	ready()
-	var workers sync.WaitGroup
-	for range queryWorkers {
-		workers.Go(func() {
-			for {
-				select {
-				case <-ctx.Done():
-					return
-				case question := <-questions:
-					if err := respondFrom(ctx, archive, question); err != nil {
-						slog.Warn("a question about the archive was not answered", "error", err)
-					}
-				}
-			}
-		})
-	}
-	workers.Wait()
-	return ctx.Err()
+	return b.serveQueries(ctx, archiveSubject, archiveQueue, ready, func(question *nats.Msg) error { return respondFrom(ctx, archive, question) })
 }
 
 func respondFrom(ctx context.Context, archive Archive, message *nats.Msg) error {

@@ -4,9 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
-	"log/slog"
-	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -19,10 +16,6 @@ import (
 const (
 	usageSubject = "godel.query.usage"
 	usageQueue   = "billing"
-	queryTimeout = 30 * time.Second
-	queryWorkers = 4
-	// hungReplica is when a query is sent once more, since another replica may then get it.
-	hungReplica = 5 * time.Second
 )
 
 type usageQuestion struct {
@@ -78,33 +71,7 @@ type UsageReporter func(context.Context, api.Caller, api.UsageQuery) ([]api.Usag
 // ServeUsage answers QueryUsage, a few queries at once, until ctx ends. Each query goes to one of
 // the processes that serve. It calls ready once queries reach this one.
 func (b *Bus) ServeUsage(ctx context.Context, report UsageReporter, ready func()) error {
-	questions := make(chan *nats.Msg, 1024)
-	subscription, err := b.conn.NATS().ChanQueueSubscribe(usageSubject, usageQueue, questions)
-	if err != nil {
-		return fmt.Errorf("serve usage queries: %w", err)
-	}
-	defer func() { _ = subscription.Unsubscribe() }()
-	if err := b.conn.NATS().Flush(); err != nil {
-		return fmt.Errorf("serve usage queries: %w", err)
-	}
-	ready()
-	var workers sync.WaitGroup
-	for range queryWorkers {
-		workers.Go(func() {
-			for {
-				select {
-				case <-ctx.Done():
-					return
-				case question := <-questions:
-					if err := b.answerUsage(ctx, question, report); err != nil {
-						slog.Warn("a usage query was not answered", "error", err)
-					}
-				}
-			}
-		})
-	}
-	workers.Wait()
-	return ctx.Err()
+	return b.serveQueries(ctx, usageSubject, usageQueue, ready, func(question *nats.Msg) error { return b.answerUsage(ctx, question, report) })
 }
 
 func (b *Bus) answerUsage(ctx context.Context, message *nats.Msg, report UsageReporter) error {

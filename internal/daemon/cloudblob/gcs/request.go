@@ -17,6 +17,7 @@ import (
 	"strings"
 	"time"
 
+	"godel.dev/godel/internal/base/backoff"
 	"godel.dev/godel/internal/base/version"
 )
 
@@ -96,15 +97,13 @@ func (b *bucket) call(ctx context.Context, r request, result any) (answer reply,
 
 // retry repeats attempt while its failure may pass, with growing pauses of random length.
 func retry(ctx context.Context, attempt func() error) error {
-	for limit := firstPause; ; limit = min(2*limit, longestPause) {
+	for limit := backoff.New(firstPause, longestPause); ; {
 		err := attempt()
 		if err == nil || !isTransient(err) {
 			return err
 		}
-		select {
-		case <-ctx.Done():
+		if backoff.Sleep(ctx, rand.N(limit.Next())) != nil {
 			return fmt.Errorf("%w; the last attempt: %w", ctx.Err(), err)
-		case <-time.After(rand.N(limit)):
 		}
 	}
 }

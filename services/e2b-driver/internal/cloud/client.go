@@ -23,6 +23,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"godel.dev/godel/internal/base/backoff"
 	"godel.dev/godel/internal/wire/e2bwire"
 	"godel.dev/godel/pkg/api"
 )
@@ -131,27 +132,17 @@ func unreachable(err error) error {
 	return api.Errorf(api.CodeUnavailable, "E2B cannot be reached: %v", err)
 }
 
-func sleep(ctx context.Context, duration time.Duration) error {
-	if duration > 0 {
-		select {
-		case <-ctx.Done():
-		case <-time.After(duration):
-		}
-	}
-	return ctx.Err()
-}
-
 // repeat makes attempts until one succeeds, or fails in a way that waiting will not mend.
 func repeat(ctx context.Context, attempt func(context.Context) error) error {
-	for made, pause := 1, firstPause; ; made, pause = made+1, 2*pause {
+	for made, pause := 1, backoff.New(firstPause, longestWait); ; made++ {
 		bounded, cancel := context.WithTimeout(ctx, attemptTimeout)
 		err := attempt(bounded)
 		cancel()
-		wait := pause
+		wait := pause.Next()
 		if refused, answered := errors.AsType[*refusal](err); answered {
 			wait = max(wait, refused.wait)
 		}
-		if err == nil || made == attempts || wait > longestWait || !worthRepeating(err) || sleep(ctx, wait) != nil {
+		if err == nil || made == attempts || wait > longestWait || !worthRepeating(err) || backoff.Sleep(ctx, wait) != nil {
 			return err
 		}
 	}
@@ -227,7 +218,7 @@ func (c *Client) awaitTurn(ctx context.Context, paced bool) error {
 		// Unlike a refusal this is not repeated.
 		return api.Errorf(api.CodeRateLimited, "E2B has asked for no calls in the next %s", wait.Round(time.Second))
 	}
-	if err := sleep(ctx, wait); err != nil || !paced {
+	if err := backoff.Sleep(ctx, wait); err != nil || !paced {
 		return err
 	}
 	if err := c.creates.Wait(ctx); err != nil {

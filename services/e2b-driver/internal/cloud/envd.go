@@ -16,6 +16,7 @@ import (
 
 	"github.com/coder/websocket"
 
+	"godel.dev/godel/internal/base/backoff"
 	"godel.dev/godel/internal/wire/e2bwire"
 	"godel.dev/godel/pkg/api"
 )
@@ -127,7 +128,7 @@ func (s *socketConn) Close() error {
 // keepAlive also ends a connection that has died without a word.
 func (s *socketConn) keepAlive(life context.Context) {
 	defer s.Close()
-	for sleep(life, pingInterval) == nil {
+	for backoff.Sleep(life, pingInterval) == nil {
 		patient, cancel := context.WithTimeout(life, attemptTimeout)
 		err := s.socket.Ping(patient)
 		if cancel(); err != nil {

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"time"
 
+	"godel.dev/godel/internal/base/backoff"
 	"godel.dev/godel/internal/wire/e2bwire"
 	"godel.dev/godel/pkg/api"
 )
@@ -20,7 +21,7 @@ func (c *Client) Build(ctx context.Context, wanted e2bwire.NewTemplate, build e2
 	path := "/templates/" + url.PathEscape(opened.TemplateID) + "/builds/" + url.PathEscape(opened.BuildID)
 	// If the first answer was lost, a repeat is refused although the build is under way.
 	_, startErr := c.do(ctx, call{method: http.MethodPost, path: "/v2" + path, body: build})
-	for offset, pause := 0, 20*time.Millisecond; ; pause = min(2*pause, 2*time.Second) {
+	for offset, pause := 0, backoff.New(20*time.Millisecond, 2*time.Second); ; {
 		var status e2bwire.BuildStatus
 		_, err := c.do(ctx, call{method: http.MethodGet, path: path + "/status?logsOffset=" + strconv.Itoa(offset), result: &status})
 		switch offset += len(status.LogEntries); {
@@ -35,7 +36,7 @@ func (c *Client) Build(ctx context.Context, wanted e2bwire.NewTemplate, build e2
 		case status.Status == e2bwire.BuildWaiting && startErr != nil:
 			return "", startErr
 		}
-		if err := sleep(ctx, pause); err != nil {
+		if err := pause.Wait(ctx); err != nil {
 			return "", err
 		}
 	}

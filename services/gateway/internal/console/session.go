@@ -2,11 +2,7 @@ package console
 
 import (
 	"context"
-	"crypto/hmac"
 	"crypto/rand"
-	"crypto/sha256"
-	"encoding/base64"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -19,6 +15,7 @@ import (
 
 	"godel.dev/godel/internal/wire/httpapi"
 	"godel.dev/godel/pkg/api"
+	"godel.dev/godel/services/gateway/internal/signed"
 )
 
 // kind is what a pass is for. It is signed too, so that neither kind stands in for the other.
@@ -41,23 +38,18 @@ type pass struct {
 	Caller  api.Caller `json:"c"`
 }
 
-func (s *Server) sign(k kind, payload string) string {
-	mac := hmac.New(sha256.New, []byte(s.Key))
-	mac.Write([]byte("console/v1/" + k.name + "/" + payload))
-	return payload + "." + base64.RawURLEncoding.EncodeToString(mac.Sum(nil)[:20])
+func (s *Server) signer(k kind) signed.Signer {
+	return signed.Signer{Key: s.Key, Purpose: "console/v1/" + k.name}
 }
 
 func (s *Server) issue(k kind, caller api.Caller) (text string, expires time.Time, err error) {
 	expires = s.now().Add(k.life).Truncate(time.Second).UTC()
-	payload, err := json.Marshal(pass{rand.Text(), expires.Unix(), caller})
-	return s.sign(k, base64.RawURLEncoding.EncodeToString(payload)), expires, err
+	text, err = s.signer(k).SignJSON(pass{rand.Text(), expires.Unix(), caller})
+	return text, expires, err
 }
 
 func (s *Server) read(ctx context.Context, k kind, text string) (p pass, err error) {
-	payload, _, _ := strings.Cut(text, ".")
-	decoded, err := base64.RawURLEncoding.DecodeString(payload)
-	signed := err == nil && httpapi.SameToken(text, s.sign(k, payload)) && json.Unmarshal(decoded, &p) == nil
-	if !signed || s.now().Unix() >= p.Expires || !s.InForce(ctx, p.Caller.Token) {
+	if !s.signer(k).VerifyJSON(text, &p) || s.now().Unix() >= p.Expires || !s.InForce(ctx, p.Caller.Token) {
 		return p, k.refusal
 	}
 	switch _, err := os.Stat(s.mark(p)); {

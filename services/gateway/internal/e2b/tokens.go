@@ -1,9 +1,6 @@
 package e2b
 
 import (
-	"crypto/hmac"
-	"crypto/sha256"
-	"encoding/hex"
 	"strconv"
 	"strings"
 	"time"
@@ -11,6 +8,7 @@ import (
 	"godel.dev/godel/internal/wire/e2bwire"
 	"godel.dev/godel/internal/wire/httpapi"
 	"godel.dev/godel/pkg/api"
+	"godel.dev/godel/services/gateway/internal/signed"
 )
 
 // purpose keeps a token of one kind from serving as another.
@@ -23,21 +21,23 @@ const (
 	forUpload  purpose = "upload"
 )
 
+func (s *Server) signerFor(kind purpose) signed.Signer {
+	return signed.Signer{Key: s.Key, Purpose: "e2b/v1/" + string(kind), Hex: true}
+}
+
 // mint makes a token that acts as bearer, but only on subject. It is the same each time, as clients
 // expect, and ends with the bearer's own.
 func (s *Server) mint(kind purpose, subject, bearer string) string {
-	payload, mac := subject+"."+bearer, hmac.New(sha256.New, []byte(s.Key))
-	mac.Write([]byte("e2b/v1/" + string(kind) + "/" + payload))
-	return payload + "." + hex.EncodeToString(mac.Sum(nil)[:20])
+	return s.signerFor(kind).Sign(subject + "." + bearer)
 }
 
 // redeem makes the call act as the token's bearer, and returns its subject.
 func (c *call) redeem(kind purpose, token string) (subject string, err error) {
-	subject, rest, _ := strings.Cut(token, ".")
-	bearer, _, _ := strings.Cut(rest, ".")
-	if !httpapi.SameToken(token, c.mint(kind, subject, bearer)) {
+	payload, valid := c.signerFor(kind).Verify(token)
+	if !valid {
 		return "", api.Errorf(api.CodeUnauthenticated, "the access token is missing or wrong")
 	}
+	subject, bearer, _ := strings.Cut(payload, ".")
 	caller, err := c.Host.Bearer(c.ctx, bearer)
 	if err == nil {
 		c.actAs(caller)

@@ -9,6 +9,7 @@ import (
 	"syscall"
 	"time"
 
+	"godel.dev/godel/internal/base/backoff"
 	"godel.dev/godel/services/microvm-driver/internal/monitor"
 )
 
@@ -20,7 +21,7 @@ func (v *vmm) Dial(ctx context.Context, machine monitor.Machine, channel monitor
 		return nil, fmt.Errorf("a guest has no channel %d", channel)
 	}
 	root := v.chrootOf(machine)
-	for pause := time.Millisecond; ; pause = min(2*pause, 20*time.Millisecond) {
+	for pause := backoff.New(time.Millisecond, 20*time.Millisecond); ; {
 		conn, err := root.dial(ctx, vsockSocket)
 		switch {
 		case err == nil:
@@ -32,10 +33,8 @@ func (v *vmm) Dial(ctx context.Context, machine monitor.Machine, channel monitor
 		case ctx.Err() == nil && !errors.Is(err, syscall.EAGAIN):
 			return nil, fmt.Errorf("the machine is not running: %w", err)
 		}
-		select {
-		case <-ctx.Done():
+		if pause.Wait(ctx) != nil {
 			return nil, fmt.Errorf("wait for the guest's channel %d: %w", channel, ctx.Err())
-		case <-time.After(pause):
 		}
 	}
 }

@@ -5,6 +5,8 @@ import (
 	"context"
 	"sync"
 	"time"
+
+	"godel.dev/godel/internal/base/backoff"
 )
 
 // Clock runs except while it is held. The zero value is ready for use.
@@ -54,7 +56,7 @@ func (c *Clock) WithTimeout(parent context.Context, timeout time.Duration, cause
 			case now.Sub(began) >= timeout:
 				cancel(cause)
 			case released == nil:
-				_ = Sleep(ctx, timeout-now.Sub(began))
+				_ = backoff.Sleep(ctx, timeout-now.Sub(began))
 			default:
 				select {
 				case <-released:
@@ -64,14 +66,4 @@ func (c *Clock) WithTimeout(parent context.Context, timeout time.Duration, cause
 		}
 	}()
 	return ctx, func() { cancel(nil) }
-}
-
-// Sleep returns the cause if ctx ends first.
-func Sleep(ctx context.Context, pause time.Duration) error {
-	select {
-	case <-time.After(pause):
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
 }

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"godel.dev/godel/internal/base/backoff"
 	"godel.dev/godel/internal/base/version"
 	"godel.dev/godel/pkg/api"
 )
@@ -64,10 +65,8 @@ func (e endpoint) post(ctx context.Context, baseURL, key string, request, respon
 		if retries == maxRetries || pause > e.maxRetryAfter || !e.shouldRetry(last) {
 			return last.decode(response)
 		}
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(pause):
+		if err := backoff.Sleep(ctx, pause); err != nil {
+			return err
 		}
 	}
 }

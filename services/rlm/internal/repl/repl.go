@@ -17,6 +17,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"godel.dev/godel/internal/base/backoff"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/client"
 	"godel.dev/godel/services/rlm/internal/clock"
@@ -143,12 +144,12 @@ func (r *REPL) deliver() error {
 			data = append(data, <-r.outbox...)
 		}
 		err := r.sandboxes.WriteStdin(r.life, r.sandbox, r.process, data, false)
-		for api.HasCode(err, api.CodeRateLimited) && clock.Sleep(r.life, 100*time.Millisecond) == nil {
+		for api.HasCode(err, api.CodeRateLimited) && backoff.Sleep(r.life, 100*time.Millisecond) == nil {
 			err = r.sandboxes.WriteStdin(r.life, r.sandbox, r.process, data, false)
 		}
 		if err != nil {
 			// If the interpreter has exited, its exit says more.
-			_ = clock.Sleep(r.life, interruptGrace)
+			_ = backoff.Sleep(r.life, interruptGrace)
 			return fmt.Errorf("%w: %w", ErrLost, err)
 		}
 	}

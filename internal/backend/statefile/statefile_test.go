@@ -1,0 +1,69 @@
+package statefile
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+func TestAdoptTakesWhatIsDamagedAndRefusesWhatIsNewer(t *testing.T) {
+	dir := t.TempDir()
+	for name, content := range map[string]string{"sound": `{"version":2,"key":"k"}`, "damaged": `{"key":`} {
+		require.NoError(t, os.Mkdir(filepath.Join(dir, name), 0o700))
+		require.NoError(t, os.WriteFile(filepath.Join(dir, name, Whole), []byte(content), 0o600))
+	}
+	keys := map[string]string{}
+	take := func(name string, stored struct{ Key string }) { keys[name] = stored.Key }
+	require.NoError(t, Adopt(dir, 2, take))
+	require.Equal(t, map[string]string{"sound": "k", "damaged": ""}, keys)
+	require.ErrorContains(t, Adopt(dir, 1, take), "upgrade Godel")
+}
+
+type sample struct {
+	Version int    `json:"version"`
+	Key     string `json:"key"`
+}
+
+func requireContent(t *testing.T, path, want string) {
+	t.Helper()
+	content, err := os.ReadFile(path)
+	require.NoError(t, err)
+	require.Equal(t, want, string(content))
+}
+
+func TestAReplacedFileHasOnlyTheNewestState(t *testing.T) {
+	dir := filepath.Join(t.TempDir(), "new")
+	require.Error(t, ReplaceSynced(dir, sample{}), "a folder that was removed stays so")
+	require.NoError(t, Replace(dir, sample{1, "a"}))
+	requireContent(t, filepath.Join(dir, "instance.json"), `{"version":1,"key":"a"}`)
+	require.NoError(t, ReplaceSynced(dir, sample{1, "b"}))
+	requireContent(t, filepath.Join(dir, "instance.json"), `{"version":1,"key":"b"}`)
+}
+
+func TestTheLastWholeLineOfAJournalCounts(t *testing.T) {
+	dir := t.TempDir()
+	path := filepath.Join(dir, "instance.jsonl")
+	requireLast := func(want string) {
+		t.Helper()
+		var stored sample
+		found, err := ReadLast(dir, 1, &stored)
+		require.NoError(t, err)
+		require.Equal(t, want != "", found)
+		require.Equal(t, want, stored.Key)
+	}
+	requireLast("")
+	require.NoError(t, os.WriteFile(path, []byte("\n{\"vers"), 0o600))
+	requireLast("")
+
+	const torn = "\n" + `{"version":1,"key":"a"}` + "\n" + `{"version":1,"k`
+	require.NoError(t, os.WriteFile(path, []byte(torn), 0o600))
+	requireLast("a")
+	require.NoError(t, Append(dir, sample{1, "b"}))
+	requireContent(t, path, torn+"\n"+`{"version":1,"key":"b"}`)
+	requireLast("b")
+
+	_, err := ReadLast(dir, 2, new(sample))
+	require.ErrorContains(t, err, "another format than 2")
+}
