@@ -37,11 +37,14 @@ or a vmlinuz or vmlinux whose modules are in ../lib/modules or /lib/modules.`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			dir := vmConfig(*config).Kernel
-			err := cmp.Or(config.Home.Create(), microvm.PrepareKernel(cmd.Context(), dir, append(args, "")[0], os.Stderr))
-			if err == nil {
-				fmt.Println(dir)
+			if err := config.Home.Create(); err != nil {
+				return err
 			}
-			return err
+			if err := microvm.PrepareKernel(cmd.Context(), dir, append(args, "")[0], os.Stderr); err != nil {
+				return err
+			}
+			fmt.Println(dir)
+			return nil
 		},
 	}
 }

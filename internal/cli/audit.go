@@ -117,7 +117,8 @@ func exportCommand() *cobra.Command {
 			}
 			return err
 		})
-		return cmp.Or(err, lines.Flush())
+		flushErr := lines.Flush()
+		return cmp.Or(err, flushErr)
 	})
 	return command
 }

@@ -48,7 +48,8 @@ Those of a VM have its processes too. With a command each is a job, and $GODEL_F
 			}
 		}
 		if *asJSON && len(children) > 0 {
-			return cmp.Or(err, printJSON(children))
+			printErr := printJSON(children)
+			return cmp.Or(err, printErr)
 		}
 		for _, child := range children {
 			fmt.Println(child.ID)

@@ -60,7 +60,10 @@ func modelSetCommand() *cobra.Command {
 		if flags.Changed("default") {
 			model.Default = *isDefault
 		}
-		if err := cmp.Or(overlay(&model, changes), model.Validate()); err != nil {
+		if err := overlay(&model, changes); err != nil {
+			return err
+		}
+		if err := model.Validate(); err != nil {
 			return err
 		}
 		applied, err := server.Apply(ctx, api.Config{Models: []api.Model{model}})

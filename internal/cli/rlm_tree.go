@@ -38,7 +38,10 @@ func followRun(ctx context.Context, server *client.Client, id string, quiet, asJ
 	} else if run.State == api.RLMSucceeded {
 		_, err = fmt.Println(forReader(strings.TrimSuffix(run.Answer, "\n")))
 	}
-	return cmp.Or(err, runFault(run))
+	if err != nil {
+		return err
+	}
+	return runFault(run)
 }
 
 func runFault(run api.RLMRun) error {

@@ -186,7 +186,10 @@ if --timeout passes first.`,
 		for _, sandbox := range sandboxes {
 			warnOfTrouble(sandbox)
 		}
-		return cmp.Or(err, outcome(api.Exit{Code: code}))
+		if err != nil {
+			return err
+		}
+		return outcome(api.Exit{Code: code})
 	})
 	return command
 }
@@ -223,7 +226,10 @@ func rmCommand() *cobra.Command {
 			grace = 0
 		}
 		ids, err := choose(ctx, server, args, *selector)
-		return cmp.Or(err, stopAll(ctx, server, ids, client.StopOptions{Grace: &grace, Discard: *discard}))
+		if err != nil {
+			return err
+		}
+		return stopAll(ctx, server, ids, client.StopOptions{Grace: &grace, Discard: *discard})
 	})
 	return command
 }

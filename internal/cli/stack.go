@@ -80,12 +80,14 @@ func revive(ctx context.Context) error {
 }
 
 func lockHome(ctx context.Context) (local home.Home, unlock func(), err error) {
-	if local, err = home.Find(); err == nil {
-		err = local.Create()
+	local, err = home.Find()
+	if err != nil {
+		return local, nil, err
 	}
-	if err == nil {
-		unlock, err = local.Lock(ctx, "launcher")
+	if err := local.Create(); err != nil {
+		return local, nil, err
 	}
+	unlock, err = local.Lock(ctx, "launcher")
 	return local, unlock, err
 }
 

@@ -44,7 +44,8 @@ and the sandbox's becomes NAME.conflict-TIME on both. A relative PATH starts at 
 		}
 		report, err := server.Sync(ctx, id, dir, path, options)
 		if err == nil || report.Changed() {
-			err = cmp.Or(err, printer.print(report))
+			printErr := printer.print(report)
+			err = cmp.Or(err, printErr)
 		}
 		if err == nil && len(report.Problems) > 0 {
 			return exitCode(1)

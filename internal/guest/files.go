@@ -101,19 +101,26 @@ func (g *guest) writeFile(c *call, path string) error {
 	if err != nil {
 		return err
 	}
-	if err = copyPooled(file, c.upload); err == nil {
-		err = file.Chmod(mode)
-	}
-	if closeErr := file.Close(); err == nil {
-		err = closeErr
-	}
-	if err == nil {
-		err = os.Rename(file.Name(), path)
-	}
-	if err != nil {
+	if err := fillAndRename(file, c.upload, mode, path); err != nil {
 		_ = os.Remove(file.Name())
+		return err
 	}
-	return err
+	return nil
+}
+
+// fillAndRename closes file in any case.
+func fillAndRename(file *os.File, content io.Reader, mode fs.FileMode, path string) error {
+	defer file.Close()
+	if err := copyPooled(file, content); err != nil {
+		return err
+	}
+	if err := file.Chmod(mode); err != nil {
+		return err
+	}
+	if err := file.Close(); err != nil {
+		return err
+	}
+	return os.Rename(file.Name(), path)
 }
 
 func (g *guest) readTree(c *call, path string) error {

@@ -66,7 +66,10 @@ func openTerminal(size api.TerminalSize) (*stdio, error) {
 		_ = theirs.Close()
 		return nil, fmt.Errorf("opening a terminal: %w", err)
 	}
-	err = unix.SetNonblock(descriptor, true)
+	if err := unix.SetNonblock(descriptor, true); err != nil {
+		_, _ = unix.Close(descriptor), theirs.Close()
+		return nil, fmt.Errorf("setting up a terminal: %w", err)
+	}
 	ours := os.NewFile(uintptr(descriptor), "terminal")
 	s := &stdio{
 		theirs:   [3]*os.File{theirs, theirs, theirs},
@@ -74,7 +77,7 @@ func openTerminal(size api.TerminalSize) (*stdio, error) {
 		outputs:  map[frame.Kind]*os.File{frame.Stdout: ours},
 		terminal: true,
 	}
-	if err := cmp.Or(err, s.resize(size)); err != nil {
+	if err := s.resize(size); err != nil {
 		s.close()
 		return nil, fmt.Errorf("setting up a terminal: %w", err)
 	}

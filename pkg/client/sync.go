@@ -77,7 +77,8 @@ func (c *Client) Watch(ctx context.Context, id, dir, path string, options SyncOp
 		result, ran, err := c.watchRound(ctx, session, options.Force && last == nil)
 		isNews := last == nil || !slices.Equal(result.Problems, last.Problems) || !slices.Equal(result.Withheld, last.Withheld)
 		if result.Changed() || (ran && isNews) {
-			last, err = &result, cmp.Or(err, report(result))
+			reportErr := report(result)
+			last, err = &result, cmp.Or(err, reportErr)
 		}
 		if err != nil {
 			return err

@@ -36,12 +36,14 @@ func (s *service) Seal(ctx context.Context) (api.Seal, error) {
 		if errors.Is(err, auditlog.ErrTaken) {
 			continue
 		}
-		if err == nil && s.head.Segment != s.witnessed.Segment {
-			if err = auditlog.WriteHead(s.headFile(), s.head); err == nil {
-				s.witnessed = s.head
-			}
+		if err != nil || s.head.Segment == s.witnessed.Segment {
+			return s.head, err
 		}
-		return s.head, err
+		if err := auditlog.WriteHead(s.headFile(), s.head); err != nil {
+			return s.head, err
+		}
+		s.witnessed = s.head
+		return s.head, nil
 	}
 }
 
@@ -83,14 +85,17 @@ func (s *service) trimmed(ctx context.Context) (eventlog.Trim, error) {
 
 func (s *service) sealRest(ctx context.Context) error {
 	trim, continues, err := s.locate(ctx)
-	if err == nil && !continues {
-		// A server that is behind, or a replica that has just trimmed, makes it seem so too.
-		if err = s.Bus.Barrier(ctx); err == nil {
-			trim, continues, err = s.locate(ctx)
-		}
-	}
 	if err != nil {
 		return err
+	}
+	if !continues {
+		// A server that is behind, or a replica that has just trimmed, makes it seem so too.
+		if err := s.Bus.Barrier(ctx); err != nil {
+			return err
+		}
+		if trim, continues, err = s.locate(ctx); err != nil {
+			return err
+		}
 	}
 	after, size := s.head.Last, 0
 	if !continues {

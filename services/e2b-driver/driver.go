@@ -73,21 +73,32 @@ func (c Config) Open(ctx context.Context, settings driver.Settings) (driver.Driv
 		breaches: make(chan driver.Breach), doubted: make(chan struct{}, 1), instances: map[string]*instance{},
 	}
 	d.life, d.end = context.WithCancel(context.WithoutCancel(ctx))
-	for _, dir := range []string{instancesDir, templatesDir, snapshotsDir} {
-		err = cmp.Or(err, os.MkdirAll(d.path(dir), 0o700))
-	}
-	if err = cmp.Or(err, d.identify(), d.adopt()); err != nil {
+	if err := d.loadState(); err != nil {
 		return nil, errors.Join(err, d.Close())
 	}
 	d.workers.Go(d.keepSwept)
 	return d, nil
 }
 
+func (d *e2b) loadState() error {
+	for _, dir := range []string{instancesDir, templatesDir, snapshotsDir} {
+		if err := os.MkdirAll(d.path(dir), 0o700); err != nil {
+			return err
+		}
+	}
+	if err := d.identify(); err != nil {
+		return err
+	}
+	return d.adopt()
+}
+
 func pack(program []byte) ([]byte, error) {
 	var packed bytes.Buffer
 	packer := gzip.NewWriter(&packed)
-	_, err := packer.Write(program)
-	err = cmp.Or(err, packer.Close())
+	if _, err := packer.Write(program); err != nil {
+		return nil, err
+	}
+	err := packer.Close()
 	return packed.Bytes(), err
 }
 

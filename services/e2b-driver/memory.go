@@ -171,6 +171,9 @@ func (d *e2b) Wake(ctx context.Context, name string, _ io.Reader, spent func() e
 		if err != nil && !gone {
 			return err
 		}
-		return cmp.Or(in.store(func(s *state) { s.Asleep, s.Gone = false, gone || stored.Gone }), spent())
+		storeErr := in.store(func(s *state) { s.Asleep, s.Gone = false, gone || stored.Gone })
+		// The saved memory is out of date even if that could not be stored.
+		spentErr := spent()
+		return cmp.Or(storeErr, spentErr)
 	})
 }

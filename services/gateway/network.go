@@ -31,13 +31,16 @@ func (g *gateway) changeRules(w http.ResponseWriter, r *http.Request) error {
 // running returns the sandbox if its ports can answer, first waking one that is idle.
 func (g *gateway) running(r *http.Request, id string) (*api.Sandbox, error) {
 	sandbox, err := g.sandbox(r, id, hasStarted)
-	if err == nil {
-		sandbox, err = g.wake(r, sandbox)
+	if err != nil {
+		return sandbox, err
 	}
-	if err == nil && sandbox.State != api.Running {
-		err = notRunning(sandbox)
+	if sandbox, err = g.wake(r, sandbox); err != nil {
+		return sandbox, err
 	}
-	return sandbox, err
+	if sandbox.State != api.Running {
+		return sandbox, notRunning(sandbox)
+	}
+	return sandbox, nil
 }
 
 func (g *gateway) dialPort(ctx context.Context, sandbox *api.Sandbox, port uint16) (conn net.Conn, err error) {

@@ -98,7 +98,10 @@ func (g *gateway) steerRun(verb events.Type[api.Target]) httpapi.Handler {
 // listRuns gives the newest first, and leaves out their answers.
 func (g *gateway) listRuns(w http.ResponseWriter, r *http.Request) error {
 	team, err := g.teamFilter(r)
-	if err = cmp.Or(err, g.view.CatchUp(r.Context())); err != nil {
+	if err != nil {
+		return err
+	}
+	if err := g.view.CatchUp(r.Context()); err != nil {
 		return err
 	}
 	limit, err := strconv.Atoi(cmp.Or(r.URL.Query().Get("limit"), "1000"))

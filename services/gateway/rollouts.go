@@ -12,7 +12,10 @@ import (
 
 func (g *gateway) startRollout(w http.ResponseWriter, r *http.Request) error {
 	body, err := httpapi.ReadBody(r)
-	if err = cmp.Or(err, g.view.CatchUp(r.Context())); err != nil {
+	if err != nil {
+		return err
+	}
+	if err := g.view.CatchUp(r.Context()); err != nil {
 		return err
 	}
 	var wanted api.NewRollout

@@ -61,14 +61,14 @@ func logSecret[T any](g *gateway, r *http.Request, team string, verb events.Type
 
 func (g *gateway) removeSecret(w http.ResponseWriter, r *http.Request) error {
 	team, err := g.secretsOwner(r)
-	removed := api.Named{Name: r.PathValue("name")}
-	if err == nil {
-		err = g.vault.Remove(team, removed.Name)
-	}
-	if err == nil {
-		err = logSecret(g, r, team, events.RemoveSecretRequest, removed)
-	}
 	if err != nil {
+		return err
+	}
+	removed := api.Named{Name: r.PathValue("name")}
+	if err := g.vault.Remove(team, removed.Name); err != nil {
+		return err
+	}
+	if err := logSecret(g, r, team, events.RemoveSecretRequest, removed); err != nil {
 		return err
 	}
 	return httpapi.WriteJSON(w, http.StatusOK, removed)

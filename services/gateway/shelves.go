@@ -24,8 +24,11 @@ func shelve[Request, Item any](g *gateway, verb events.Type[Request], find func(
 			return err
 		}
 		answer, err := ask(g, r, team.Name, verb, "", body)
+		if err != nil {
+			return err
+		}
 		var wanted Request
-		if err = cmp.Or(err, api.DecodeRequest(body, &wanted)); err != nil {
+		if err := api.DecodeRequest(body, &wanted); err != nil {
 			return err
 		}
 		item := read(g.view, func(k known) (item Item) {
@@ -59,7 +62,10 @@ func askedVolume(shelf catalog.Shelf, _ events.Event, wanted api.NewVolume) (api
 func listShelves[Item any](g *gateway, items func(catalog.Shelf) []Item) httpapi.Handler {
 	return func(w http.ResponseWriter, r *http.Request) error {
 		only, err := g.teamFilter(r)
-		if err = cmp.Or(err, g.view.CatchUp(r.Context())); err != nil {
+		if err != nil {
+			return err
+		}
+		if err := g.view.CatchUp(r.Context()); err != nil {
 			return err
 		}
 		return httpapi.WriteJSON(w, http.StatusOK, read(g.view, func(k known) []Item {
@@ -87,7 +93,10 @@ func allVolumes(shelf catalog.Shelf) []api.Volume {
 
 func (g *gateway) getTemplate(w http.ResponseWriter, r *http.Request) error {
 	team, err := g.teamActedFor(r)
-	if err = cmp.Or(err, g.view.CatchUp(r.Context())); err != nil {
+	if err != nil {
+		return err
+	}
+	if err := g.view.CatchUp(r.Context()); err != nil {
 		return err
 	}
 	template := read(g.view, func(k known) (template api.Template) {

@@ -125,7 +125,10 @@ func (g *gateway) getSnapshot(w http.ResponseWriter, r *http.Request) error {
 
 func (g *gateway) listSnapshots(w http.ResponseWriter, r *http.Request) error {
 	team, err := g.teamFilter(r)
-	if err = cmp.Or(err, g.view.CatchUp(r.Context())); err != nil {
+	if err != nil {
+		return err
+	}
+	if err := g.view.CatchUp(r.Context()); err != nil {
 		return err
 	}
 	sandbox := r.URL.Query().Get("sandbox")

@@ -28,17 +28,20 @@ func (d *kata) Create(ctx context.Context, name string, key []byte, shape driver
 		return err
 	}
 	in, err := d.launch(ctx, pod, key, shape)
-	if err == nil {
-		err = d.awaitPolicy(ctx, in)
+	if err != nil {
+		return err
 	}
-	if err == nil {
-		err = in.startAnnex(ctx)
+	if err := d.awaitPolicy(ctx, in); err != nil {
+		return err
 	}
-	if err != nil || !shape.Image {
+	if err := in.startAnnex(ctx); err != nil || !shape.Image {
 		return err
 	}
 	layout, err := in.annex.FurnishRoot(ctx, root.layers, root.own)
-	return cmp.Or(err, in.store(func(s *state) { s.Layout = layout }))
+	if err != nil {
+		return err
+	}
+	return in.store(func(s *state) { s.Layout = layout })
 }
 
 // provide makes what a pod refers to.
@@ -53,7 +56,10 @@ func (d *kata) provide(ctx context.Context, pod *corev1.Pod, shape driver.Shape)
 // launch returns when the guest of the pod's last container has its key.
 func (d *kata) launch(ctx context.Context, pod *corev1.Pod, key []byte, shape driver.Shape) (*instance, error) {
 	in := d.register(pod.Name, state{Version: stateVersion, Namespace: pod.Namespace, Key: key, Shape: shape})
-	if err := cmp.Or(in.store(func(*state) {}), d.submit(ctx, pod, shape)); err != nil {
+	if err := in.store(func(*state) {}); err != nil {
+		return nil, err
+	}
+	if err := d.submit(ctx, pod, shape); err != nil {
 		return nil, err
 	}
 	running, err := d.awaitRunning(ctx, shape.Image, func() (*corev1.Pod, bool) {
@@ -61,11 +67,12 @@ func (d *kata) launch(ctx context.Context, pod *corev1.Pod, key []byte, shape dr
 		defer in.mutex.Unlock()
 		return in.last, in.deleted
 	})
-	if err == nil {
-		err = in.store(func(s *state) {
-			s.IP, s.Restarts = running.Status.PodIP, statusOf(running, sandboxContainer).RestartCount
-		})
+	if err != nil {
+		return nil, err
 	}
+	err = in.store(func(s *state) {
+		s.IP, s.Restarts = running.Status.PodIP, statusOf(running, sandboxContainer).RestartCount
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -86,14 +93,23 @@ func (d *kata) submit(ctx context.Context, pod *corev1.Pod, shape driver.Shape) 
 	err := d.cluster.createPod(ctx, pod)
 	if shape.Fixtures != nil && (apierrors.IsNotFound(err) || apierrors.IsForbidden(err) && mentions(err.Error(), "serviceaccount \""+serviceAccount)) {
 		// Somebody has deleted the namespace.
-		if err = cmp.Or(d.restoreTeam(ctx, shape.Fixtures.Team), d.provide(ctx, pod, shape)); err == nil {
-			err = d.cluster.createPod(ctx, pod)
-		}
+		err = d.recreateNamespace(ctx, pod, shape)
 	}
 	for deadline := time.Now().Add(quotaPatience); isOverQuota(err) && time.Now().Before(deadline) && backoff.Sleep(ctx, 250*time.Millisecond) == nil; {
 		err = d.cluster.createPod(ctx, pod)
 	}
 	return refusal("creating a pod", err)
+}
+
+// recreateNamespace makes the team's namespace again, and then the pod in it.
+func (d *kata) recreateNamespace(ctx context.Context, pod *corev1.Pod, shape driver.Shape) error {
+	if err := d.restoreTeam(ctx, shape.Fixtures.Team); err != nil {
+		return err
+	}
+	if err := d.provide(ctx, pod, shape); err != nil {
+		return err
+	}
+	return d.cluster.createPod(ctx, pod)
 }
 
 // awaitRunning follows a new pod, which look returns once an informer has seen it.
@@ -139,16 +155,17 @@ func (d *kata) Bind(ctx context.Context, name string, workspace driver.Workspace
 		return driver.Binding{}, err
 	}
 	layout, binding, err := in.annex.Furnish(ctx, in.dir, stored.Layout, workspace)
-	if err == nil {
-		binding.Env, err = in.environment(ctx, layout)
+	if err != nil {
+		return binding, err
 	}
-	if err == nil {
-		err = in.store(func(s *state) { s.Layout, s.Bound = layout, true })
+	if binding.Env, err = in.environment(ctx, layout); err != nil {
+		return binding, err
 	}
-	if err == nil {
-		d.watchDisk(in)
+	if err := in.store(func(s *state) { s.Layout, s.Bound = layout, true }); err != nil {
+		return binding, err
 	}
-	return binding, err
+	d.watchDisk(in)
+	return binding, nil
 }
 
 func (d *kata) watchDisk(in *instance) {

@@ -57,13 +57,7 @@ func (c Config) Open(ctx context.Context, settings driver.Settings) (driver.Driv
 		instances: map[string]*instance{}, teams: map[string]*teamPlace{}, deleting: map[string]bool{},
 	}
 	d.life, d.end = context.WithCancel(context.WithoutCancel(ctx))
-	if err = os.MkdirAll(d.instanceDir(""), 0o700); err == nil {
-		err = d.adopt()
-	}
-	if err == nil {
-		_, err = connected.pods.AddEventHandler(onAny(func(object any, deleted bool) { d.observe(object.(*corev1.Pod), deleted) }))
-	}
-	if err != nil {
+	if err := d.loadState(); err != nil {
 		_ = d.Close()
 		return nil, err
 	}
@@ -73,6 +67,18 @@ func (c Config) Open(ctx context.Context, settings driver.Settings) (driver.Driv
 	}
 	d.workers.Go(d.watchCluster)
 	return d, nil
+}
+
+// loadState adopts the instances of an earlier run, before any news of their pods can arrive.
+func (d *kata) loadState() error {
+	if err := os.MkdirAll(d.instanceDir(""), 0o700); err != nil {
+		return err
+	}
+	if err := d.adopt(); err != nil {
+		return err
+	}
+	_, err := d.cluster.pods.AddEventHandler(onAny(func(object any, deleted bool) { d.observe(object.(*corev1.Pod), deleted) }))
+	return err
 }
 
 func (d *kata) Describe() driver.Description {

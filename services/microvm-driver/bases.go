@@ -88,22 +88,25 @@ func (d *microvm) bootBase(ctx context.Context, shape driver.Shape, system strin
 	if err := errors.Join(d.formatDisk(ctx, in.diskPath(vmwire.OwnDisk), shape.Resources.Disk), d.linkDisks(in, disks{vmwire.SystemDisk: system})); err != nil {
 		return err
 	}
-	start := greeting(vmwire.OpStart)
-	start.Guest = guestOf(shape)
-	err = d.start(in, func(machine monitor.Machine) error { return d.monitor.Boot(ctx, machine, d.kernel) })
-	if err == nil {
-		_, err = d.call(ctx, in, start)
-	}
-	if err == nil {
-		// What these read stays in the page cache, which the clones share.
-		err = d.rehearse(ctx, in, []string{"sh", "-c", "true; cat /dev/null; git version"}, []string{"true"})
-	}
-	if err != nil {
+	if err := d.bootAndWarmUp(ctx, in, shape); err != nil {
 		return in.explain(fmt.Errorf("the VM did not boot: %w", err))
 	}
 	return d.whileStopped(ctx, in, func(machine monitor.Machine) error {
 		return errors.Join(d.monitor.Save(ctx, machine, to.image()), sparse.Copy(to.ownDisk(), in.diskPath(vmwire.OwnDisk)))
 	})
+}
+
+func (d *microvm) bootAndWarmUp(ctx context.Context, in *instance, shape driver.Shape) error {
+	start := greeting(vmwire.OpStart)
+	start.Guest = guestOf(shape)
+	if err := d.start(in, func(machine monitor.Machine) error { return d.monitor.Boot(ctx, machine, d.kernel) }); err != nil {
+		return err
+	}
+	if _, err := d.call(ctx, in, start); err != nil {
+		return err
+	}
+	// What these read stays in the page cache, which the clones share.
+	return d.rehearse(ctx, in, []string{"sh", "-c", "true; cat /dev/null; git version"}, []string{"true"})
 }
 
 // formatDisk makes a disk with that much room, of which next to nothing is written yet.

@@ -3,7 +3,6 @@
 package microvm
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -120,9 +119,11 @@ func (d *microvm) layersDisk(ctx context.Context, shape driver.Shape, trees map[
 	return d.sharedDisk(ctx, string(recipe), func() (tree *erofs.Tree, err error) {
 		tree = erofs.NewTree(account.User, account.Group)
 		for path, layers := range trees {
-			err = cmp.Or(err, tree.AddLayers(vmwire.TreeName(path), layers))
+			if err := tree.AddLayers(vmwire.TreeName(path), layers); err != nil {
+				return tree, err
+			}
 		}
-		return tree, err
+		return tree, nil
 	})
 }
 

@@ -93,18 +93,20 @@ func (d *microvm) open(ctx context.Context, in *instance, request vmwire.Request
 	answered := make(chan error, 1)
 	var answer vmwire.Reply
 	// yamux has no way to break off opening a stream to a VM that is stuck.
-	go func() {
+	exchange := func() error {
 		stream, err := session.OpenStream()
-		if opened <- stream; err == nil {
-			context.AfterFunc(ctx, func() { _ = stream.SetDeadline(time.Now()); _ = stream.Close() })
-			request.Now = time.Now().UnixNano()
-			err = frame.NewWriter(stream).WriteJSON(frame.Header, request)
+		opened <- stream
+		if err != nil {
+			return err
 		}
-		if err == nil {
-			err = guestwire.ReadSmall(stream, &answer)
+		context.AfterFunc(ctx, func() { _ = stream.SetDeadline(time.Now()); _ = stream.Close() })
+		request.Now = time.Now().UnixNano()
+		if err := frame.NewWriter(stream).WriteJSON(frame.Header, request); err != nil {
+			return err
 		}
-		answered <- err
-	}()
+		return guestwire.ReadSmall(stream, &answer)
+	}
+	go func() { answered <- exchange() }()
 	select {
 	case <-time.After(callTimeout):
 		return reply, nil, fmt.Errorf("the VM did not answer %q in %s", request.Operation, callTimeout)

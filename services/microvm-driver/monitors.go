@@ -3,7 +3,6 @@
 package microvm
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -113,7 +112,10 @@ func (d *microvm) newMonitor(ctx context.Context, kind string) (monitor.Monitor,
 func (d *microvm) kvmForJail() (string, error) {
 	var stat syscall.Stat_t
 	const readAndWrite = 6
-	if err := cmp.Or(syscall.Access(kvmDevice, readAndWrite), syscall.Stat(kvmDevice, &stat)); err != nil {
+	if err := syscall.Access(kvmDevice, readAndWrite); err != nil {
+		return "", &fs.PathError{Op: "open", Path: kvmDevice, Err: err}
+	}
+	if err := syscall.Stat(kvmDevice, &stat); err != nil {
 		return "", &fs.PathError{Op: "open", Path: kvmDevice, Err: err}
 	}
 	if jail.HostID() == 0 {

@@ -136,16 +136,18 @@ func packFile(to io.Writer, path string) error {
 // ReadFrom does not count the bytes.
 func (u *unpacked) ReadFrom(from io.Reader) (int64, error) {
 	buffered, magic := bufio.NewReaderSize(from, 256<<10), make([]byte, len(packedMagic))
-	_, err := io.ReadFull(buffered, magic)
-	if err == nil && string(magic) != packedMagic {
-		err = errors.New("the memory was saved by a later version of Godel")
+	if _, err := io.ReadFull(buffered, magic); err != nil {
+		return 0, err
+	}
+	if string(magic) != packedMagic {
+		return 0, errors.New("the memory was saved by a later version of Godel")
 	}
 	for _, path := range u.files() {
-		if err == nil {
-			err = unpackFile(buffered, path)
+		if err := unpackFile(buffered, path); err != nil {
+			return 0, err
 		}
 	}
-	return 0, err
+	return 0, nil
 }
 
 func unpackFile(from io.Reader, path string) error {

@@ -95,7 +95,10 @@ func (a *agent) pay(ctx context.Context, model api.Model, c call) (*rlmstore.Cal
 			failure.Error = api.AsError(err)
 		}
 		settle(failure.Most)
-		return nil, cmp.Or(a.note(rlmstore.Record{Key: c.key, Failure: &failure}), context.Cause(ctx), err)
+		if err := a.note(rlmstore.Record{Key: c.key, Failure: &failure}); err != nil {
+			return nil, err
+		}
+		return nil, cmp.Or(context.Cause(ctx), err)
 	}
 	used := api.RLMUsage{Calls: 1, InputTokens: reply.InputTokens, OutputTokens: max(reply.OutputTokens, 0)}
 	if used.InputTokens <= 0 {

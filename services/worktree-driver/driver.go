@@ -110,21 +110,31 @@ func (w *worktree) owner() int {
 }
 
 func (w *worktree) tryConfinement(ctx context.Context) (err error) {
-	if w.jailer, err = jail.Start(jail.Config{Guest: w.Guest, Stage: w.stageDir(), Hidden: w.Hidden(), HostID: w.hostID}); err == nil {
-		const name = "trial"
-		shape := driver.Shape{Isolation: api.IsolationProcess, Resources: api.DefaultResources}
-		err = errors.Join(w.Destroy(ctx, name), w.Create(ctx, name, []byte(rand.Text()), shape))
-		if trial, _ := w.find(name); err == nil {
-			err = w.jailer.Attach(trial.Process.Pid, []jail.Mount{trial.mount(api.Workspace, []string{trial.path(homeDir)})})
-		}
-		if err = errors.Join(err, w.Destroy(ctx, name)); err != nil {
-			w.jailer.Close()
-		}
-	}
+	w.jailer, err = jail.Start(jail.Config{Guest: w.Guest, Stage: w.stageDir(), Hidden: w.Hidden(), HostID: w.hostID})
 	if err != nil {
 		w.jailer = nil
+		return err
 	}
-	return err
+	const name = "trial"
+	if err := errors.Join(w.startTrial(ctx, name), w.Destroy(ctx, name)); err != nil {
+		w.jailer.Close()
+		w.jailer = nil
+		return err
+	}
+	return nil
+}
+
+// startTrial jails a guest and mounts an overlay for it, in place of any that an earlier run left.
+func (w *worktree) startTrial(ctx context.Context, name string) error {
+	shape := driver.Shape{Isolation: api.IsolationProcess, Resources: api.DefaultResources}
+	if err := errors.Join(w.Destroy(ctx, name), w.Create(ctx, name, []byte(rand.Text()), shape)); err != nil {
+		return err
+	}
+	trial, err := w.find(name)
+	if err != nil {
+		return err
+	}
+	return w.jailer.Attach(trial.Process.Pid, []jail.Mount{trial.mount(api.Workspace, []string{trial.path(homeDir)})})
 }
 
 func (w *worktree) Describe() driver.Description { return w.description }

@@ -129,16 +129,21 @@ func (w *worktree) launch(ctx context.Context, launched instance, reviving bool)
 	}
 	defer control.Close()
 	defer context.AfterFunc(ctx, func() { _ = control.SetDeadline(time.Now()) })()
-	if launched.Process, err = proc.Identify(pid); err == nil {
-		err = w.store(launched)
+	if launched.Process, err = proc.Identify(pid); err != nil {
+		return launched.withGuestLog(err)
 	}
-	if err == nil {
-		err = boot.Send(control)
+	if err := w.store(launched); err != nil {
+		return launched.withGuestLog(err)
 	}
-	if err != nil {
-		if log, _ := os.ReadFile(launched.path(logFile)); len(log) > 0 && !bytes.Contains(log, []byte(err.Error())) {
-			err = fmt.Errorf("%w; its log says: %.300s", err, log)
-		}
+	if err := boot.Send(control); err != nil {
+		return launched.withGuestLog(err)
+	}
+	return nil
+}
+
+func (i *instance) withGuestLog(err error) error {
+	if log, _ := os.ReadFile(i.path(logFile)); len(log) > 0 && !bytes.Contains(log, []byte(err.Error())) {
+		return fmt.Errorf("%w; its log says: %.300s", err, log)
 	}
 	return err
 }

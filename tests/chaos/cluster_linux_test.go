@@ -150,7 +150,9 @@ func (c *cluster) addService(service, cell, replica string, flags ...string) {
 		p.disk = newDisk(c.t, p.home)
 	}
 	secret, err := os.ReadFile(filepath.Join(c.dir, "operator", "secret"))
-	require.NoError(c.t, cmp.Or(err, os.MkdirAll(p.home, 0o700), os.WriteFile(filepath.Join(p.home, "secret"), secret, 0o600)))
+	require.NoError(c.t, err)
+	require.NoError(c.t, os.MkdirAll(p.home, 0o700))
+	require.NoError(c.t, os.WriteFile(filepath.Join(p.home, "secret"), secret, 0o600))
 	args := append([]string{
 		service, "--cell", cmp.Or(cell, api.DefaultCell), "--blob-dir", c.blobs.dir, "--nats-accounts", "--nats-url", strings.Join(c.through(p.links[0]), ","),
 	}, flags...)

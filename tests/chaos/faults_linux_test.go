@@ -47,7 +47,8 @@ var harms = map[string]harm{
 		err := p.disk.keepFull(ctx)
 		if p.service == natsService {
 			// NATS gives up its streams on a full disk, until it is restarted.
-			return cmp.Or(err, p.end(syscall.SIGKILL))
+			killErr := p.end(syscall.SIGKILL)
+			return cmp.Or(err, killErr)
 		}
 		return err
 	},

@@ -1,7 +1,6 @@
 package chaos
 
 import (
-	"cmp"
 	"errors"
 	"flag"
 	"fmt"
@@ -92,7 +91,13 @@ func beInit() (int, error) {
 		return 0, err
 	}
 	tests := self(roleTests, os.Args[1:]...)
-	if err := cmp.Or(unix.Mount("proc", "/proc", "proc", 0, ""), raiseLoopback(), tests.Start()); err != nil {
+	if err := unix.Mount("proc", "/proc", "proc", 0, ""); err != nil {
+		return 0, err
+	}
+	if err := raiseLoopback(); err != nil {
+		return 0, err
+	}
+	if err := tests.Start(); err != nil {
 		return 0, err
 	}
 	for {

@@ -105,32 +105,12 @@ func (g *Guest) transfer(ctx context.Context, request remoteguest.Request, uploa
 	defer cancel(nil)
 	replies := make(chan remoteguest.Reply, 1)
 	go func() {
-		stream, err := session.OpenStream()
-		if err == nil {
-			context.AfterFunc(ctx, func() {
-				_ = stream.SetDeadline(time.Unix(1, 0))
-				_ = stream.Close()
-			})
-			err = frame.NewWriter(stream).WriteJSON(frame.Header, request)
-		}
-		if err == nil && upload != nil {
-			go func() {
-				// If the guest gives up, its reply says why.
-				sink := &sink{to: stream}
-				if err := upload(sink); err != nil && sink.err == nil {
-					cancel(err)
-				}
-			}()
-		}
-		var reply remoteguest.Reply
-		if err == nil {
-			reply, err = receive(stream, download)
-		}
+		reply, err := exchange(ctx, cancel, session, request, upload, download)
 		if err != nil {
 			cancel(unreachable(err))
-		} else {
-			replies <- reply
+			return
 		}
+		replies <- reply
 	}()
 	select {
 	case <-ctx.Done():
@@ -167,4 +147,31 @@ func receive(stream io.Reader, download io.Writer) (reply remoteguest.Reply, err
 			return reply, err
 		}
 	}
+}
+
+// exchange makes one call on a stream of its own. It calls fail if upload's source fails.
+func exchange(ctx context.Context, fail func(error), session *guestwire.Session, request remoteguest.Request,
+	upload func(io.Writer) error, download io.Writer,
+) (remoteguest.Reply, error) {
+	stream, err := session.OpenStream()
+	if err != nil {
+		return remoteguest.Reply{}, err
+	}
+	context.AfterFunc(ctx, func() {
+		_ = stream.SetDeadline(time.Unix(1, 0))
+		_ = stream.Close()
+	})
+	if err := frame.NewWriter(stream).WriteJSON(frame.Header, request); err != nil {
+		return remoteguest.Reply{}, err
+	}
+	if upload != nil {
+		go func() {
+			// If the guest gives up, its reply says why.
+			sink := &sink{to: stream}
+			if err := upload(sink); err != nil && sink.err == nil {
+				fail(err)
+			}
+		}()
+	}
+	return receive(stream, download)
 }

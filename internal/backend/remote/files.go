@@ -95,40 +95,60 @@ func (g *Guest) Furnish(ctx context.Context, dir string, root Layout, workspace 
 	if err != nil {
 		return layout, driver.Binding{}, err
 	}
-	for tree, layers := range layout.Lower {
-		if tree != "/" {
-			err = cmp.Or(err, g.send(ctx, g.part(layout, tree), layers))
-		}
+	if err := g.sendTrees(ctx, layout); err != nil {
+		return layout, driver.Binding{}, err
 	}
 	var binding driver.Binding
-	if err == nil && layout.Store != "" {
-		binding.Store, err = driver.StoreMount, g.send(ctx, overlaystream.Part{Dir: driver.StoreMount}, []string{layout.Store})
+	if layout.Store != "" {
+		binding.Store = driver.StoreMount
 	}
-	if err == nil && workspace.Checkout != nil {
-		err = g.refreshIndex(ctx)
-	}
-	if err != nil {
-		return layout, binding, err
+	if workspace.Checkout != nil {
+		if err := g.refreshIndex(ctx); err != nil {
+			return layout, binding, err
+		}
 	}
 	marked, err := g.call(ctx, remoteguest.Request{Operation: remoteguest.OpMark, Parts: g.parts(layout)})
 	if err != nil {
 		return layout, binding, err
 	}
 	layout.Usage, binding.Env = marked.Usage, environment(marked)
-	// A mount point is root's, and git refuses a repository in another user's folder.
-	files := map[string]string{binding.Env["GIT_CONFIG_SYSTEM"]: hostenv.ImageGitConfig("[safe]\n\tdirectory = *\n[include]\n\tpath = " + driver.HomePath + "/.gitconfig\n")}
-	if workspace.GitConfig != "" {
-		files[path.Join(g.place(driver.HomePath), ".gitconfig")] = workspace.GitConfig
-	}
-	for name, content := range files {
-		if err == nil {
-			_, err = g.call(ctx, remoteguest.Request{Operation: remoteguest.OpWrite, Path: name, Content: content})
+	return layout, binding, g.setUpAccount(ctx, workspace, binding.Env["GIT_CONFIG_SYSTEM"])
+}
+
+// sendTrees copies every tree but the root, and then git's objects.
+func (g *Guest) sendTrees(ctx context.Context, layout Layout) error {
+	for tree, layers := range layout.Lower {
+		if tree == "/" {
+			continue
+		}
+		if err := g.send(ctx, g.part(layout, tree), layers); err != nil {
+			return err
 		}
 	}
-	if home := g.place(driver.HomePath); err == nil && workspace.User != "" {
-		_, err = g.call(ctx, remoteguest.Request{Operation: remoteguest.OpLink, Path: path.Join(path.Dir(home), workspace.User), Content: path.Base(home)})
+	if layout.Store == "" {
+		return nil
 	}
-	return layout, binding, err
+	return g.send(ctx, overlaystream.Part{Dir: driver.StoreMount}, []string{layout.Store})
+}
+
+// setUpAccount writes git's configuration, and links the user's name to the home folder.
+func (g *Guest) setUpAccount(ctx context.Context, workspace driver.Workspace, systemGitConfig string) error {
+	home := g.place(driver.HomePath)
+	// A mount point is root's, and git refuses a repository in another user's folder.
+	files := map[string]string{systemGitConfig: hostenv.ImageGitConfig("[safe]\n\tdirectory = *\n[include]\n\tpath = " + driver.HomePath + "/.gitconfig\n")}
+	if workspace.GitConfig != "" {
+		files[path.Join(home, ".gitconfig")] = workspace.GitConfig
+	}
+	for name, content := range files {
+		if _, err := g.call(ctx, remoteguest.Request{Operation: remoteguest.OpWrite, Path: name, Content: content}); err != nil {
+			return err
+		}
+	}
+	if workspace.User == "" {
+		return nil
+	}
+	_, err := g.call(ctx, remoteguest.Request{Operation: remoteguest.OpLink, Path: path.Join(path.Dir(home), workspace.User), Content: path.Base(home)})
+	return err
 }
 
 func layOut(ctx context.Context, dir string, root Layout, workspace driver.Workspace) (layout Layout, err error) {
@@ -148,8 +168,11 @@ func layOut(ctx context.Context, dir string, root Layout, workspace driver.Works
 	}
 	branch := filepath.Join(dir, "branch")
 	layers, err := workspace.Checkout.Layers(ctx)
+	if err != nil {
+		return layout, err
+	}
 	layout.Lower[api.Workspace] = append([]string{branch}, layers...)
-	return layout, cmp.Or(err, workspace.Checkout.BranchLayer(branch, workspace.Branch))
+	return layout, workspace.Checkout.BranchLayer(branch, workspace.Branch)
 }
 
 // Environment is that of Furnish's Binding, for a second guest on the same files.

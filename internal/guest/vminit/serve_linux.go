@@ -72,18 +72,21 @@ func (h *host) open() (net.Conn, error) {
 
 func (m *machine) serve() error {
 	listener, err := vmwire.Listen(m.link, m.channels[vmwire.InitChannel]...)
-	for err == nil {
-		var conn net.Conn
-		var session *yamux.Session
-		if conn, err = listener.Accept(); err == nil {
-			session, err = yamux.Server(conn, guestwire.SessionConfig())
-		}
-		if err == nil {
-			m.host.set(session)
-			go m.answer(session)
-		}
+	if err != nil {
+		return err
 	}
-	return err
+	for {
+		conn, err := listener.Accept()
+		if err != nil {
+			return err
+		}
+		session, err := yamux.Server(conn, guestwire.SessionConfig())
+		if err != nil {
+			return err
+		}
+		m.host.set(session)
+		go m.answer(session)
+	}
 }
 
 func (m *machine) answer(session *yamux.Session) {

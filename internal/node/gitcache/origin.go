@@ -61,9 +61,10 @@ func (s Source) origin() (origin, error) {
 		return found, err
 	}
 	credential, err := s.Credential.parse()
-	if err == nil {
-		found, err = found.with(credential)
+	if err != nil {
+		return found, err
 	}
+	found, err = found.with(credential)
 	return found, cmp.Or(err, found.withheld)
 }
 

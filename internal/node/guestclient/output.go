@@ -25,18 +25,22 @@ type Output struct {
 
 func (c *Client) output(ctx context.Context, request guestwire.Request) (*Output, error) {
 	output := &Output{call: c.start(ctx, request, nil)}
-	kind, payload, err := output.call.next()
-	if err == nil && kind != frame.Header {
-		err = malformed("output without a header")
-	}
-	if err == nil {
-		err = decode(payload, maxProcessSize, &output.Process)
-	}
-	if err != nil {
+	if err := output.readHeader(); err != nil {
 		output.call.close()
 		return nil, err
 	}
 	return output, nil
+}
+
+func (o *Output) readHeader() error {
+	kind, payload, err := o.call.next()
+	if err != nil {
+		return err
+	}
+	if kind != frame.Header {
+		return malformed("output without a header")
+	}
+	return decode(payload, maxProcessSize, &o.Process)
 }
 
 // Next returns the next piece of frame.Stdout or frame.Stderr, which is valid until the following

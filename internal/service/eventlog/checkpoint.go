@@ -107,20 +107,24 @@ func (c *Checkpoints[T]) save(ctx context.Context, state T, sequence uint64) {
 	c.unsaved, c.volume, c.size = 0, 0, api.Size(len(data))
 	go func() {
 		defer c.saving.Unlock()
-		var bucket jetstream.ObjectStore
 		if err == nil {
-			bucket, err = c.bus.checkpointStore(ctx)
-		}
-		if err == nil {
-			_, err = bucket.PutBytes(ctx, c.name, data)
-		}
-		if err == nil {
-			err = c.bus.sweepCheckpoints(ctx, bucket)
+			err = c.bus.putCheckpoint(ctx, c.name, data)
 		}
 		if err != nil && ctx.Err() == nil {
 			slog.Warn("storing a checkpoint failed", "name", c.name, "error", err)
 		}
 	}()
+}
+
+func (b *Bus) putCheckpoint(ctx context.Context, name string, data []byte) error {
+	bucket, err := b.checkpointStore(ctx)
+	if err != nil {
+		return err
+	}
+	if _, err := bucket.PutBytes(ctx, name, data); err != nil {
+		return err
+	}
+	return b.sweepCheckpoints(ctx, bucket)
 }
 
 func (b *Bus) checkpointStore(ctx context.Context) (jetstream.ObjectStore, error) {

@@ -80,14 +80,16 @@ func (u *upload) storeFolder(s *scanner, dir string, below []layer) (layer, erro
 	defer func(keep bool) { u.keep = keep }(u.keep)
 	u.keep, s.packer = false, &packer{upload: u}
 	root, err := s.scan(dir)
-	if err == nil {
-		err = s.packer.flush()
-	}
-	if err == nil && s.needsLower {
-		root, err = u.resolve(root, below)
-	}
 	if err != nil {
 		return layer{}, err
+	}
+	if err := s.packer.flush(); err != nil {
+		return layer{}, err
+	}
+	if s.needsLower {
+		if root, err = u.resolve(root, below); err != nil {
+			return layer{}, err
+		}
 	}
 	stored, err := u.addLayer(root)
 	if err != nil {

@@ -42,18 +42,27 @@ func (d *draft) readStream(ctx context.Context, p *packer) error {
 	}
 	defer stream.Close()
 	s := streamScanner{packer: p, from: overlaystream.NewReader(stream), overlay: len(d.Lower) > 0, links: map[int64]*entry{}}
-	first, err := s.from.Next()
-	if err == nil {
-		d.top, err = s.entry(first, 0)
-	}
-	if err == nil && !d.top.isFolder() {
-		err = errBadStream
-	}
-	if err != nil {
+	if d.top, err = s.top(); err != nil {
 		return fmt.Errorf("reading %s: %w", d.Path, err)
 	}
 	d.top.name, d.top.opaque, d.top.redirect, d.needsLower = "", false, "", s.needsLower
 	return nil
+}
+
+// top reads the whole stream, whose first entry is the folder that holds the rest.
+func (s *streamScanner) top() (*entry, error) {
+	first, err := s.from.Next()
+	if err != nil {
+		return nil, err
+	}
+	top, err := s.entry(first, 0)
+	if err != nil {
+		return nil, err
+	}
+	if !top.isFolder() {
+		return nil, errBadStream
+	}
+	return top, nil
 }
 
 // entry returns nil for what snapshots leave out.

@@ -73,15 +73,21 @@ func (k *keyring) seal(team string, secret api.Secret, value []byte) (encrypted,
 }
 
 func (k *keyring) open(team, name string, version encrypted) (value []byte, err error) {
+	defer func() {
+		if err != nil {
+			err = fmt.Errorf("version %d of team %s's secret %s cannot be decrypted: %w", version.Version, team, name, err)
+		}
+	}()
 	aead, err := k.cipher(version.Key)
-	if err == nil {
-		value, err = aead.Open(nil, nil, version.Ciphertext, boundTo(team, name, version.Secret))
-	}
-	if err == nil && version.Name != name {
-		err = errors.New("its name was changed")
-	}
 	if err != nil {
-		return nil, fmt.Errorf("version %d of team %s's secret %s cannot be decrypted: %w", version.Version, team, name, err)
+		return nil, err
+	}
+	value, err = aead.Open(nil, nil, version.Ciphertext, boundTo(team, name, version.Secret))
+	if err != nil {
+		return nil, err
+	}
+	if version.Name != name {
+		return nil, errors.New("its name was changed")
 	}
 	return value, nil
 }

@@ -37,14 +37,7 @@ func skipTo(read func([]byte) (int, error), mark []byte) ([]byte, error) {
 func DialSerial(ctx context.Context, bell, data net.Conn) (net.Conn, error) {
 	conn, mark := &hostConn{Conn: data, bell: bell}, []byte(rand.Text()[:markSize])
 	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
-	_, err := bell.Write([]byte("\n" + string(mark) + "\n"))
-	if err == nil {
-		// The guest sends nothing more until it has the host's mark.
-		_, err = skipTo(data.Read, mark)
-	}
-	if err == nil {
-		_, err = data.Write(mark)
-	}
+	err := exchangeMarks(bell, data, mark)
 	if !stop() {
 		err = ctx.Err()
 	}
@@ -57,6 +50,18 @@ func DialSerial(ctx context.Context, bell, data net.Conn) (net.Conn, error) {
 		_ = conn.Close()
 	}()
 	return conn, nil
+}
+
+func exchangeMarks(bell, data net.Conn, mark []byte) error {
+	if _, err := bell.Write([]byte("\n" + string(mark) + "\n")); err != nil {
+		return err
+	}
+	// The guest sends nothing more until it has the host's mark.
+	if _, err := skipTo(data.Read, mark); err != nil {
+		return err
+	}
+	_, err := data.Write(mark)
+	return err
 }
 
 type hostConn struct {

@@ -112,7 +112,9 @@ func (f *folder) putFile(at place, c change, obstacle error, contents *decoder, 
 	// Some file systems have no modes.
 	_ = unix.Fchmod(descriptor, c.wanted.mode)
 	var stat unix.Stat_t
-	if err = cmp.Or(contents.err, err, unix.Fstat(descriptor, &stat), written.Close()); err != nil || sent.status != done {
+	statErr := unix.Fstat(descriptor, &stat)
+	closeErr := written.Close()
+	if err = cmp.Or(contents.err, err, statErr, closeErr); err != nil || sent.status != done {
 		_ = temporary.unlink()
 		if err != nil {
 			return outcomeOf(entry{}, err)
@@ -138,9 +140,12 @@ func (f *folder) flush(changes []change) error {
 			continue
 		}
 		if descriptor, openErr := openAt(at.dir, at.name, unix.O_NOFOLLOW, 0); openErr == nil {
-			err = cmp.Or(unix.Fsync(descriptor), unix.Close(descriptor))
+			syncErr := unix.Fsync(descriptor)
+			closeErr := unix.Close(descriptor)
+			err = cmp.Or(syncErr, closeErr)
 		}
-		if err = cmp.Or(err, unix.Fsync(at.dir)); err != nil && !isUnsupported(err) {
+		dirErr := unix.Fsync(at.dir)
+		if err = cmp.Or(err, dirErr); err != nil && !isUnsupported(err) {
 			return err
 		}
 	}

@@ -47,23 +47,29 @@ func (p place) removeIfAbandoned(now time.Time) {
 
 // install gives a temporary file its name in place of what was seen there, or else removes it.
 func (f *folder) install(temporary, at place, seen entry) (aside string, err error) {
+	abandon := func(err error) error {
+		if err != nil {
+			_ = temporary.unlink()
+		}
+		return err
+	}
 	if seen.kind == absent {
-		err = temporary.renameToFree(at.name)
-	} else if err = at.checkUnchanged(seen); err == nil {
-		if err = exchange(at.dir, temporary.name, at.name); err == nil {
-			return f.dispose(temporary, at.name, seen)
-		}
-		// Without an exchange, the name is free for a moment.
-		if isUnsupported(err) {
-			if aside, err = f.discard(at, seen); err == nil {
-				err = temporary.renameToFree(at.name)
-			}
-		}
+		return "", abandon(temporary.renameToFree(at.name))
 	}
-	if err != nil {
-		_ = temporary.unlink()
+	if err := at.checkUnchanged(seen); err != nil {
+		return "", abandon(err)
 	}
-	return aside, err
+	switch err := exchange(at.dir, temporary.name, at.name); {
+	case err == nil:
+		return f.dispose(temporary, at.name, seen)
+	case !isUnsupported(err):
+		return "", abandon(err)
+	}
+	// Without an exchange, the name is free for a moment.
+	if aside, err = f.discard(at, seen); err != nil {
+		return aside, abandon(err)
+	}
+	return aside, abandon(temporary.renameToFree(at.name))
 }
 
 // discard removes what was seen at a place.

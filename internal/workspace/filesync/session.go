@@ -115,7 +115,9 @@ func (s *Session) Sync(ctx context.Context, round Round, report *Report) (err er
 	for pass, again := 0, true; again && err == nil && pass < maxPasses; pass++ {
 		report.Problems = nil
 		again, err = s.pass(here, round, report)
-		err = cmp.Or(err, s.save())
+		// A pass that fails may have carried some changes.
+		saveErr := s.save()
+		err = cmp.Or(err, saveErr)
 	}
 	return err
 }

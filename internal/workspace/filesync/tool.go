@@ -1,7 +1,6 @@
 package filesync
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -85,10 +84,14 @@ func serve(side localSide, wanted operation, from *decoder, to encoder) error {
 		}
 		return side.use(func(f *folder) error {
 			outcomes, err := f.apply(changes, from, nil)
-			if err = cmp.Or(err, from.end()); err == nil {
-				to.outcomes(outcomes)
+			if err != nil {
+				return err
 			}
-			return err
+			if err := from.end(); err != nil {
+				return err
+			}
+			to.outcomes(outcomes)
+			return nil
 		})
 	}
 	paths := decodeList(from, from.path)

@@ -96,13 +96,15 @@ func (p *puller) pull(ctx context.Context, bundle io.Reader) (Pulled, error) {
 	} else {
 		contents, err = p.unbundle(ctx, bufio.NewReader(bundle))
 	}
-	if err == nil && contents.extras != "" {
-		err = p.unpackExtras(ctx, contents.extras)
-	}
-	if err == nil {
-		err = p.makeBranches(ctx, contents)
-	}
 	if err != nil {
+		return Pulled{}, err
+	}
+	if contents.extras != "" {
+		if err := p.unpackExtras(ctx, contents.extras); err != nil {
+			return Pulled{}, err
+		}
+	}
+	if err := p.makeBranches(ctx, contents); err != nil {
 		return Pulled{}, err
 	}
 	return p.result, nil

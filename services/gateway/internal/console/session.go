@@ -134,13 +134,14 @@ func (s *Server) redeem(ctx context.Context, text string) (api.Caller, error) {
 
 func (s *Server) signOut(w http.ResponseWriter, r *http.Request) error {
 	p, err := s.sessionOf(r)
-	if err == nil {
-		err = s.useUp(session, p)
+	if err != nil {
+		return err
 	}
-	if err == nil {
-		w.WriteHeader(http.StatusNoContent)
+	if err := s.useUp(session, p); err != nil {
+		return err
 	}
-	return err
+	w.WriteHeader(http.StatusNoContent)
+	return nil
 }
 
 func (s *Server) sessionOf(r *http.Request) (pass, error) {

@@ -41,7 +41,10 @@ type build struct {
 
 func (c *call) openBuild() error {
 	var wanted e2bwire.NewTemplate
-	if err := cmp.Or(c.mayKeep(), c.read(&wanted)); err != nil {
+	if err := c.mayKeep(); err != nil {
+		return err
+	}
+	if err := c.read(&wanted); err != nil {
 		return err
 	}
 	name, tag := splitRef(cmp.Or(wanted.Name, wanted.Alias))
@@ -124,8 +127,14 @@ func (c *call) receiveUpload() error {
 
 func (c *call) startBuild() error {
 	var wanted e2bwire.Build
+	if err := c.mayKeep(); err != nil {
+		return err
+	}
 	opened, err := c.findBuild()
-	if err = cmp.Or(c.mayKeep(), err, c.read(&wanted)); err != nil {
+	if err != nil {
+		return err
+	}
+	if err := c.read(&wanted); err != nil {
 		return err
 	}
 	if opened.Job == "" {
@@ -148,14 +157,17 @@ func (c *call) requestBuild(opened *build, wanted *e2bwire.Build) error {
 		request.Image, wanted.FromTemplate = "", baseTemplate
 	}
 	var base origin
-	var err error
 	if wanted.FromTemplate != "" {
-		if base, err = c.origin(wanted.FromTemplate); err == nil && base.snapshot.ID != "" {
-			err = unsupported("fromTemplate", "a template cannot be built on a snapshot")
+		var err error
+		if base, err = c.origin(wanted.FromTemplate); err != nil {
+			return err
+		}
+		if base.snapshot.ID != "" {
+			return unsupported("fromTemplate", "a template cannot be built on a snapshot")
 		}
 	}
 	steps := script{habits: base.habits}
-	if err = cmp.Or(err, steps.translate(wanted)); err != nil {
+	if err := steps.translate(wanted); err != nil {
 		return err
 	}
 	for _, hash := range steps.uploads {
@@ -165,17 +177,18 @@ func (c *call) requestBuild(opened *build, wanted *e2bwire.Build) error {
 	}
 	request.From, request.Setup, request.Stdin, request.Note = base.template, steps.setup, len(steps.uploads) > 0, notes(steps.habits)
 	template, err := c.godel.BuildTemplate(c.ctx, c.team(), request)
-	for _, tag := range opened.Tags {
-		switch {
-		case err != nil:
-		case tag == defaultTag:
-			err = c.shelf("tags", opened.Name).remove(tag)
-		default:
-			err = c.tag(template, tag)
-		}
-	}
 	if err != nil {
 		return err
+	}
+	for _, tag := range opened.Tags {
+		if tag == defaultTag {
+			err = c.shelf("tags", opened.Name).remove(tag)
+		} else {
+			err = c.tag(template, tag)
+		}
+		if err != nil {
+			return err
+		}
 	}
 	if opened.Ref, opened.Job = template.Ref(), template.Build; template.State == api.Pending {
 		opened.Uploads = steps.uploads
@@ -215,7 +228,9 @@ func (c *call) sendUploads(ctx context.Context, opened build) error {
 		if err != nil {
 			return err
 		}
-		if err := cmp.Or(c.godel.WriteFile(ctx, opened.Job, stagedArchive(hash), 0, file), file.Close()); err != nil {
+		err = c.godel.WriteFile(ctx, opened.Job, stagedArchive(hash), 0, file)
+		closeErr := file.Close()
+		if err := cmp.Or(err, closeErr); err != nil {
 			return err
 		}
 	}

@@ -115,21 +115,29 @@ func labelsOf(metadata map[string]string) map[string]string {
 // startUp runs a template's start command, which E2B would have in the template's memory.
 func (c *call) startUp(s *sandbox) error {
 	runner, err := s.accountOf("")
-	if err == nil && s.note.Start != "" {
+	if err != nil {
+		return err
+	}
+	if s.note.Start != "" {
 		start := runner.command(s, e2bwire.ProcessConfig{Cmd: "/bin/sh", Args: []string{"-c", s.note.Start}})
 		start.ID, start.Tag = "template-start", "start_cmd"
-		_, err = c.godel.Start(c.ctx, s.ID, start)
+		if _, err := c.godel.Start(c.ctx, s.ID, start); err != nil {
+			return err
+		}
 	}
-	if err != nil || s.note.Ready == "" {
-		return err
+	if s.note.Ready == "" {
+		return nil
 	}
 	ready := runner.command(s, e2bwire.ProcessConfig{Cmd: "/bin/sh", Args: []string{"-c", `until /bin/sh -c "$0"; do sleep 0.1; done`, s.note.Ready}})
 	ready.Timeout = readyTimeout
 	result, err := c.godel.Output(c.ctx, s.ID, ready)
-	if err == nil && result.Code != 0 {
-		err = api.Invalidf("templateID", "its ready command did not succeed within %s: %.500s", readyTimeout, result.Stderr)
+	if err != nil {
+		return err
 	}
-	return err
+	if result.Code != 0 {
+		return api.Invalidf("templateID", "its ready command did not succeed within %s: %.500s", readyTimeout, result.Stderr)
+	}
+	return nil
 }
 
 var atOnce = client.StopOptions{Grace: new(api.Duration)}

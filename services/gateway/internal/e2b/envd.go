@@ -46,12 +46,13 @@ func (c *call) health() error {
 // enter finds the sandbox of an access token, running.
 func (c *call) enter(token string) error {
 	id, err := c.redeem(forEnvd, token)
-	if routed := c.r.Header.Get(e2bwire.SandboxHeader); err == nil && routed != "" && nativeID(routed) != id {
-		err = api.Errorf(api.CodeUnauthenticated, "the access token is another sandbox's")
+	if err != nil {
+		return err
 	}
-	if err == nil {
-		err = c.find(id)
+	if routed := c.r.Header.Get(e2bwire.SandboxHeader); routed != "" && nativeID(routed) != id {
+		return api.Errorf(api.CodeUnauthenticated, "the access token is another sandbox's")
 	}
+	err = c.find(id)
 	if api.HasCode(err, api.CodeNotRunning) {
 		return gone(strings.ReplaceAll(id, "-", ""))
 	}
@@ -81,13 +82,17 @@ func unary[Request any](serve func(*call, *Request) (any, error)) func(*call) er
 		if err != nil {
 			return err
 		}
-		var request Request
-		var response any
-		if fault = cmp.Or(fault, c.readMessage(&request)); fault == nil {
-			response, fault = serve(c, &request)
-		}
+		fail := func(fault error) error { return c.reply(asWire(fault).Code, c.asRPC(fault)) }
 		if fault != nil {
-			return c.reply(asWire(fault).Code, c.asRPC(fault))
+			return fail(fault)
+		}
+		var request Request
+		if err := c.readMessage(&request); err != nil {
+			return fail(err)
+		}
+		response, err := serve(c, &request)
+		if err != nil {
+			return fail(err)
 		}
 		return c.reply(http.StatusOK, cmp.Or[any](response, struct{}{}))
 	}
@@ -152,8 +157,11 @@ func (s *stream) send(message any) error {
 	case <-s.ended:
 		return nil
 	default:
-		return cmp.Or(e2bwire.WriteMessage(s.call.w, message), http.NewResponseController(s.call.w).Flush())
 	}
+	if err := e2bwire.WriteMessage(s.call.w, message); err != nil {
+		return err
+	}
+	return http.NewResponseController(s.call.w).Flush()
 }
 
 // keepAlive sends message as often as the client has asked, so that no proxy takes the stream for dead.

@@ -83,22 +83,25 @@ func (c *call) remove(wanted *e2bwire.FileCall) (any, error) {
 
 // onFiles makes a call of a function on the contents of files, which a token or a signature allows.
 func onFiles(operation string, serve func(*call) error) func(*call) error {
-	return func(c *call) (err error) {
-		// A signed URL is for pages of any origin.
-		c.w.Header().Set("Access-Control-Allow-Origin", "*")
+	enterAndServe := func(c *call) (err error) {
 		token := c.r.Header.Get(e2bwire.AccessTokenHeader)
 		if token == "" && c.query("signature") != "" {
-			token, err = c.signer(operation)
+			if token, err = c.signer(operation); err != nil {
+				return err
+			}
 		}
-		if err == nil {
-			err = c.enter(token)
+		if err := c.enter(token); err != nil {
+			return err
 		}
-		if err == nil {
-			c.account, err = c.sandbox.accountOf(c.query("username"))
+		if c.account, err = c.sandbox.accountOf(c.query("username")); err != nil {
+			return err
 		}
-		if err == nil {
-			err = serve(c)
-		}
+		return serve(c)
+	}
+	return func(c *call) error {
+		// A signed URL is for pages of any origin.
+		c.w.Header().Set("Access-Control-Allow-Origin", "*")
+		err := enterAndServe(c)
 		switch {
 		case api.HasCode(err, api.CodeNotRunning):
 			return gone(c.sandbox.publicID())

@@ -29,19 +29,29 @@ func (c *call) requireRunning() error {
 
 func (c *call) setTimeout() error {
 	_, timeout, err := c.change()
-	if err = cmp.Or(err, c.requireRunning()); err == nil {
-		_, err = c.godel.ChangeTTL(c.ctx, c.sandbox.ID, api.ChangeTTL{TTL: timeout})
+	if err != nil {
+		return err
 	}
+	if err := c.requireRunning(); err != nil {
+		return err
+	}
+	_, err = c.godel.ChangeTTL(c.ctx, c.sandbox.ID, api.ChangeTTL{TTL: timeout})
 	return c.done(err)
 }
 
 func (c *call) refresh() error {
 	var body struct{ Duration *int }
-	err := cmp.Or(c.read(&body), c.requireRunning())
-	timeout, timeoutErr := c.timeout(body.Duration)
-	if err = cmp.Or(err, timeoutErr); err == nil {
-		_, err = c.godel.ChangeTTL(c.ctx, c.sandbox.ID, api.ChangeTTL{TTL: timeout, AtLeast: true})
+	if err := c.read(&body); err != nil {
+		return err
 	}
+	if err := c.requireRunning(); err != nil {
+		return err
+	}
+	timeout, err := c.timeout(body.Duration)
+	if err != nil {
+		return err
+	}
+	_, err = c.godel.ChangeTTL(c.ctx, c.sandbox.ID, api.ChangeTTL{TTL: timeout, AtLeast: true})
 	return c.done(err)
 }
 
@@ -66,14 +76,17 @@ func (c *call) resume(timeout api.Duration, cold bool) error {
 	ctx, s := context.WithoutCancel(c.ctx), &c.sandbox
 	cold = cold || (s.note.ColdPause && s.Reason == api.ReasonExpired)
 	resumed, err := c.godel.Resume(ctx, s.ID)
-	if err == nil {
-		s.Sandbox = resumed
-		_, err = c.godel.ChangeTTL(ctx, s.ID, api.ChangeTTL{TTL: timeout, AtLeast: !s.ours})
+	if err != nil {
+		return err
 	}
-	if err == nil && cold {
-		err = c.reboot(ctx)
+	s.Sandbox = resumed
+	if _, err := c.godel.ChangeTTL(ctx, s.ID, api.ChangeTTL{TTL: timeout, AtLeast: !s.ours}); err != nil {
+		return err
 	}
-	return err
+	if cold {
+		return c.reboot(ctx)
+	}
+	return nil
 }
 
 // reboot ends the sandbox's processes and keeps its files.
@@ -93,21 +106,28 @@ func (c *call) reboot(ctx context.Context) error {
 // pause takes the TTL away, since to E2B a paused sandbox is kept for good.
 func (c *call) pause() error {
 	change, _, err := c.change()
+	if err != nil {
+		return err
+	}
 	ctx, s := context.WithoutCancel(c.ctx), &c.sandbox
 	already := s.state() == e2bwire.Paused
-	if err == nil && !already && isOff(change.Memory) {
-		err = c.reboot(ctx)
+	if !already && isOff(change.Memory) {
+		if err := c.reboot(ctx); err != nil {
+			return err
+		}
 	}
-	if err == nil {
-		_, err = c.godel.Pause(ctx, s.ID)
+	if _, err := c.godel.Pause(ctx, s.ID); err != nil {
+		return err
 	}
-	if err == nil && s.ours {
-		_, err = c.godel.ChangeTTL(ctx, s.ID, api.ChangeTTL{})
+	if s.ours {
+		if _, err := c.godel.ChangeTTL(ctx, s.ID, api.ChangeTTL{}); err != nil {
+			return err
+		}
 	}
-	if err == nil && already {
-		err = api.Errorf(api.CodeConflict, "the sandbox is paused already")
+	if already {
+		return api.Errorf(api.CodeConflict, "the sandbox is paused already")
 	}
-	return c.done(err)
+	return c.done(nil)
 }
 
 // forkPatience is how long forks wait for room, within the minute that clients do.
@@ -120,12 +140,12 @@ type forkResult struct {
 
 func (c *call) fork() error {
 	change, timeout, err := c.change()
-	count := *cmp.Or(change.Count, new(1))
-	if err == nil && count < 1 {
-		err = api.Invalidf("count", "must be 1 or more")
-	}
 	if err != nil {
 		return err
+	}
+	count := *cmp.Or(change.Count, new(1))
+	if count < 1 {
+		return api.Invalidf("count", "must be 1 or more")
 	}
 	children, err := c.godel.Fork(c.ctx, c.sandbox.ID, api.Fork{Count: count, TTL: timeout}, client.ForkOptions{NoWait: true})
 	if len(children) == 0 {

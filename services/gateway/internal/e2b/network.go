@@ -118,12 +118,13 @@ func (c *call) changeNetwork() error {
 		return api.Errorf(api.CodeConflict, "the sandbox is paused; connect to it first")
 	}
 	rules, headers, err := c.rulesOf(wanted.Egress, wanted.Internet)
-	if err == nil && len(headers) > 0 && !c.sandbox.note.Trusts {
-		err = api.FieldErrorf(api.CodeUnsupported, "rules", "only a sandbox that was created with rules trusts the proxy that applies them")
+	if err != nil {
+		return err
 	}
-	if err == nil {
-		_, err = c.godel.ChangeRules(c.ctx, c.sandbox.ID, api.ChangeRules{Remove: []string{"*"}, Allow: rules, Header: headers})
+	if len(headers) > 0 && !c.sandbox.note.Trusts {
+		return api.FieldErrorf(api.CodeUnsupported, "rules", "only a sandbox that was created with rules trusts the proxy that applies them")
 	}
+	_, err = c.godel.ChangeRules(c.ctx, c.sandbox.ID, api.ChangeRules{Remove: []string{"*"}, Allow: rules, Header: headers})
 	return c.done(err)
 }
 

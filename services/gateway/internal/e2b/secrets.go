@@ -78,7 +78,10 @@ func (c *call) createSecret() error {
 func (c *call) updateSecret() error {
 	var wanted secretRequest
 	before, err := c.findSecret(c.r.PathValue("secret"))
-	if err = cmp.Or(err, c.read(&wanted)); err != nil {
+	if err != nil {
+		return err
+	}
+	if err := c.read(&wanted); err != nil {
 		return err
 	}
 	wanted.Name = before.Name
@@ -110,11 +113,11 @@ func (c *call) listSecrets() error {
 
 func (c *call) removeSecret() error {
 	info, err := c.findSecret(c.r.PathValue("secret"))
-	if err == nil {
-		err = c.godel.RemoveSecret(c.ctx, c.team(), info.Name)
+	if err != nil {
+		return err
 	}
-	if err == nil {
-		err = c.shelf("secrets").remove(info.Name)
+	if err := c.godel.RemoveSecret(c.ctx, c.team(), info.Name); err != nil {
+		return err
 	}
-	return c.done(err)
+	return c.done(c.shelf("secrets").remove(info.Name))
 }

@@ -58,18 +58,19 @@ func (c *call) snapshot() error {
 // replaceSnapshot gives up the one that has the name only after the new content has been stored.
 func (c *call) replaceSnapshot(ctx context.Context, wanted api.NewSnapshot) (api.Snapshot, error) {
 	trial, err := c.godel.CreateSnapshotAs(ctx, c.sandbox.ID, api.NewSnapshot{FilesOnly: wanted.FilesOnly})
-	if err == nil {
-		err = c.godel.RemoveSnapshot(ctx, c.team(), wanted.Name)
-	}
 	if err != nil {
 		return trial, err
 	}
-	taken, err := c.godel.CreateSnapshotAs(ctx, c.sandbox.ID, wanted)
-	if err == nil {
-		// One that is left behind expires.
-		_ = c.godel.RemoveSnapshot(ctx, "", trial.ID)
+	if err := c.godel.RemoveSnapshot(ctx, c.team(), wanted.Name); err != nil {
+		return trial, err
 	}
-	return taken, err
+	taken, err := c.godel.CreateSnapshotAs(ctx, c.sandbox.ID, wanted)
+	if err != nil {
+		return taken, err
+	}
+	// One that is left behind expires.
+	_ = c.godel.RemoveSnapshot(ctx, "", trial.ID)
+	return taken, nil
 }
 
 func (c *call) listSnapshots() error {

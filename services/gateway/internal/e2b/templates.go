@@ -185,17 +185,23 @@ func (c *call) assignTags() error {
 		Target string
 		Tags   []string
 	}
-	if err := cmp.Or(c.mayKeep(), c.read(&wanted), checkTags(wanted.Tags)); err != nil {
+	if err := c.mayKeep(); err != nil {
+		return err
+	}
+	if err := c.read(&wanted); err != nil {
+		return err
+	}
+	if err := checkTags(wanted.Tags); err != nil {
 		return err
 	}
 	template, err := c.template(wanted.Target)
-	for _, tag := range wanted.Tags {
-		if err == nil {
-			err = c.tag(template, tag)
-		}
-	}
 	if err != nil {
 		return err
+	}
+	for _, tag := range wanted.Tags {
+		if err := c.tag(template, tag); err != nil {
+			return err
+		}
 	}
 	return c.reply(http.StatusCreated, map[string]any{"buildID": template.Build, "tags": wanted.Tags})
 }
@@ -205,17 +211,25 @@ func (c *call) removeTags() error {
 		Name string
 		Tags []string
 	}
-	if err := cmp.Or(c.mayKeep(), c.read(&wanted), checkTags(wanted.Tags)); err != nil {
+	if err := c.mayKeep(); err != nil {
+		return err
+	}
+	if err := c.read(&wanted); err != nil {
+		return err
+	}
+	if err := checkTags(wanted.Tags); err != nil {
 		return err
 	}
 	name, _ := splitRef(wanted.Name)
-	_, err := c.godel.Template(c.ctx, c.team(), name)
+	if _, err := c.godel.Template(c.ctx, c.team(), name); err != nil {
+		return err
+	}
 	for _, tag := range wanted.Tags {
-		if err == nil {
-			err = c.shelf("tags", name).remove(tag)
+		if err := c.shelf("tags", name).remove(tag); err != nil {
+			return err
 		}
 	}
-	return c.done(err)
+	return c.done(nil)
 }
 
 func (c *call) listTags(ref string) error {

@@ -1,7 +1,6 @@
 package e2b
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"sync"
@@ -125,7 +124,8 @@ func (c *call) createWatcher(wanted *e2bwire.FileCall) (any, error) {
 		})
 	}()
 	if err := <-begun; err != nil {
-		return nil, cmp.Or(err, c.watchers.remove(sandbox, id))
+		_ = c.watchers.remove(sandbox, id)
+		return nil, err
 	}
 	return map[string]string{"watcherId": id}, nil
 }

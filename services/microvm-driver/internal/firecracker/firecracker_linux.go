@@ -75,14 +75,14 @@ var versionPattern = regexp.MustCompile(`\bv((\d+)\.(\d+)\.\S+)`)
 
 func inspect(ctx context.Context, name string) (program, error) {
 	path, err := exec.LookPath(name)
-	if err == nil {
-		path, err = filepath.Abs(path)
-	}
-	if err == nil {
-		// The jailer names a folder after the file that a link leads to.
-		path, err = filepath.EvalSymlinks(path)
-	}
 	if err != nil {
+		return program{}, err
+	}
+	if path, err = filepath.Abs(path); err != nil {
+		return program{}, err
+	}
+	// The jailer names a folder after the file that a link leads to.
+	if path, err = filepath.EvalSymlinks(path); err != nil {
 		return program{}, err
 	}
 	output, err := exec.CommandContext(ctx, path, "--version").Output()

@@ -50,19 +50,22 @@ func (v *vmm) start(ctx context.Context, machine monitor.Machine, configure func
 		defer close(exited)
 		_ = command.Wait()
 	}()
-	if err == nil {
-		err = announce(machine, command.Process.Pid, release)
-	}
-	if err == nil {
-		err = awaitAPI(ctx, root, exited)
-	}
-	if err == nil {
-		err = configure(root)
-	}
-	if err != nil {
+	abort := func(cause error) error {
 		_ = command.Process.Kill()
 		<-exited
-		return withComplaints(err, machine.ConsolePath(), earlier)
+		return withComplaints(cause, machine.ConsolePath(), earlier)
+	}
+	if err != nil {
+		return abort(err)
+	}
+	if err := announce(machine, command.Process.Pid, release); err != nil {
+		return abort(err)
+	}
+	if err := awaitAPI(ctx, root, exited); err != nil {
+		return abort(err)
+	}
+	if err := configure(root); err != nil {
+		return abort(err)
 	}
 	return nil
 }

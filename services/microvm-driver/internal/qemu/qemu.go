@@ -178,22 +178,24 @@ func (q *QEMU) start(ctx context.Context, machine monitor.Machine, l *launch) er
 	}
 	defer context.AfterFunc(ctx, func() { _ = control.SetDeadline(time.Now()) })()
 	process, err := proc.Identify(pid)
-	if err == nil {
-		err = machine.Started(process)
+	if err != nil {
+		return err
 	}
-	if err == nil {
-		err = jail.Boot{Account: account, Program: &jail.Program{Argv: l.argv, WritableFD: l.lent}}.Send(control)
+	if err := machine.Started(process); err != nil {
+		return err
+	}
+	boot := jail.Boot{Account: account, Program: &jail.Program{Argv: l.argv, WritableFD: l.lent}}
+	if err := boot.Send(control); err != nil {
+		return err
 	}
 	var mounts []jail.Mount
 	if q.KVM != "" {
 		mounts = []jail.Mount{{Target: "/dev/kvm", Source: q.KVM, Device: true}}
 	}
-	if err == nil {
-		err = q.Jailer.Attach(pid, mounts)
+	if err := q.Jailer.Attach(pid, mounts); err != nil {
+		return err
 	}
-	if err == nil {
-		_, err = control.Write([]byte{0})
-	}
+	_, err = control.Write([]byte{0})
 	return err
 }
 

@@ -92,15 +92,17 @@ func (q *QEMU) Swap(ctx context.Context, machine monitor.Machine, slot int) erro
 	return withQMP(ctx, machine, func(q *qmp) error {
 		set := len(machine.Writable) + 1 + rand.IntN(1<<30)
 		name := fmt.Sprint("file", set)
-		err := q.run("add-fd", object{"fdset-id": set}, disk, nil)
-		if err == nil {
-			err = q.run("blockdev-add", fileNode(machine, slot, name, set), nil, nil)
-		}
-		if err == nil {
-			err = q.run("blockdev-reopen", object{"options": []object{diskNode(machine, slot, name)}}, nil, nil)
-		}
-		if err != nil || !machine.Writable[slot] {
+		if err := q.run("add-fd", object{"fdset-id": set}, disk, nil); err != nil {
 			return err
+		}
+		if err := q.run("blockdev-add", fileNode(machine, slot, name, set), nil, nil); err != nil {
+			return err
+		}
+		if err := q.run("blockdev-reopen", object{"options": []object{diskNode(machine, slot, name)}}, nil, nil); err != nil {
+			return err
+		}
+		if !machine.Writable[slot] {
+			return nil
 		}
 		size, err := disk.Seek(0, io.SeekEnd)
 		if err != nil {
