@@ -7,11 +7,16 @@ CORES := $(addprefix godel.dev/godel/,services/scheduler/internal/core services/
 	internal/state/ledger internal/state/tenancy internal/state/catalog)
 # All that shares state between goroutines.
 RACE := ./pkg/... $(addprefix ./services/,scheduler/... gateway billing/... snapshot health/... rollout/... rlm rlm/internal/...) \
-	$(addprefix ./internal/,guest node/guestclient wire/guestwire store/joblog base/relay)
-# `make lint` has go vet, which would read all dependencies again for each set of flags.
-TEST := go test -vet off -p 2
+	$(addprefix ./internal/,guest node node/guestclient service/... wire/guestwire store/joblog base/relay)
+# The tests to run: quick, ci or all. Each tier includes those before it.
+TIER ?= quick
+# `make lint` has vet's checks. Go's cache of results cannot see the programs that a test starts.
+TEST := go test -vet off -count 1 -p 3
+# Starts a recipe by copying the programs to where every user can read them, for all its tests to share.
+SHARE_PROGRAMS = set -e; export GODEL_TEST_PROGRAMS="$$(mktemp -d)"; trap 'rm -rf "$$GODEL_TEST_PROGRAMS"' EXIT; trap exit INT TERM; \
+	chmod 755 "$$GODEL_TEST_PROGRAMS"; install -m 755 bin/godel bin/godeld bin/godel-guest "$$GODEL_TEST_PROGRAMS"
 
-.PHONY: build install dist run test test-vm test-cgroup2 chaos race cover fuzz lint bench load compile generate clean
+.PHONY: build install dist run test test-all test-vm test-cgroup2 chaos race cover fuzz lint bench load compile generate clean
 
 # Only the linker gets flags, so that make shares its cache with a bare `go build` or `go test`.
 # The guest runs inside any image, so it must not need a C library.
@@ -42,23 +47,32 @@ dist: ## Write an archive for each of PLATFORMS, and SHA256SUMS, into dist/
 run: build ## Run a few jobs side by side on a stack of their own
 	go run ./examples/demo bin/godel
 
-test: ## Run every test. The longest comes first.
-	$(TEST) -timeout 40m ./services/microvm-driver ./services/kata-driver ./... ./tests/...
+# The longest packages come first, so that none is left running alone.
+test: build ## Run the tests of TIER, by default the quick ones
+	$(SHARE_PROGRAMS); GODEL_TEST_TIER=$(TIER) $(TEST) -timeout 90m \
+		./services/worktree-driver ./tests/e2e ./services/kata-driver ./services/microvm-driver ./... ./tests/...
+
+test-all: TIER := all
+test-all: test ## Run every test
 
 test-vm: ## Run the conformance suite on MONITOR: firecracker, qemu-kvm or qemu-emulated
-	GODEL_VM_MONITOR=$(MONITOR) CI=true go test -count 1 -timeout 40m ./services/microvm-driver
+	GODEL_VM_MONITOR=$(MONITOR) GODEL_TEST_TIER=all CI=true $(TEST) -timeout 40m ./services/microvm-driver
 
 test-cgroup2: ## Run a whole stack inside a VM, for the jail's limits on cgroup v2
-	CI=true go test -count 1 -timeout 20m ./tests/e2e -run TestTheJailsLimitsHoldOnCgroupV2 -nested
+	GODEL_TEST_TIER=all CI=true $(TEST) -timeout 20m ./tests/e2e -run TestTheJailsLimitsHoldOnCgroupV2
 
 SEED ?= 1
 chaos: ## Break a cluster more than 200 times over 10,000 requests, and check what is left. Needs root.
-	CI=true go test -count 1 -v -timeout 60m ./tests/chaos -args -seed $(SEED) -faults 220 -requests 10000 -rate 36 -takeovers 5 $(CHAOS)
+	GODEL_TEST_TIER=all CI=true $(TEST) -v -timeout 60m ./tests/chaos -args -seed $(SEED) -faults 220 -requests 10000 -rate 36 -takeovers 5 $(CHAOS)
 
+# The quick end-to-end tests drive every service, the node and the gateway in a godeld that has the detector.
 # A package without tests would be compiled for nothing.
-race: ## Run the core's tests under the race detector, which needs a C compiler
-	CGO_ENABLED=1 $(TEST) -race -timeout 15m \
-		$(filter-out $(CORES),$(shell go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' $(RACE)))
+race: build ## Run the race detector on what shares state, and on a whole stack. Needs a C compiler.
+	$(SHARE_PROGRAMS); export GODEL_TEST_TIER=quick; \
+	go build -race -o "$$GODEL_TEST_PROGRAMS" ./cmd/godeld; \
+	$(TEST) -race -timeout 20m $(filter-out $(CORES),$(shell go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' $(RACE))); \
+	$(TEST) -race -timeout 20m ./services/worktree-driver -run TestIsolationProcess; \
+	$(TEST) -timeout 20m ./tests/e2e
 
 cover: ## Write the pure cores' coverage to coverage.out, and fail unless each is above 95%
 	$(TEST) -coverprofile coverage.out -coverpkg "$$(echo $(CORES) | tr ' ' ,)" $(CORES)
@@ -72,8 +86,7 @@ fuzz: ## Run each fuzz test for FUZZTIME. `make test` runs only their seeds and 
 
 # The linter's cache holds absolute paths, and misreports if checkouts at two paths share it.
 LINT_CACHE ?= $(CURDIR)/bin/.lint-cache
-lint: ## Needs golangci-lint
-	go vet ./... ./tests/...
+lint: ## Run golangci-lint, which has vet's checks, and vet what differs on other platforms
 	GOOS=darwin GOARCH=arm64 go vet ./cmd/godel ./cmd/godel-guest
 	GOARCH=arm64 go vet ./cmd/godel-guest
 	GOLANGCI_LINT_CACHE='$(LINT_CACHE)' golangci-lint run ./... ./tests/...

@@ -18,6 +18,7 @@ import (
 	"godel.dev/godel/internal/backend/statefile"
 	"godel.dev/godel/internal/store/blob"
 	"godel.dev/godel/internal/store/snapstore"
+	"godel.dev/godel/internal/testkit/hosttest"
 	"godel.dev/godel/internal/testkit/imagetest"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/client"
@@ -27,6 +28,7 @@ import (
 )
 
 func TestConformance(t *testing.T) {
+	hosttest.Slow(t, hosttest.CI)
 	except := map[string]string{
 		"ImageWithoutGitKeepsWorkAndForksWithItsRoot": "its image is a file, which E2B cannot pull; ImageKeepsItsRoot has the rest",
 		"ImageGivesItsFilesUserVariablesAndFolder":    "its registry is private, and E2B is not given the node's credentials",
@@ -39,14 +41,15 @@ func TestConformance(t *testing.T) {
 		except["OutOfMemoryIsReportedAndContained"] = "the stand-in shows a guest no count of its kernel's kills"
 		except["UserIsAnotherNameForTheHome"] = "the stand-in's /home cannot be written"
 		extra = append(extra, drivertest.Case{Name: "ImageKeepsItsRoot", Run: imageKeepsItsRoot},
-			drivertest.Case{Name: "OutputIsExactAcrossCutStreams", Alone: true, Run: s.outputIsExactAcrossCuts})
+			drivertest.Case{Name: "OutputIsExactAcrossCutStreams", Short: true, Alone: true, Run: s.outputIsExactAcrossCuts})
 	}
 	config.WarmPool = true
 	require.NoError(t, config.complete())
 	account := account{cloud.New(config.account())}
-	extra = append(extra, drivertest.Case{Name: "SandboxKilledAtE2BIsLost", Run: account.killedSandboxIsLost})
+	extra = append(extra, drivertest.Case{Name: "SandboxKilledAtE2BIsLost", Short: true, Run: account.killedSandboxIsLost})
 	drivertest.Run(t, drivertest.Options{
-		Isolation: api.IsolationVM, Emulated: true, Prepare: config.prepare, KillGuest: account.killGuest, Sweep: account.sweep, Except: except, Extra: extra,
+		Isolation: api.IsolationVM, Emulated: true, ShortPass: true, Prepare: config.prepare, KillGuest: account.killGuest, Sweep: account.sweep,
+		Except: except, Extra: extra,
 	})
 }
 
@@ -140,6 +143,7 @@ func (s *standIn) outputIsExactAcrossCuts(t *drivertest.T) {
 }
 
 func TestE2BsOwnPause(t *testing.T) {
+	hosttest.Slow(t, hosttest.CI)
 	s := newStandIn(t, worktree.Open)
 	s.Memory = true
 	account := account{s.direct}

@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"godel.dev/godel/internal/testkit/hosttest"
 	"godel.dev/godel/internal/testkit/vmtest"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/client"
@@ -16,6 +17,7 @@ import (
 
 // Only a stand-in whose sandboxes are VMs has snapshots with processes, as E2B has.
 func TestE2BsOwnSnapshots(t *testing.T) {
+	hosttest.Slow(t, hosttest.All)
 	vmtest.Require(t)
 	s := newStandIn(t, microvm.Config{Kernel: vmtest.Kernel, Monitor: vmtest.Monitor, Exclude: vmtest.Exclude(), Probe: time.Minute}.Open)
 	s.Memory = true

@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"godel.dev/godel/internal/testkit/hosttest"
 	"godel.dev/godel/internal/wire/e2bwire"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/client"
@@ -81,6 +82,7 @@ func (r rig) requireAlive(d *e2b, name string) {
 }
 
 func TestThePlanAndFaults(t *testing.T) {
+	hosttest.Slow(t, hosttest.CI)
 	s := newStandIn(t, worktree.Open)
 	for name, test := range map[string]func(rig){
 		"ErrorsAreClassed": errorsAreClassed, "CreatesArePacedAndRetryAfterIsHonoured": createsArePaced, "ThePlansSizeIsPressure": sizeIsPressure,

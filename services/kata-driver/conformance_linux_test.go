@@ -22,6 +22,7 @@ import (
 	"godel.dev/godel/internal/backend/statefile"
 	"godel.dev/godel/internal/guest/remoteguest"
 	"godel.dev/godel/internal/testkit/gittest"
+	"godel.dev/godel/internal/testkit/hosttest"
 	"godel.dev/godel/internal/testkit/imagetest"
 	"godel.dev/godel/internal/testkit/kubetest"
 	"godel.dev/godel/pkg/api"
@@ -30,6 +31,7 @@ import (
 )
 
 func TestConformance(t *testing.T) {
+	hosttest.Slow(t, hosttest.CI)
 	s := anyCluster(t)
 	except := map[string]string{
 		"ImageWithoutGitKeepsWorkAndForksWithItsRoot": "its image is a file, and it writes to /; ImageWithNoShellKeepsWorkAndForks has the rest",
@@ -38,14 +40,14 @@ func TestConformance(t *testing.T) {
 		except["ImageGivesItsFilesUserVariablesAndFolder"] = "its registry is on this host's loopback"
 	}
 	drivertest.Run(t, drivertest.Options{
-		Isolation: api.IsolationVM, Emulated: true, Prepare: s.prepare, KillGuest: killGuest, Except: except,
+		Isolation: api.IsolationVM, Emulated: true, ShortPass: true, Prepare: s.prepare, KillGuest: killGuest, Except: except,
 		Sweep: func(stack *drivertest.Stack) []string {
 			dirs, _ := filepath.Glob(filepath.Join(stack.DriverDir(), "instances", "*"))
 			return append(dirs, s.podsLeft(stack.Node.Name)...)
 		},
 		Extra: []drivertest.Case{
-			{Name: "PodHoldsNoSecretAndNeedsNothingThatKataLacks", Run: podIsPlain},
-			{Name: "TeamsAreApartAndTheirQuotasFollowThem", Run: teamsAreApart},
+			{Name: "PodHoldsNoSecretAndNeedsNothingThatKataLacks", Short: true, Run: podIsPlain},
+			{Name: "TeamsAreApartAndTheirQuotasFollowThem", Short: true, Run: teamsAreApart},
 			{Name: "ImageWithNoShellKeepsWorkAndForks", Run: imageWithNoShell},
 			{Name: "ImageThatTheClusterCannotPullIsTheTemplatesFault", Run: imageCannotBePulled},
 			{Name: "EvictedPodHasItsWorkSaved", Run: evictedPodIsSaved},

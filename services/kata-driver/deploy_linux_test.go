@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"godel.dev/godel/internal/testkit/hosttest"
 	"godel.dev/godel/internal/testkit/kubetest"
 )
 
@@ -34,13 +35,15 @@ patches:
 
 // TestDeployment follows docs/deploy.md: every service runs in a pod, and the driver on its own service account.
 func TestDeployment(t *testing.T) {
+	hosttest.Slow(t, hosttest.All)
 	s, dir := ownCluster(t), t.TempDir()
 	t.Parallel()
-	build := exec.Command("go", "build", "-o", dir+"/", "godel.dev/godel/cmd/...", "github.com/nats-io/nats-server/v2")
-	build.Env = append(os.Environ(), "CGO_ENABLED=0")
-	output, err := build.CombinedOutput()
+	built, _, err := hosttest.BuildPrograms("godel", "godeld", "godel-guest")
+	require.NoError(t, err)
+	nats := filepath.Join(dir, "nats-server")
+	output, err := exec.Command("go", "build", "-o", nats, "github.com/nats-io/nats-server/v2").CombinedOutput()
 	require.NoError(t, err, "%s", output)
-	programs, _ := filepath.Glob(dir + "/*")
+	programs := []string{nats, built + "/godel", built + "/godeld", built + "/godel-guest"}
 	require.NoError(t, s.own.AddImage(t.Context(), "godel.test/godel:test", programs...))
 
 	secrets, err := exec.Command(manifests+"/make-secrets", filepath.Join(dir, "secrets")).Output()

@@ -17,6 +17,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"godel.dev/godel/internal/testkit/hosttest"
 	"godel.dev/godel/internal/testkit/imagetest"
 	"godel.dev/godel/internal/testkit/kubetest"
 	"godel.dev/godel/pkg/api"
@@ -70,6 +71,7 @@ func eventually(t *testing.T, condition func() bool) {
 }
 
 func TestClusterThatIgnoresNetworkPolicyIsUnavailable(t *testing.T) {
+	hosttest.Slow(t, hosttest.CI)
 	s := ownCluster(t)
 	b := s.open(t, "", "--kata-namespace=godel-lax", "--kata-policy-timeout=1s")
 	eventually(t, func() bool { _, err := b.create(api.Resources{}); return err == nil })
@@ -80,6 +82,7 @@ func TestClusterThatIgnoresNetworkPolicyIsUnavailable(t *testing.T) {
 }
 
 func TestBackendIsUnavailableUntilItsRuntimeClassIsThere(t *testing.T) {
+	hosttest.Slow(t, hosttest.CI)
 	s := ownCluster(t)
 	t.Parallel()
 	b := s.open(t, "", "--kata-runtime-class=kata-late")
@@ -92,6 +95,7 @@ func TestBackendIsUnavailableUntilItsRuntimeClassIsThere(t *testing.T) {
 }
 
 func TestUnschedulablePodIsNoOutage(t *testing.T) {
+	hosttest.Slow(t, hosttest.CI)
 	s := ownCluster(t)
 	t.Parallel()
 	b := s.open(t, "", "--kata-cpu-request=100")
@@ -101,6 +105,7 @@ func TestUnschedulablePodIsNoOutage(t *testing.T) {
 }
 
 func TestFullQuotaIsNoOutage(t *testing.T) {
+	hosttest.Slow(t, hosttest.CI)
 	s := ownCluster(t)
 	t.Parallel()
 	b := s.open(t, "")
@@ -119,6 +124,7 @@ const jail = `{"apiVersion": "flowcontrol.apiserver.k8s.io/v1", "kind": "Priorit
     "resourceRules": [{"verbs": ["create"], "apiGroups": [""], "resources": ["pods"], "namespaces": [%q]}]}]}}`
 
 func TestThrottlingIsNoOutage(t *testing.T) {
+	hosttest.Slow(t, hosttest.CI)
 	s := ownCluster(t)
 	t.Parallel()
 	b := s.open(t, "")
@@ -143,6 +149,7 @@ func TestThrottlingIsNoOutage(t *testing.T) {
 }
 
 func TestOwnImageThatCannotBePulledIsAnOutage(t *testing.T) {
+	hosttest.Slow(t, hosttest.CI)
 	s := ownCluster(t)
 	t.Parallel()
 	registry := imagetest.NewRegistry(t)
@@ -151,6 +158,7 @@ func TestOwnImageThatCannotBePulledIsAnOutage(t *testing.T) {
 }
 
 func TestReplicaRemovesItsOwnOrphansAndNoOthersPods(t *testing.T) {
+	hosttest.Slow(t, hosttest.CI)
 	s := ownCluster(t)
 	t.Parallel()
 	first, second := s.open(t, ""), s.open(t, "")
@@ -174,6 +182,7 @@ func TestReplicaRemovesItsOwnOrphansAndNoOthersPods(t *testing.T) {
 }
 
 func TestDriverCanWriteOnlyToItsOwnNamespaces(t *testing.T) {
+	hosttest.Slow(t, hosttest.CI)
 	s := ownCluster(t)
 	t.Parallel()
 	refusal := func(arguments ...string) string {

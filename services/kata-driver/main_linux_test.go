@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"os/signal"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -33,7 +34,7 @@ const (
 )
 
 func TestMain(m *testing.M) {
-	if os.Getenv(stackVariable)+os.Getenv(adminVariable) == "" && !kubetest.Inside() && kubetest.Missing() == "" {
+	if hosttest.Runs(hosttest.CI) && os.Getenv(stackVariable)+os.Getenv(adminVariable) == "" && !kubetest.Inside() && kubetest.Missing() == "" {
 		ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 		err := kubetest.Enter(ctx, os.Args[1:], os.Stdout)
 		if stop(); err != nil {
@@ -68,7 +69,7 @@ type site struct {
 	flags         []string
 }
 
-// shared gives the driver nothing but the access that the manifests do.
+// shared is started by the first test that needs it.
 var shared = sync.OnceValues(func() (*site, error) {
 	ctx, s := context.Background(), &site{admin: kubetest.Kubeconfig(os.Getenv(adminVariable))}
 	programs, _, err := hosttest.BuildPrograms("godel-guest")
@@ -80,19 +81,20 @@ var shared = sync.OnceValues(func() (*site, error) {
 	if err == nil {
 		_, err = s.admin.Kubectl(ctx, "", "apply", "-f", manifests+"/namespace.yaml", "-f", manifests+"/access.yaml")
 	}
-	if err == nil {
-		s.driver, err = s.admin.As(ctx, "godel", "kata-driver", filepath.Join(programs, "driver.conf"))
-	}
-	s.flags = append(s.flags, "--kata-kubeconfig="+string(s.driver))
 	return s, err
 })
 
+// anyCluster gives the driver nothing but the access that the manifests do.
 func anyCluster(t *testing.T) *site {
 	t.Helper()
 	hosttest.Require(t, kubetest.Inside() || os.Getenv(adminVariable) != "", kubetest.Missing(), kubetest.Remedy)
-	s, err := shared()
+	started, err := shared()
 	require.NoError(t, err)
-	return s
+	s := *started
+	s.driver, err = s.admin.As(t.Context(), "godel", "kata-driver", filepath.Join(t.TempDir(), "driver.conf"))
+	require.NoError(t, err)
+	s.flags = slices.Concat(s.flags, []string{"--kata-kubeconfig=" + string(s.driver)})
+	return &s
 }
 
 // ownCluster is for a test that changes or breaks the cluster itself.

@@ -18,6 +18,7 @@ import (
 	"godel.dev/godel/internal/backend/hostenv"
 	"godel.dev/godel/internal/backend/statefile"
 	"godel.dev/godel/internal/confine/cgroup"
+	"godel.dev/godel/internal/testkit/hosttest"
 	"godel.dev/godel/internal/testkit/vmtest"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/driver"
@@ -34,9 +35,10 @@ func TestMain(m *testing.M) {
 }
 
 func suite(t *testing.T, extra []drivertest.Case) drivertest.Options {
+	hosttest.Slow(t, hosttest.CI)
 	vmtest.Require(t)
 	options := drivertest.Options{
-		Isolation: api.IsolationVM, KillGuest: killMonitor, KillReason: api.ReasonMonitorDied, Sweep: sweep, Extra: extra,
+		Isolation: api.IsolationVM, KillGuest: killMonitor, KillReason: api.ReasonMonitorDied, Sweep: sweep, ShortPass: true, Extra: extra,
 		Prepare: func(stack *exec.Cmd) {
 			stack.Env = append(stack.Env, "GODEL_VM_KERNEL="+vmtest.Kernel, "GODEL_VM_MONITOR="+vmtest.Monitor)
 		},

@@ -24,8 +24,8 @@ import (
 )
 
 var vmCases = []drivertest.Case{
-	{Name: "SandboxHasItsOwnKernelAndSize", Run: hasItsOwnKernel},
-	{Name: "MonitorIsConfined", Run: monitorIsConfined},
+	{Name: "SandboxHasItsOwnKernelAndSize", Short: true, Run: hasItsOwnKernel},
+	{Name: "MonitorIsConfined", Short: true, Run: monitorIsConfined},
 	{Name: "KernelPanicIsAFactAndKeepsTheWork", Run: kernelPanicIsAFact},
 	{Name: "HungGuestIsAFactAndKeepsTheWork", Run: hungGuestIsAFact},
 	{Name: "PausedVMHasNoProcess", Run: pausedVMHasNoProcess},

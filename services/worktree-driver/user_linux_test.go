@@ -24,6 +24,7 @@ import (
 // TestAsOrdinaryUser runs this package's other tests again, since without root the jail, the
 // overlay and the cgroups all work differently.
 func TestAsOrdinaryUser(t *testing.T) {
+	hosttest.Slow(t, hosttest.CI)
 	hosttest.Require(t, os.Geteuid() == 0, "root, to become another user", "run the tests with sudo")
 	t.Parallel()
 	uid := unusedID()

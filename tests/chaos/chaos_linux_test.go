@@ -13,11 +13,13 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"godel.dev/godel/internal/state/control"
+	"godel.dev/godel/internal/testkit/hosttest"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )
 
 func TestChaos(t *testing.T) {
+	hosttest.Slow(t, hosttest.All)
 	c := startCluster(t)
 	l := newLoad(c)
 	planned, began := c.plan(rand.New(rand.NewPCG(*seed, 0)), *faults), time.Now()

@@ -54,6 +54,9 @@ func play(m *testing.M, role string) (code int, err error) {
 	case roleInit:
 		return beInit()
 	}
+	if !hosttest.Runs(hosttest.All) {
+		return m.Run(), nil
+	}
 	var remove func()
 	if programs, remove, err = hosttest.BuildPrograms("godeld", "godel-guest"); err != nil {
 		return 0, err

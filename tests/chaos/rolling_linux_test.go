@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"godel.dev/godel/internal/service/eventlog"
+	"godel.dev/godel/internal/testkit/hosttest"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/client"
 	"godel.dev/godel/pkg/events"
@@ -24,6 +25,7 @@ const counting = "i=0; until [ -e released ]; do i=$((i+1)); echo $i; sleep 0.1;
 
 // One cluster serves for the restarts, the takeovers, a new team and the restore, since each takes seconds to start.
 func TestARollingRestartEndsNothing(t *testing.T) {
+	hosttest.Slow(t, hosttest.All)
 	c := startCluster(t)
 	l, ctx := newLoad(c), t.Context()
 	var streams errgroup.Group

@@ -208,6 +208,7 @@ func assertReadsOnlyItsFacts(t *testing.T, red *tenant, blueSandbox string) {
 }
 
 func TestATeamsAccountOutlastsRotationAndRestarts(t *testing.T) {
+	hosttest.Slow(t, hosttest.CI)
 	onEachBus(t, func(t *testing.T, s installation) {
 		s.godel("team", "set", "red")
 		s.godel("team", "set", "blue")
@@ -242,6 +243,7 @@ func TestATeamsAccountOutlastsRotationAndRestarts(t *testing.T) {
 }
 
 func TestTwentyTeamsAtOnce(t *testing.T) {
+	hosttest.Slow(t, hosttest.CI)
 	onEachBus(t, func(t *testing.T, s installation) {
 		const count = 20
 		var setting []*process
@@ -267,6 +269,7 @@ func TestTwentyTeamsAtOnce(t *testing.T) {
 }
 
 func TestAccountsOnAnExternalNATS(t *testing.T) {
+	hosttest.Slow(t, hosttest.CI)
 	needsConfinement(t)
 	t.Parallel()
 	s := newSplit(t, true)
@@ -287,6 +290,7 @@ func TestAccountsOnAnExternalNATS(t *testing.T) {
 }
 
 func TestATeamWithoutItsAccountHoldsUpNoOther(t *testing.T) {
+	hosttest.Slow(t, hosttest.CI)
 	needsConfinement(t)
 	t.Parallel()
 	s := newSplit(t, true)
@@ -313,6 +317,7 @@ func TestATeamWithoutItsAccountHoldsUpNoOther(t *testing.T) {
 }
 
 func TestANATSWithoutAccountsIsNotHandedToTeams(t *testing.T) {
+	hosttest.Slow(t, hosttest.CI)
 	t.Parallel()
 	s := newSplit(t, false)
 	s.godel("team", "set", "red")
@@ -320,6 +325,7 @@ func TestANATSWithoutAccountsIsNotHandedToTeams(t *testing.T) {
 }
 
 func TestTheListOfAccountsIsRebuiltFromTheLog(t *testing.T) {
+	hosttest.Slow(t, hosttest.CI)
 	needsConfinement(t)
 	t.Parallel()
 	s := upStack(t)

@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"godel.dev/godel/internal/testkit/gittest"
+	"godel.dev/godel/internal/testkit/hosttest"
 	"godel.dev/godel/pkg/api"
 )
 
@@ -111,6 +112,7 @@ func TestRequestsComeByHTTPAndFactsFromACursor(t *testing.T) {
 var buildEnv = os.Environ()
 
 func TestTheExamples(t *testing.T) {
+	hosttest.Slow(t, hosttest.CI)
 	needsConfinement(t)
 	t.Parallel()
 	s, repo := upStack(t), gittest.New(t)

@@ -15,6 +15,7 @@ import (
 
 	"godel.dev/godel/internal/service/eventlog"
 	"godel.dev/godel/internal/store/auditlog"
+	"godel.dev/godel/internal/testkit/hosttest"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )
@@ -189,6 +190,7 @@ func (s *stack) awaitTrim() {
 }
 
 func TestTheArchiveStandsInForTheStream(t *testing.T) {
+	hosttest.Slow(t, hosttest.CI)
 	t.Parallel()
 	needsConfinement(t)
 	flags := []string{"--log-retention", "1s", "--audit-interval", "1s"}
@@ -231,6 +233,7 @@ func TestTheArchiveStandsInForTheStream(t *testing.T) {
 }
 
 func TestASplitStackIsRebuiltFromTheArchive(t *testing.T) {
+	hosttest.Slow(t, hosttest.CI)
 	t.Parallel()
 	s := newSplit(t, true)
 	audit := func() *process {

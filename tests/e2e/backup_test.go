@@ -8,9 +8,12 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"godel.dev/godel/internal/testkit/hosttest"
 )
 
 func TestABackupRestoresEverythingElsewhere(t *testing.T) {
+	hosttest.Slow(t, hosttest.CI)
 	t.Parallel()
 	s := pricedStack(t)
 	red := s.newTeam("red")

@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"godel.dev/godel/internal/testkit/hosttest"
 	"godel.dev/godel/pkg/api"
 )
 
@@ -22,6 +23,7 @@ func (s *stack) joinCell(cell string, args ...string) *process {
 }
 
 func TestTwoCellsServeBehindOneGateway(t *testing.T) {
+	hosttest.Slow(t, hosttest.CI)
 	t.Parallel()
 	s := pricedStack(t)
 	s.godel("org", "set", "acme", "--cell", "east")

@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"flag"
 	"os"
 	"path/filepath"
 	"strings"
@@ -11,12 +10,11 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"godel.dev/godel/internal/testkit/hosttest"
 	"godel.dev/godel/internal/testkit/imagetest"
 	"godel.dev/godel/internal/testkit/vmtest"
 	"godel.dev/godel/pkg/api"
 )
-
-var nested = flag.Bool("nested", false, "also run a whole stack inside a VM, which takes minutes under emulation")
 
 // asHost makes a VM's sandbox a host for another stack, as a container's first process does: its own
 // processes go into a leaf, so that its cgroup can hand controllers down.
@@ -25,9 +23,7 @@ gather() { for process in /proc/[0-9]*; do echo ${process#/proc/} > $1/cgroup.pr
 gather .; rmdir commands; echo -pids > cgroup.subtree_control; mkdir leaf; gather leaf`
 
 func TestTheJailsLimitsHoldOnCgroupV2(t *testing.T) {
-	if !*nested {
-		t.Skip("`make test-cgroup2` runs it")
-	}
+	hosttest.Slow(t, hosttest.All)
 	needsConfinement(t)
 	vmtest.Require(t)
 	root := imagetest.Base(t, "mount", "rmdir", "dd", "git")

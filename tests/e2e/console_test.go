@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"godel.dev/godel/internal/testkit/gittest"
+	"godel.dev/godel/internal/testkit/hosttest"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/client"
 )
@@ -45,6 +46,7 @@ func (p *tab) goTo(key, title string) {
 }
 
 func TestConsole(t *testing.T) {
+	hosttest.Slow(t, hosttest.CI)
 	whole := newTwoBackends(t)
 	s, b := whole.stack, newChromium(t)
 	s.godel("team", "set", "default", "--backends", "worktree,spare")
@@ -273,6 +275,7 @@ func TestConsole(t *testing.T) {
 }
 
 func TestConsoleWithAThousandSandboxesAndARestart(t *testing.T) {
+	hosttest.Slow(t, hosttest.CI)
 	t.Parallel()
 	b, s := newChromium(t), upStack(t)
 	s.godel("team", "set", "default", "--max-sandboxes", "1")

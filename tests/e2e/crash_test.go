@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"godel.dev/godel/internal/testkit/gittest"
+	"godel.dev/godel/internal/testkit/hosttest"
 )
 
 // busy is a user in the middle of everything that streams.
@@ -81,6 +82,7 @@ func assertCounted(t *testing.T, output string) {
 }
 
 func TestKillingEachPartLosesNothing(t *testing.T) {
+	hosttest.Slow(t, hosttest.CI)
 	t.Parallel()
 	for name, accounts := range map[string]bool{"with accounts": true, "on plain NATS": false} {
 		t.Run(name, func(t *testing.T) {

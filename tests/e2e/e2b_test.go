@@ -15,6 +15,7 @@ import (
 )
 
 func TestE2BsOwnSDKAndCLI(t *testing.T) {
+	hosttest.Slow(t, hosttest.CI)
 	t.Parallel()
 	node, dir, err := e2bsdk.Find()
 	hosttest.Require(t, err == nil, fmt.Sprint("E2B's SDK (", err, ")"), e2bsdk.Remedy)

@@ -8,10 +8,12 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"godel.dev/godel/internal/testkit/hosttest"
 	"godel.dev/godel/pkg/api"
 )
 
 func TestAQuotaHoldsWhileSchedulersAreKilled(t *testing.T) {
+	hosttest.Slow(t, hosttest.CI)
 	needsConfinement(t)
 	t.Parallel()
 	const quota, rounds, perRound = 3, 4, 12

@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"godel.dev/godel/internal/testkit/hosttest"
 	"godel.dev/godel/pkg/api"
 )
 
@@ -39,6 +40,7 @@ func TestAFailingBackendIsPassedOverAndThenSpared(t *testing.T) {
 }
 
 func TestALostNodesSandboxesRestartElsewhereAndItsOwnAreFenced(t *testing.T) {
+	hosttest.Slow(t, hosttest.CI)
 	s := newTwoBackends(t, "--node-timeout", "1s")
 	s.godel("team", "set", "default", "--backends", "spare,worktree")
 	kept, plain := s.spawn("--restart", "on-failure", "--checkpoint-interval", "1s"), s.spawn()

@@ -45,6 +45,7 @@ func promtool(t *testing.T, stdin string, args ...string) {
 }
 
 func TestTheRulesAndDashboardsNameMetricsThatExist(t *testing.T) {
+	hosttest.Slow(t, hosttest.CI)
 	needsConfinement(t)
 	hosttest.RequireProgram(t, "promtool", "prometheus")
 	t.Parallel()
@@ -99,6 +100,7 @@ func TestTheRulesAndDashboardsNameMetricsThatExist(t *testing.T) {
 }
 
 func TestTopShowsWhatASandboxUses(t *testing.T) {
+	hosttest.Slow(t, hosttest.CI)
 	needsConfinement(t)
 	hosttest.RequireProgram(t, "curl", "curl")
 	t.Parallel()

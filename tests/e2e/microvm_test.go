@@ -7,11 +7,13 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
+	"godel.dev/godel/internal/testkit/hosttest"
 	"godel.dev/godel/internal/testkit/vmtest"
 	"godel.dev/godel/pkg/api"
 )
 
 func TestVMsBesideWorktreesAsAnOrdinaryUser(t *testing.T) {
+	hosttest.Slow(t, hosttest.CI)
 	t.Parallel()
 	needsConfinement(t)
 	vmtest.Require(t)

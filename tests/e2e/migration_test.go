@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"godel.dev/godel/internal/testkit/gittest"
+	"godel.dev/godel/internal/testkit/hosttest"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/client"
 )
@@ -56,6 +57,7 @@ func TestMigrationKeepsTheWorkAndWaitsForCommands(t *testing.T) {
 }
 
 func TestNoRequestFailsOrIsLostWhileASandboxMoves(t *testing.T) {
+	hosttest.Slow(t, hosttest.CI)
 	s := newTwoBackends(t)
 	id, access := s.spawn(), s.access()
 	server := client.New(access["GODEL_URL"], access["GODEL_TOKEN"])
@@ -89,6 +91,7 @@ func TestNoRequestFailsOrIsLostWhileASandboxMoves(t *testing.T) {
 }
 
 func TestDrainEmptiesANode(t *testing.T) {
+	hosttest.Slow(t, hosttest.CI)
 	s := newTwoBackends(t)
 	s.godel("team", "set", "default", "--backends", "spare,worktree")
 	id, job := s.spawn(), s.spawn("--", "sh", "-c", untilReleased)
@@ -116,6 +119,7 @@ func (s *stack) awaitRollout(id string, state api.RolloutState) (rollout api.Rol
 }
 
 func TestARolloutGoesThroughItsStagesAndBack(t *testing.T) {
+	hosttest.Slow(t, hosttest.CI)
 	s := newTwoBackends(t)
 	var ids []string
 	for range 6 {

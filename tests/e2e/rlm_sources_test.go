@@ -11,12 +11,14 @@ import (
 	"gocloud.dev/blob"
 
 	_ "godel.dev/godel/internal/daemon/cloudblob"
+	"godel.dev/godel/internal/testkit/hosttest"
 	"godel.dev/godel/internal/testkit/modeltest"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/tests/buckets"
 )
 
 func TestRLMReadsBuckets(t *testing.T) {
+	hosttest.Slow(t, hosttest.CI)
 	s3, gcs := buckets.S3(t, "logs").Use(t), buckets.GCS(t, "logs").Use(t)
 	s := newStack(t).with(buckets.Variables(s3.Env)...).with(buckets.Variables(gcs.Env)...)
 	s.godel("up")
@@ -57,6 +59,7 @@ for lines, labels in zip(chunks, llm_query_batched(['\n'.join(lines) for lines i
     users |= {line.split(' || ')[1][6:] for line, label in zip(lines, labels.split()) if label in ('NUM', 'LOC')}`
 
 func TestRLMBenchmark(t *testing.T) {
+	hosttest.Slow(t, hosttest.CI)
 	t.Parallel()
 	s := upStack(t)
 	s.newModel()

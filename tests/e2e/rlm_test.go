@@ -13,11 +13,13 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"godel.dev/godel/internal/testkit/hosttest"
 	"godel.dev/godel/internal/testkit/modeltest"
 	"godel.dev/godel/pkg/api"
 )
 
 func TestRLM(t *testing.T) {
+	hosttest.Slow(t, hosttest.CI)
 	t.Parallel()
 	s := upStack(t)
 	s.fails(1, "an administrator adds one with `godel model set`", "rlm", "--context", s.dir, "why?")
@@ -337,6 +339,7 @@ func TestRLMResumes(t *testing.T) {
 }
 
 func TestRLMReplicaTakesOver(t *testing.T) {
+	hosttest.Slow(t, hosttest.CI)
 	t.Parallel()
 	s := newSplit(t, true)
 	m := s.newModel()
@@ -356,6 +359,7 @@ func TestRLMReplicaTakesOver(t *testing.T) {
 }
 
 func TestRLMInTheConsole(t *testing.T) {
+	hosttest.Slow(t, hosttest.CI)
 	t.Parallel()
 	b, s := newChromium(t), upStack(t)
 	m := s.newModel()

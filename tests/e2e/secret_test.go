@@ -125,6 +125,7 @@ func TestNoSecretIsStoredAnywhere(t *testing.T) {
 }
 
 func TestPrivateRepositoryOverSSH(t *testing.T) {
+	hosttest.Slow(t, hosttest.CI)
 	t.Parallel()
 	needsConfinement(t)
 	server, key, source := gitserve.NewSSH(t), gitserve.NewKey(t), gittest.New(t)

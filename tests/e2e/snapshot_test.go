@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"godel.dev/godel/internal/testkit/gittest"
+	"godel.dev/godel/internal/testkit/hosttest"
 	"godel.dev/godel/pkg/api"
 )
 
@@ -66,6 +67,7 @@ func TestTryContinuationsAndGoBack(t *testing.T) {
 }
 
 func TestStorageIsFreedOnlyWhenNothingNeedsIt(t *testing.T) {
+	hosttest.Slow(t, hosttest.CI)
 	t.Parallel()
 	s := upStack(t)
 	s.godel("team", "set", "default", "--max-storage", "2560Ki")
@@ -95,6 +97,7 @@ func TestStorageIsFreedOnlyWhenNothingNeedsIt(t *testing.T) {
 }
 
 func TestADamagedSnapshotIsRefusedAndHarmsNothing(t *testing.T) {
+	hosttest.Slow(t, hosttest.CI)
 	t.Parallel()
 	s := upStack(t)
 	id := s.spawn()
@@ -123,6 +126,7 @@ func TestADamagedSnapshotIsRefusedAndHarmsNothing(t *testing.T) {
 }
 
 func TestACrashLeavesNoHalfSnapshot(t *testing.T) {
+	hosttest.Slow(t, hosttest.CI)
 	t.Parallel()
 	s := upStack(t)
 	id := s.spawn()
@@ -142,6 +146,7 @@ func TestACrashLeavesNoHalfSnapshot(t *testing.T) {
 }
 
 func TestAnIdleSandboxResumesOnAnotherNode(t *testing.T) {
+	hosttest.Slow(t, hosttest.CI)
 	t.Parallel()
 	s, source := newSplit(t, true), gittest.New(t)
 	id := s.spawn("--repo", source.Dir, "--idle-timeout", "1s")

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"godel.dev/godel/internal/testkit/gittest"
+	"godel.dev/godel/internal/testkit/hosttest"
 	"godel.dev/godel/pkg/api"
 )
 
@@ -100,6 +101,7 @@ func TestQueue(t *testing.T) {
 }
 
 func TestTwentyJobsOvernight(t *testing.T) {
+	hosttest.Slow(t, hosttest.CI)
 	t.Parallel()
 	s, repo := upStack(t, "--max-sandboxes", "6"), gittest.New(t)
 	s = s.in(repo.Dir)

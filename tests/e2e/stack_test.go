@@ -50,6 +50,12 @@ func newStack(t *testing.T) *stack {
 	}
 	t.Cleanup(s.sweep)
 	t.Cleanup(func() {
+		// `make race` builds godeld with the race detector, which reports to the log.
+		if log, _ := os.ReadFile(s.home.LogFile()); strings.Contains(string(log), "DATA RACE") {
+			t.Errorf("godeld has a data race:\n%s", log)
+		}
+	})
+	t.Cleanup(func() {
 		if log, _ := os.ReadFile(s.home.LogFile()); t.Failed() {
 			t.Logf("godeld.log:\n%s", log)
 		}

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"godel.dev/godel/internal/testkit/gittest"
+	"godel.dev/godel/internal/testkit/hosttest"
 	"godel.dev/godel/pkg/client"
 )
 
@@ -90,6 +91,7 @@ func TestSyncWatch(t *testing.T) {
 }
 
 func TestSyncAndCopyShowProgress(t *testing.T) {
+	hosttest.Slow(t, hosttest.CI)
 	t.Parallel()
 	s := upStack(t)
 	id, dir := s.spawn(), gittest.Folder(t)

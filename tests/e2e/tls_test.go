@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"godel.dev/godel/internal/testkit/hosttest"
 	"godel.dev/godel/pkg/api"
 )
 
@@ -81,6 +82,7 @@ func assertRefused(t *testing.T, p *process, causes ...string) {
 }
 
 func TestTLSBetweenMachines(t *testing.T) {
+	hosttest.Slow(t, hosttest.CI)
 	needsConfinement(t)
 	t.Parallel()
 	authority, stranger := newAuthority(t, "ours"), newAuthority(t, "another")
@@ -155,6 +157,7 @@ func TestTLSBetweenMachines(t *testing.T) {
 }
 
 func TestListenersOffLoopbackNeedAGoodCertificate(t *testing.T) {
+	hosttest.Slow(t, hosttest.CI)
 	t.Parallel()
 	hub := newMachine(t, serverAddress)
 	laptop := hub.neighbour(userAddress)

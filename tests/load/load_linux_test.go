@@ -1,7 +1,6 @@
 package main
 
 import (
-	"log"
 	"os"
 	"strings"
 	"testing"
@@ -11,24 +10,16 @@ import (
 	"godel.dev/godel/internal/testkit/hosttest"
 )
 
-var bin string
-
-func TestMain(m *testing.M) {
-	built, remove, err := hosttest.BuildPrograms("godel", "godeld", "godel-guest")
-	if err != nil {
-		log.Fatal(err)
-	}
-	defer remove()
-	bin = built
-	m.Run()
-}
-
 // TestEveryPartRuns asserts no figure, only that each is measured, with no failed request and nothing left.
 func TestEveryPartRuns(t *testing.T) {
+	hosttest.Slow(t, hosttest.All)
 	hosttest.RequireProgram(t, "runc", "runc")
 	if os.Geteuid() != 0 {
 		t.Skip("runc's default container needs root")
 	}
+	bin, remove, err := hosttest.BuildPrograms("godel", "godeld", "godel-guest")
+	require.NoError(t, err)
+	defer remove()
 	const small = "-sandboxes 12 -teams 2 -samples 1 -burst 2 -rounds 1 -controlled 20 -events 1000 -idle 1ms -churn 1ms -compile unicode/utf8 -tree src/sort"
 	plotted := t.TempDir() + "/plot.svg"
 	// After a command, the count of leaks would wait a minute for the gateway's idle connections.

@@ -1,4 +1,4 @@
-// Package hosttest lets a test say what it needs from its host.
+// Package hosttest lets a test say what it needs from its host: tools, rights, time and Godel's programs.
 package hosttest
 
 import (

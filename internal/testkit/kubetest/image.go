@@ -27,15 +27,15 @@ func writeImage(archive, tag string, programs []string) error {
 	for _, name := range imagePrograms {
 		files["/usr/bin/"+name] = Program(name)
 	}
+	for _, program := range programs {
+		files["/usr/local/bin/"+filepath.Base(program)] = program
+	}
 	// A static program makes ldd fail, and needs nothing.
 	libraries, _ := exec.Command("ldd", slices.Collect(maps.Values(files))...).Output()
 	for word := range strings.FieldsSeq(string(libraries)) {
 		if filepath.IsAbs(word) && !strings.HasSuffix(word, ":") {
 			files[word] = word
 		}
-	}
-	for _, program := range programs {
-		files["/usr/local/bin/"+filepath.Base(program)] = program
 	}
 	folders, err := run(exec.Command("sh", "-ec", `git --exec-path; perl -le 'print for grep { !m(local|perl5|site|vendor) } @INC'`))
 	if err != nil {

@@ -17,10 +17,10 @@ import (
 
 var execCases = []Case{
 	{Name: "ArgumentsAreNeverParsed", Run: argumentsAreNeverParsed},
-	{Name: "EnvironmentIsTemplateThenSpawnThenExec", Run: environmentIsLayered},
+	{Name: "EnvironmentIsTemplateThenSpawnThenExec", Short: true, Run: environmentIsLayered},
 	{Name: "ExitCodesAreAShells", Run: exitCodesAreAShells},
 	{Name: "Workdir", Run: workdir},
-	{Name: "StdinIsByteExact", Run: stdinIsByteExact},
+	{Name: "StdinIsByteExact", Short: true, Run: stdinIsByteExact},
 	{Name: "IdleStdinHangsNothing", Run: idleStdinHangsNothing},
 	{Name: "TerminalWithResize", Run: terminalWithResize},
 	{Name: "SignalsReachTheCommand", Run: signalsReachTheCommand},

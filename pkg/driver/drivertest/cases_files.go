@@ -18,7 +18,7 @@ import (
 
 var fileCases = []Case{
 	{Name: "FilesAreByteExact", Run: filesAreByteExact},
-	{Name: "TreesKeepModesLinksEmptyFoldersAndOddNames", Run: treesKeepEverything},
+	{Name: "TreesKeepModesLinksEmptyFoldersAndOddNames", Short: true, Run: treesKeepEverything},
 	{Name: "NothingCopiedOutLandsOutside", Run: nothingCopiedOutLandsOutside},
 	{Name: "MountIsReadOnly", Run: mountIsReadOnly},
 	{Name: "SandboxesDoNotShareAWorkspace", Run: sandboxesDoNotShareAWorkspace},

@@ -16,7 +16,7 @@ import (
 
 var gitCases = []Case{
 	{Name: "GitStatusIsCleanAndReadsNoFile", Run: gitStatusIsCleanAndReadsNoFile},
-	{Name: "GitCommitsAsTheCallerOnItsOwnBranch", Run: gitCommitsAsTheCaller},
+	{Name: "GitCommitsAsTheCallerOnItsOwnBranch", Short: true, Run: gitCommitsAsTheCaller},
 	{Name: "GitMovesAFolder", Run: gitMovesAFolder},
 	{Name: "GitRefChoosesTheCommit", Run: gitRefChoosesTheCommit},
 	{Name: "GitSubmodules", Run: gitSubmodules},

@@ -14,7 +14,7 @@ import (
 )
 
 var jobCases = []Case{
-	{Name: "JobEndsWithItsCodeAndOutput", Run: jobEndsWithItsCodeAndOutput},
+	{Name: "JobEndsWithItsCodeAndOutput", Short: true, Run: jobEndsWithItsCodeAndOutput},
 	{Name: "JobHasTailsAndWholeOutput", Run: jobHasTailsAndWholeOutput},
 	{Name: "JobTakesStdin", Run: jobTakesStdin},
 	{Name: "JobTimesOut", Run: jobTimesOut},

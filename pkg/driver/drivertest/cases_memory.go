@@ -22,7 +22,7 @@ import (
 var memoryCases = []Case{
 	{Name: "ForksCountOnFromTheSameNumber", Run: forksCountOn},
 	{Name: "ClonesHaveTheirOwnTimeRandomnessAndIdentity", Run: clonesDiffer},
-	{Name: "RestoreBringsBackProcesses", Run: restoreBringsBackProcesses},
+	{Name: "RestoreBringsBackProcesses", Short: true, Run: restoreBringsBackProcesses},
 	{Name: "ForkOfAJobRunsItsOwn", Run: forkOfAJobRunsItsOwn},
 	{Name: "MemoryThatCannotRunOffersItsFiles", Run: memoryOffersItsFiles},
 	{Name: "SavedMemoryIsEncryptedAndOutlivesARestart", Alone: true, Run: savedMemoryIsEncrypted},

@@ -21,10 +21,10 @@ import (
 )
 
 var networkCases = []Case{
-	{Name: "EgressIsDeniedUntilARuleAllowsIt", Run: egressFollowsTheRules},
+	{Name: "EgressIsDeniedUntilARuleAllowsIt", Short: true, Run: egressFollowsTheRules},
 	{Name: "NoRuleOpensGodelItself", Run: noRuleOpensGodel},
 	{Name: "OnlyALinkJoinsTwoSandboxes", Run: onlyALinkJoinsSandboxes},
-	{Name: "PortCarriesBytesBothWays", Run: portCarriesBytes},
+	{Name: "PortCarriesBytesBothWays", Short: true, Run: portCarriesBytes},
 	{Name: "BoundSecretNeverEntersTheSandbox", Run: boundSecretStaysOutside},
 	{Name: "GivenSecretsAreMaskedInStoredOutput", Run: givenSecretsAreMasked},
 	{Name: "RulesAndSecretsHoldAcrossKill9", Alone: true, Run: rulesHoldAcrossKill9},

@@ -12,7 +12,7 @@ import (
 )
 
 var pauseCases = []Case{
-	{Name: "PausedCommandsStandStillAndGoOn", Run: func(t *T) { pausedCommandsStandStill(t, func() {}) }},
+	{Name: "PausedCommandsStandStillAndGoOn", Short: true, Run: func(t *T) { pausedCommandsStandStill(t, func() {}) }},
 	{Name: "PauseHoldsAcrossKill9", Alone: true, Run: func(t *T) { pausedCommandsStandStill(t, func() { t.Restart(syscall.SIGKILL) }) }},
 	{Name: "PausedSandboxStopsWithItsWork", Run: pausedSandboxStopsWithItsWork},
 }

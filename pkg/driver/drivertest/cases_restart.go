@@ -14,7 +14,7 @@ import (
 )
 
 var restartCases = []Case{
-	{Name: "SandboxesAreAdoptedAfterKill9", Alone: true, Run: func(t *T) { sandboxesAreAdopted(t, syscall.SIGKILL) }},
+	{Name: "SandboxesAreAdoptedAfterKill9", Short: true, Alone: true, Run: func(t *T) { sandboxesAreAdopted(t, syscall.SIGKILL) }},
 	{Name: "SandboxesAreAdoptedAfterACleanExit", Alone: true, Run: func(t *T) { sandboxesAreAdopted(t, syscall.SIGTERM) }},
 	{Name: "OutputIsExactAcrossKill9", Alone: true, Run: outputIsExactAcrossKill9},
 	{Name: "Kill9InABurstDoublesNothingAndMovesNoStateBack", Alone: true, Run: kill9InABurst},

@@ -22,7 +22,7 @@ var snapshotCases = []Case{
 	{Name: "SnapshotMovesBetweenIsolationLevels", Run: snapshotMovesBetweenLevels},
 	{Name: "SnapshotIsOfOneMoment", Run: snapshotIsOfOneMoment},
 	{Name: "RestoreRewindsExactlyAndCanBeUndone", Run: restoreRewinds},
-	{Name: "ForksAreApartWhateverBecomesOfTheParent", Run: forksAreApart},
+	{Name: "ForksAreApartWhateverBecomesOfTheParent", Short: true, Run: forksAreApart},
 	{Name: "ManyRoundsOfStopAndStartLoseNothing", Run: manyRoundsLoseNothing},
 	{Name: "IdleSandboxPausesAndTheNextRequestResumesIt", Run: idleSandboxPauses},
 	{Name: "PausedSandboxOutlivesItsGuest", Run: pausedSandboxOutlivesItsGuest},

@@ -18,9 +18,9 @@ import (
 var templateCases = []Case{
 	{Name: "ImageGivesItsFilesUserVariablesAndFolder", Run: imageIsHonoured},
 	{Name: "ImageWithoutGitKeepsWorkAndForksWithItsRoot", Run: imageWithoutGitKeepsWork},
-	{Name: "TemplateIsBuiltOnceAndVersioned", Run: templateIsBuiltOnce},
+	{Name: "TemplateIsBuiltOnceAndVersioned", Short: true, Run: templateIsBuiltOnce},
 	{Name: "FailedBuildSaysWhyAndLeavesNoTemplate", Run: failedBuildSaysWhy},
-	{Name: "VolumeOutlivesItsSandboxes", Run: volumeOutlivesItsSandboxes},
+	{Name: "VolumeOutlivesItsSandboxes", Short: true, Run: volumeOutlivesItsSandboxes},
 }
 
 // uniqueName keeps cases that share a team apart.

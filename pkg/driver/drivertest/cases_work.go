@@ -21,7 +21,7 @@ var workCases = []Case{
 	{Name: "WorkIsKeptAfterAStop", Run: workIsKeptAfterAStop},
 	{Name: "WorkIsKeptAfterATTL", Run: workIsKeptAfterATTL},
 	{Name: "WorkIsKeptAfterDown", Run: workIsKeptAfterDown, Alone: true},
-	{Name: "WorkIsKeptAfterTheGuestIsKilled", Run: workIsKeptAfterTheGuestIsKilled},
+	{Name: "WorkIsKeptAfterTheGuestIsKilled", Short: true, Run: workIsKeptAfterTheGuestIsKilled},
 	{Name: "WorkIsKeptWhateverTheAgentBroke", Run: workIsKeptWhateverTheAgentBroke},
 	{Name: "WorkWithoutARepositoryIsKept", Run: workWithoutARepositoryIsKept},
 	{Name: "FailedSaveKeepsTheFiles", Run: failedSaveKeepsTheFiles, Alone: true},

@@ -38,6 +38,9 @@ type Options struct {
 	Sweep func(*Stack) []string
 	// Emulated makes the crowds, floods and repetitions a quarter of their size.
 	Emulated bool
+	// ShortPass runs only the Short cases, unless the variable GODEL_TEST_TIER is "all". It is for
+	// a backend on which the whole suite takes many minutes.
+	ShortPass bool
 	// Prepare, if set, may change the stack's command before each start.
 	Prepare func(*exec.Cmd)
 	// Except names the cases that do not apply, each with the reason.
@@ -51,6 +54,8 @@ type Case struct {
 	Name string
 	// Alone gives the case the stack to itself, to restart, break or measure it.
 	Alone bool
+	// Short puts the case in the short pass, which tries once each thing that a backend does itself.
+	Short bool
 	Run   func(*T)
 }
 
@@ -76,6 +81,9 @@ func RunExtra(t *testing.T, options Options) {
 		t.Run(c.Name, func(t *testing.T) {
 			if why, excepted := options.Except[c.Name]; excepted {
 				t.Skip(why)
+			}
+			if options.ShortPass && !c.Short {
+				hosttest.Slow(t, hosttest.All)
 			}
 			// Parallel cases begin only when all the others are over.
 			if !c.Alone {
