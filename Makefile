@@ -3,8 +3,8 @@ STAMP := -X godel.dev/godel/internal/base/version.stamp=$(VERSION)
 PREFIX ?= $(if $(filter 0,$(shell id -u)),/usr/local,$(HOME)/.local)
 PLATFORMS ?= linux-amd64 linux-arm64 darwin-arm64
 # The pure cores, which start no goroutine.
-CORES := $(addprefix godel.dev/godel/,services/scheduler/internal/core services/health/internal/policy services/rollout/internal/plan \
-	internal/state/ledger internal/state/tenancy internal/state/catalog)
+CORES := $(addprefix godel.dev/godel/,$(addprefix services/scheduler/internal/,core admin runs decision) \
+	services/health/internal/policy services/rollout/internal/plan internal/state/placement internal/state/ledger internal/state/tenancy internal/state/catalog)
 # All that shares state between goroutines.
 RACE := ./pkg/... $(addprefix ./services/,scheduler/... gateway billing/... snapshot health/... rollout/... rlm rlm/internal/...) \
 	$(addprefix ./internal/,guest node node/guestclient service/... wire/guestwire store/joblog base/relay)

@@ -74,7 +74,7 @@ type past struct {
 func (g *gateway) foldUntil(ctx context.Context, at time.Time) (past, error) {
 	// skew is how far the cells' clocks may be apart.
 	const skew = time.Minute
-	p := past{known{Sandboxes: map[string]*api.Sandbox{}, Directory: tenancy.New(), Catalog: catalog.New(), Book: &rlmruns.Book{}}, ledger.Restore(nil), at.UTC()}
+	p := past{known{Sandboxes: map[string]*api.Sandbox{}, Directory: tenancy.New(), Catalog: catalog.New(), RLM: &rlmruns.Registry{}}, ledger.Restore(nil), at.UTC()}
 	reached := errors.New("reached")
 	_, err := g.Bus.Replay(ctx, eventlog.DecisionSubjects("*"), 0, func(entry events.Entry) error {
 		for _, event := range entry.Events {

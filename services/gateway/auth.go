@@ -179,7 +179,7 @@ func (k known) showsFact(caller api.Caller, fact events.Event) bool {
 	owner := fact.Actor
 	if sandbox := k.Sandboxes[fact.Subject]; sandbox != nil && fact.Type != events.RequestRejected.Name {
 		owner = sandbox.Member
-	} else if run, known := k.Book.Runs[fact.Subject]; known && fact.Type != events.RequestRejected.Name {
+	} else if run, known := k.RLM.Runs[fact.Subject]; known && fact.Type != events.RequestRejected.Name {
 		owner = run.View.Member
 	}
 	return caller.Sees(k.Directory.Teams[fact.Team].Organisation, fact.Team, owner)

@@ -5,17 +5,18 @@ import (
 	"slices"
 
 	"godel.dev/godel/internal/state/control"
+	"godel.dev/godel/internal/state/placement"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )
 
 // cellBreaker is a breaker that is not closed. Each cell has its own.
 type cellBreaker struct {
-	api.Breaker
+	control.BreakerCount
 	Cell string `json:"cell"`
 }
 
-func (k known) noteBreaker(event events.Event, breaker api.Breaker) {
+func (k known) noteBreaker(event events.Event, breaker control.BreakerCount) {
 	cell := control.DecidedBy(event)
 	key := cell + "/" + breaker.Backend + "/" + breaker.Team
 	if k.Breakers[key] = (cellBreaker{breaker, cell}); breaker.State == api.BreakerClosed {
@@ -23,9 +24,14 @@ func (k known) noteBreaker(event events.Event, breaker api.Breaker) {
 	}
 }
 
-func (k known) isBroken(backend, team string) bool {
-	prefix := k.Directory.CellOf(team) + "/" + backend + "/"
-	return k.Breakers[prefix].Backend != "" || k.Breakers[prefix+team].Backend != ""
+func (k known) breakersIn(cell string) placement.Breakers {
+	breakers := placement.Breakers{}
+	for _, known := range k.Breakers {
+		if known.Cell == cell {
+			breakers.Set(known.BreakerCount)
+		}
+	}
+	return breakers
 }
 
 func (k known) breakersFor(caller api.Caller) (breakers []api.Breaker) {

@@ -18,14 +18,14 @@ import (
 
 // runCaller is who the rlm service acts as for a run: its member, with the rights of an agent, until it ends.
 func (g *gateway) runCaller(id, token string) (api.Caller, bool) {
-	run := read(g.view, func(k known) api.RLMRun { return k.Book.Runs[id].View })
+	run := read(g.view, func(k known) api.RLMRun { return k.RLM.Runs[id].View })
 	holds := run.ID != "" && !run.State.Ended() && g.RunToken != nil && httpapi.SameToken(token, g.RunToken(id))
 	return api.Caller{Team: run.Team, Member: run.Member, Agent: true, Role: api.RoleMember}, holds
 }
 
 // run returns a run that the caller sees.
 func (g *gateway) run(r *http.Request, id string) (api.RLMRun, error) {
-	find := func(k known) api.RLMRun { return k.Book.Runs[id].View }
+	find := func(k known) api.RLMRun { return k.RLM.Runs[id].View }
 	if run := read(g.view, find); !run.State.Ended() {
 		if err := g.view.CatchUp(r.Context()); err != nil {
 			return run, err
@@ -54,7 +54,7 @@ func (g *gateway) respondWithRun(w http.ResponseWriter, r *http.Request, status 
 		return api.Invalidf("wait", "must be none, running, settled or ended")
 	}
 	if err := g.view.Await(r.Context(), func(k known) bool {
-		run = k.Book.Runs[id].View
+		run = k.RLM.Runs[id].View
 		return condition(run.State)
 	}); err != nil {
 		return err
@@ -110,7 +110,7 @@ func (g *gateway) listRuns(w http.ResponseWriter, r *http.Request) error {
 	}
 	runs := []api.RLMRun{}
 	g.view.Read(func(k known) {
-		for _, stored := range k.Book.Runs {
+		for _, stored := range k.RLM.Runs {
 			if run := stored.View; cmp.Or(team, run.Team) == run.Team && callerOf(r).Sees(run.Organisation, run.Team, run.Member) {
 				run.Answer = ""
 				runs = append(runs, run)

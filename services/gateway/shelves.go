@@ -13,7 +13,7 @@ import (
 )
 
 // shelve sends a request about a template or a volume, and answers with what find then has under its name.
-func shelve[Request, Item any](g *gateway, verb events.Type[Request], find func(catalog.Shelf, events.Event, Request) (Item, error)) httpapi.Handler {
+func shelve[Request, Item any](g *gateway, verb events.Type[Request], find func(catalog.TeamCatalog, events.Event, Request) (Item, error)) httpapi.Handler {
 	return func(w http.ResponseWriter, r *http.Request) error {
 		team, err := g.teamActedFor(r)
 		if err != nil {
@@ -43,7 +43,7 @@ func shelve[Request, Item any](g *gateway, verb events.Type[Request], find func(
 }
 
 // askedTemplate is the version that the answer is about. A repeat is answered with none, and gets the latest.
-func askedTemplate(shelf catalog.Shelf, answer events.Event, wanted api.NewTemplate) (api.Template, error) {
+func askedTemplate(shelf catalog.TeamCatalog, answer events.Event, wanted api.NewTemplate) (api.Template, error) {
 	versions, err := shelf.Versions(wanted.Name)
 	if err != nil {
 		return api.Template{}, err
@@ -54,12 +54,12 @@ func askedTemplate(shelf catalog.Shelf, answer events.Event, wanted api.NewTempl
 	return versions[len(versions)-1], nil
 }
 
-func askedVolume(shelf catalog.Shelf, _ events.Event, wanted api.NewVolume) (api.Volume, error) {
+func askedVolume(shelf catalog.TeamCatalog, _ events.Event, wanted api.NewVolume) (api.Volume, error) {
 	return shelf.Volumes[wanted.Name], nil
 }
 
 // listShelves lists something of each team that the caller stands in.
-func listShelves[Item any](g *gateway, items func(catalog.Shelf) []Item) httpapi.Handler {
+func listShelves[Item any](g *gateway, items func(catalog.TeamCatalog) []Item) httpapi.Handler {
 	return func(w http.ResponseWriter, r *http.Request) error {
 		only, err := g.teamFilter(r)
 		if err != nil {
@@ -80,14 +80,14 @@ func listShelves[Item any](g *gateway, items func(catalog.Shelf) []Item) httpapi
 	}
 }
 
-func allTemplates(shelf catalog.Shelf) (templates []api.Template) {
+func allTemplates(shelf catalog.TeamCatalog) (templates []api.Template) {
 	for _, name := range slices.Sorted(maps.Keys(shelf.Templates)) {
 		templates = append(templates, shelf.Templates[name]...)
 	}
 	return templates
 }
 
-func allVolumes(shelf catalog.Shelf) []api.Volume {
+func allVolumes(shelf catalog.TeamCatalog) []api.Volume {
 	return slices.SortedFunc(maps.Values(shelf.Volumes), func(a, b api.Volume) int { return cmp.Compare(a.Name, b.Name) })
 }
 

@@ -1,14 +1,17 @@
 package gateway
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
+	"log/slog"
 	"maps"
 	"net/http"
 	"slices"
 	"strings"
 	"time"
 
+	"godel.dev/godel/internal/service/eventlog"
 	"godel.dev/godel/internal/state/tenancy"
 	"godel.dev/godel/internal/wire/httpapi"
 	"godel.dev/godel/pkg/api"
@@ -64,9 +67,45 @@ func configure[T any](g *gateway, w http.ResponseWriter, r *http.Request, verb e
 	if err != nil {
 		return err
 	}
+	g.awaitAccounts(r.Context(), teamsIn(verb.Name, data))
 	// A repeat is only acknowledged, and has changed nothing.
 	applied, _ := events.ConfigApplied.Data(answer)
 	return httpapi.WriteJSON(w, http.StatusOK, api.Applied{Changed: append([]string{}, applied.Changed...)})
+}
+
+// teamsIn lists the teams of a configuration request that the scheduler has accepted.
+func teamsIn(requestType string, data []byte) []api.Team {
+	var config api.Config
+	switch requestType {
+	case events.ApplyRequest.Name:
+		_ = json.Unmarshal(data, &config)
+	case events.TeamRequest.Name:
+		config.Teams = make([]api.Team, 1)
+		_ = json.Unmarshal(data, &config.Teams[0])
+	}
+	return config.Teams
+}
+
+// accountTimeout is how long a call waits for NATS accounts, before they are left to the background.
+const accountTimeout = 10 * time.Second
+
+// awaitAccounts lets the caller use the teams' NATS credentials as soon as its call returns. The scheduler
+// sets an account up only after it has logged the team.
+func (g *gateway) awaitAccounts(ctx context.Context, teams []api.Team) {
+	if len(teams) == 0 {
+		return
+	}
+	credentials := eventlog.TeamCredentials{}
+	g.view.Read(func(k known) {
+		for _, team := range teams {
+			credentials[team.Name] = k.Directory.Teams[team.Name].Credentials
+		}
+	})
+	ctx, cancel := context.WithTimeout(ctx, accountTimeout)
+	defer cancel()
+	if err := g.Bus.AwaitAccounts(ctx, credentials); err != nil {
+		slog.Warn("answering before the teams' NATS accounts are set up", "error", err)
+	}
 }
 
 // listOrOne answers with the one item that the path names, if it names one.
@@ -136,7 +175,7 @@ func (k known) standing(load load, scope api.Scope, now time.Time) api.Standing 
 	used := load.used[scope]
 	return api.Standing{
 		Sandboxes: used.Sandboxes, Queued: len(load.queued[scope]), CPU: used.CPU, Memory: used.Memory, Disk: used.Disk,
-		Storage: k.Catalog.Of(scope.Team).Taken(), BudgetExhausted: k.Directory.Exhausted(scope, now),
+		Storage: k.Catalog.Of(scope.Team).StorageUsed(), BudgetExhausted: k.Directory.Exhausted(scope, now),
 	}
 }
 

@@ -14,6 +14,7 @@ import (
 	"godel.dev/godel/internal/service/eventlog"
 	"godel.dev/godel/internal/state/catalog"
 	"godel.dev/godel/internal/state/control"
+	"godel.dev/godel/internal/state/placement"
 	"godel.dev/godel/internal/state/rlmruns"
 	"godel.dev/godel/internal/state/tenancy"
 	"godel.dev/godel/pkg/api"
@@ -29,7 +30,10 @@ type known struct {
 	Directory *tenancy.Directory      `json:"directory"`
 	Catalog   *catalog.Catalog        `json:"catalog"`
 	Breakers  map[string]cellBreaker  `json:"breakers"`
-	Book      *rlmruns.Book           `json:"book"`
+	RLM       *rlmruns.Registry       `json:"book"`
+	Queues    *placement.Queues       `json:"queues"`
+	// NodeCells has the cell of each node that has joined or changed since the view began to keep it.
+	NodeCells map[string]string `json:"node_cells"`
 }
 
 // view is the latest fact about each sandbox, node, team and snapshot.
@@ -48,12 +52,20 @@ type view struct {
 
 func loadView(ctx context.Context, bus *eventlog.Bus) (v *view, err error) {
 	v = &view{changed: map[string]chan struct{}{}, answers: map[string]chan events.Event{}}
-	v.Fold, err = eventlog.LoadFold(ctx, bus, "gateway", viewVersion, func(stored *known) known {
-		k := *cmp.Or(stored, &known{map[string]*api.Sandbox{}, map[string]api.Node{}, tenancy.New(), catalog.New(), map[string]cellBreaker{}, nil})
-		k.Book = cmp.Or(k.Book, &rlmruns.Book{})
-		return k
-	}, v.apply)
+	v.Fold, err = eventlog.LoadFold(ctx, bus, "gateway", viewVersion, restoreKnown, v.apply)
 	return v, err
+}
+
+// restoreKnown fills in what a checkpoint lacks, or with nil everything.
+func restoreKnown(stored *known) known {
+	k := *cmp.Or(stored, &known{
+		Sandboxes: map[string]*api.Sandbox{}, Nodes: map[string]api.Node{}, Directory: tenancy.New(), Catalog: catalog.New(), Breakers: map[string]cellBreaker{},
+	})
+	k.RLM, k.Queues = cmp.Or(k.RLM, &rlmruns.Registry{}), cmp.Or(k.Queues, placement.NewQueues())
+	if k.NodeCells == nil {
+		k.NodeCells = map[string]string{}
+	}
+	return k
 }
 
 func (v *view) apply(k known, event events.Event) {
@@ -67,17 +79,20 @@ func (v *view) apply(k known, event events.Event) {
 		}
 	} else if event.Type == control.NodeJoined.Name {
 		if inventory, err := control.NodeJoined.Data(event); err == nil {
-			k.Nodes[inventory.Node.Name] = inventory.Node
+			k.Nodes[inventory.Node.Name], k.NodeCells[inventory.Node.Name] = inventory.Node, control.DecidedBy(event)
 		}
 	} else if event.Type == control.NodeChanged.Name {
 		if node, err := control.NodeChanged.Data(event); err == nil {
-			k.Nodes[node.Name] = node
+			k.Nodes[node.Name], k.NodeCells[node.Name] = node, control.DecidedBy(event)
 		}
-	} else if event.Type == events.BreakerChanged.Name {
-		if breaker, err := events.BreakerChanged.Data(event); err == nil {
+	} else if event.Type == control.BreakerCounted.Name {
+		if breaker, err := control.BreakerCounted.Data(event); err == nil {
 			k.noteBreaker(event, breaker)
 		}
-	} else if err := errors.Join(k.Directory.Apply(event), k.Catalog.Apply(event), k.Book.Apply(event)); err != nil {
+	} else if err := errors.Join(k.Directory.Apply(event), k.Catalog.Apply(event), k.RLM.Apply(event)); err != nil {
+		slog.Error("skipping an event that cannot be read", "error", err)
+	}
+	if err := k.Queues.Apply(event); err != nil {
 		slog.Error("skipping an event that cannot be read", "error", err)
 	}
 	if answer := v.answers[event.CorrelationID]; answer != nil && control.IsFact(event) {

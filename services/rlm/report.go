@@ -57,7 +57,7 @@ func (r *run) watch(ctx context.Context) {
 // checkStanding ends the run if it may not go on.
 func (r *run) checkStanding() (confirmed bool) {
 	r.fold.Read(func(k known) {
-		view, now := k.Book.Runs[r.id].View, time.Now()
+		view, now := k.RLM.Runs[r.id].View, time.Now()
 		if confirmed = view.Request.Confirmed; view.State == api.RLMStopping {
 			r.fail(errCanceled)
 		}
@@ -128,5 +128,5 @@ func (r *run) finish(ctx context.Context, end rlmstore.End) error {
 		return err
 	}
 	_ = os.RemoveAll(r.store.Path(r.id, "texts"))
-	return r.fold.Await(ctx, func(k known) bool { return k.Book.Runs[r.id].View.State.Ended() })
+	return r.fold.Await(ctx, func(k known) bool { return k.RLM.Runs[r.id].View.State.Ended() })
 }

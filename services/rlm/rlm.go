@@ -59,7 +59,7 @@ const (
 // known is the service's checkpoint.
 type known struct {
 	Directory *tenancy.Directory `json:"directory"`
-	Book      *rlmruns.Book      `json:"book"`
+	RLM       *rlmruns.Registry  `json:"book"`
 }
 
 type service struct {
@@ -88,7 +88,7 @@ func Run(ctx context.Context, config Config) (err error) {
 		return err
 	}
 	if s.fold, err = eventlog.LoadFold(ctx, config.Bus, "rlm", checkpointVersion, func(stored *known) known {
-		return *cmp.Or(stored, &known{tenancy.New(), &rlmruns.Book{}})
+		return *cmp.Or(stored, &known{tenancy.New(), &rlmruns.Registry{}})
 	}, s.apply); err != nil {
 		return err
 	}
@@ -102,7 +102,7 @@ func Run(ctx context.Context, config Config) (err error) {
 }
 
 func (s *service) apply(k known, event events.Event) {
-	if err := errors.Join(k.Directory.Apply(event), k.Book.Apply(event)); err != nil {
+	if err := errors.Join(k.Directory.Apply(event), k.RLM.Apply(event)); err != nil {
 		slog.Error("skipping an event that cannot be read", "error", err)
 	}
 	if event.Type == control.RLMAdmitted.Name || event.Type == events.RLMStopping.Name {
@@ -118,7 +118,7 @@ func (s *service) nudge() {
 }
 
 func (s *service) find(id string) (run rlmruns.Run) {
-	s.fold.Read(func(k known) { run = k.Book.Runs[id] })
+	s.fold.Read(func(k known) { run = k.RLM.Runs[id] })
 	return run
 }
 
@@ -152,7 +152,7 @@ func (s *service) dispatch(ctx context.Context) error {
 func (s *service) takeUp() (ids []string) {
 	var open []api.RLMRun
 	s.fold.Read(func(k known) {
-		for _, run := range k.Book.Runs {
+		for _, run := range k.RLM.Runs {
 			if !run.View.State.Ended() {
 				open = append(open, run.View)
 			}

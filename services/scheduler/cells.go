@@ -22,8 +22,8 @@ type cells struct {
 	current time.Time
 }
 
-// sign names the cell in the decisions of a core, which knows of none.
-func (t *term) sign(decisions []events.Event) {
+// setSource names the cell in the decisions of a core, which knows of none.
+func (t *term) setSource(decisions []events.Event) {
 	for index := range decisions {
 		decisions[index].Source = control.SchedulerSource(t.Cell)
 	}
@@ -40,14 +40,14 @@ func (t *term) followCells(ctx context.Context) {
 		return retry.Until(ctx, "reading the other cells' configuration", func() error {
 			return t.Bus.Follow(ctx, eventlog.SharedSubjects, after, func(entry events.Entry) error {
 				after = entry.Sequence
-				return t.send(ctx, func(ctx context.Context) error { return t.copyEntry(ctx, entry) })
+				return t.send(ctx, configInput(entry))
 			})
 		})
 	})
 }
 
 // copyUntil lets a request count on the token or the quota that was set just before it. All that the
-// main cell can lack is a token of another's, which only a revocation asks about.
+// default cell can lack is a token of another's, which only a revocation asks about.
 func (t *term) copyUntil(ctx context.Context, request control.Request, received time.Time) error {
 	needed := t.Cell != api.DefaultCell || request.Event.Type == events.RevokeRequest.Name
 	if !needed || !t.cells.following || t.cells.current.After(received) {
@@ -67,7 +67,7 @@ func (t *term) copyEntry(ctx context.Context, entry events.Entry) error {
 		return nil
 	}
 	shared := slices.DeleteFunc(entry.Events, func(event events.Event) bool { return !control.IsShared(event) })
-	return t.decide(ctx, []events.Event{control.ConfigCopied.New(t.meta(entry.Sequence), control.CopiedConfig{Sequence: entry.Sequence, Events: shared})})
+	return t.record(ctx, []events.Event{control.ConfigCopied.New(t.meta(entry.Sequence), control.CopiedConfig{Sequence: entry.Sequence, Events: shared})})
 }
 
 func (t *term) applyCopy(event events.Event) error {

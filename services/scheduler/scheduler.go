@@ -28,7 +28,8 @@ type Config struct {
 	Bus  *eventlog.Bus
 	Cell string
 	// ConnectTeam returns a new connection to the account in which a team reads its facts. It is
-	// called for each team at the start, whenever the team changes, and again if it failed.
+	// called for each team at the start, when a team is added or its credentials change, and again if it failed.
+	// Calls for different teams may overlap.
 	ConnectTeam func(api.Team) (*eventlog.Bus, error)
 	// Ready is called once requests can be published and facts consumed, in a standby too.
 	Ready func()

@@ -27,20 +27,21 @@ const team, cell = api.DefaultTeam, api.DefaultCell
 
 type fixture struct {
 	*testing.T
-	server *bustest.Server
-	bus    *eventlog.Bus
+	server      *bustest.Server
+	bus         *eventlog.Bus
+	connectTeam func(api.Team) (*eventlog.Bus, error)
 }
 
-func setUp(t *testing.T) fixture {
+func setUp(t *testing.T, otherTeams ...string) fixture {
 	t.Parallel()
-	server := bustest.Start(t, team)
-	return fixture{t, server, server.Services()}
+	server := bustest.Start(t, append(otherTeams, team)...)
+	return fixture{t, server, server.Services(), server.ConnectTeam}
 }
 
 func (f fixture) startScheduler() (stop func()) {
 	ctx, cancel := context.WithCancel(f.Context())
 	ready, done := make(chan struct{}), make(chan error, 1)
-	config := scheduler.Config{Bus: f.server.Services(), Cell: cell, ConnectTeam: f.server.ConnectTeam, Ready: func() { close(ready) }}
+	config := scheduler.Config{Bus: f.server.Services(), Cell: cell, ConnectTeam: f.connectTeam, Ready: func() { close(ready) }}
 	go func() { done <- scheduler.Run(ctx, config) }()
 	stop = sync.OnceFunc(func() {
 		cancel()

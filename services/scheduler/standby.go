@@ -15,11 +15,11 @@ import (
 	"godel.dev/godel/pkg/events"
 )
 
-// A leader is taken for gone after three roll calls in a row without an answer: in 0.4 s if it has
+// A leader is taken for gone after three pings in a row without an answer: in 0.4 s if it has
 // exited, and in 1.6 s if it hangs.
 const (
-	callInterval = 200 * time.Millisecond
-	callPatience = 400 * time.Millisecond
+	pingInterval = 200 * time.Millisecond
+	pingTimeout  = 400 * time.Millisecond
 )
 
 // standBy keeps the state up with the leader's decisions, and returns when it has taken its place.
@@ -27,7 +27,7 @@ func (t *term) standBy(ctx context.Context) error {
 	decisions := eventlog.DecisionSubjects(t.Cell)
 	fold := func(entry events.Entry) error {
 		err := t.fold(ctx, entry)
-		t.wantAccounts(false)
+		t.updateAccounts(0)
 		return err
 	}
 	for {
@@ -39,13 +39,13 @@ func (t *term) standBy(ctx context.Context) error {
 			host, _ := os.Hostname()
 			elected := []events.Event{control.SchedulerElected.New(t.meta(t.id), control.Election{Scheduler: t.id, Host: host, Pid: os.Getpid()})}
 			sequence, err := t.Bus.Commit(ctx, t.Cell, t.committed, elected)
-			if err == nil {
-				return fold(events.Entry{Sequence: sequence, Events: elected})
+			if errors.Is(err, eventlog.ErrFenced) {
+				continue
 			}
-			if !errors.Is(err, eventlog.ErrFenced) {
+			if err != nil {
 				return err
 			}
-			continue
+			return fold(events.Entry{Sequence: sequence, Events: elected})
 		}
 		slog.Info("standing by", "cell", t.Cell)
 		t.Ready()
@@ -65,7 +65,7 @@ func (t *term) watchLeader(ctx context.Context) error {
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
-		case <-time.After(callInterval):
+		case <-time.After(pingInterval):
 		}
 		if t.leaderAnswers(ctx) {
 			missed = -1
@@ -75,7 +75,7 @@ func (t *term) watchLeader(ctx context.Context) error {
 }
 
 func (t *term) leaderAnswers(ctx context.Context) bool {
-	return t.Bus.PingScheduler(ctx, t.leader.Load().(string), callPatience)
+	return t.Bus.PingScheduler(ctx, t.leader.Load().(string), pingTimeout)
 }
 
 // meta is for the events that the core has no part in.

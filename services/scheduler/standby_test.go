@@ -14,7 +14,7 @@ import (
 
 func TestAStandbyWaitsForItsLeaderToGo(t *testing.T) {
 	f := setUp(t)
-	// This leader answers roll calls and decides nothing.
+	// This leader answers pings and decides nothing.
 	resign, err := f.bus.AnswerPings("idle")
 	require.NoError(t, err)
 	elected := control.SchedulerElected.New(events.Meta{ID: "idle", Source: "/test", Time: time.Now()}, control.Election{Scheduler: "idle"})

@@ -7,6 +7,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"godel.dev/godel/internal/base/retry"
+	"godel.dev/godel/internal/service/eventlog"
 	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/pkg/api"
 )
@@ -14,25 +15,42 @@ import (
 // team is what a leader keeps for one team of its cell.
 type team struct {
 	limiter *rate.Limiter
-	// answered takes the last request whose room can be freed, and released is the last that it was given.
+	// answered takes the last request that can be purged from its stream, and released is the last that it was given.
 	answered chan uint64
 	released uint64
 }
 
-// wantAccounts hands the teams that have changed to accounts, and returns those that need work.
-// undecided says that their changes are not in the log yet.
-func (t *term) wantAccounts(undecided bool) (unready []*account) {
+// serveConfigured acts on the teams that the entry after previous has added or changed.
+func (t *term) serveConfigured(ctx context.Context, previous uint64) {
+	if len(t.configured) == 0 {
+		return
+	}
 	for _, name := range t.configured {
-		wanted := wish{
-			settings: t.state.Directory.Teams[name], own: t.state.Directory.CellOf(name) == t.Cell,
-			lastRead: t.state.Cursors.Requests[name], undecided: undecided,
+		t.serveTeam(ctx, name)
+	}
+	t.followCells(ctx)
+	if t.Cell != api.DefaultCell {
+		// This cell has only copied the change, so a new team's first fact is earlier.
+		previous = 0
+	}
+	t.updateAccounts(previous)
+}
+
+// updateAccounts hands the configured teams to accounts, and returns those that need work. A team that
+// it has not seen before has no facts up to createdAfter.
+func (t *term) updateAccounts(createdAfter uint64) eventlog.TeamCredentials {
+	changed := eventlog.TeamCredentials{}
+	for _, name := range t.configured {
+		desired := desiredAccount{
+			settings: t.state.Directory.Teams[name], inCell: t.state.Directory.CellOf(name) == t.Cell,
+			lastRequest: t.state.Cursors.Requests[name], createdAfter: createdAfter,
 		}
-		if account := t.accounts.want(wanted); account != nil {
-			unready = append(unready, account)
+		if t.accounts.update(desired) {
+			changed[name] = desired.settings.Credentials
 		}
 	}
 	t.configured = nil
-	return unready
+	return changed
 }
 
 // serveTeam reads a team's requests, if it belongs to this cell. A failure is that team's alone.
@@ -46,7 +64,7 @@ func (t *term) serveTeam(ctx context.Context, name string) {
 		t.teams[name] = served
 		after := t.state.Cursors.Requests[name]
 		t.readers.Go(func() error { return t.readRequests(ctx, name, after) })
-		t.readers.Go(func() error { return t.freeRoom(ctx, name, served.answered) })
+		t.readers.Go(func() error { return t.purgeAnswered(ctx, name, served.answered) })
 	}
 	const burstSeconds = 5
 	if most := t.state.Directory.Teams[name].MaxRate; served.limiter == nil || served.limiter.Limit() != rate.Limit(most) {
@@ -60,19 +78,13 @@ func (t *term) readRequests(ctx context.Context, name string, after uint64) erro
 			return err
 		}
 		return t.Bus.FollowRequests(ctx, name, after, func(request control.Request) error {
-			received := time.Now()
 			after = request.Sequence
-			return t.send(ctx, func(ctx context.Context) error {
-				if err := t.copyUntil(ctx, request, received); err != nil {
-					return err
-				}
-				return t.request(ctx, request)
-			})
+			return t.send(ctx, requestInput{request, time.Now()})
 		})
 	})
 }
 
-// releaseRequests has the room freed of the requests whose answers are in the log.
+// releaseRequests has the requests purged whose answers are in the log.
 func (t *term) releaseRequests() {
 	for name, served := range t.teams {
 		if answered := t.state.Cursors.Requests[name]; answered != served.released {
@@ -85,7 +97,7 @@ func (t *term) releaseRequests() {
 	}
 }
 
-func (t *term) freeRoom(ctx context.Context, name string, answered <-chan uint64) error {
+func (t *term) purgeAnswered(ctx context.Context, name string, answered <-chan uint64) error {
 	for {
 		select {
 		case <-ctx.Done():

@@ -35,8 +35,8 @@ func endDecision(span telemetry.Span, decisions []events.Event) {
 	span.End(err)
 }
 
-// count follows a commit, and so goes by the sandboxes as the whole entry has left them.
-func (t *term) count(committed []events.Event) {
+// updateMetrics follows a commit, and so goes by the sandboxes as the whole entry has left them.
+func (t *term) updateMetrics(committed []events.Event) {
 	for _, event := range committed {
 		if !control.IsFact(event) {
 			continue

@@ -155,7 +155,7 @@ func TestTheRelayCopiesEachFactOnceToItsOwnTeam(t *testing.T) {
 		for _, team := range []string{"red", "blue"} {
 			account, err := server.ConnectTeam(api.Team{Name: team})
 			require.NoError(t, err)
-			require.NoError(t, relay.Add(t.Context(), team, account, false))
+			require.NoError(t, relay.Add(t.Context(), team, account, 0))
 		}
 		return background(t, relay.Run)
 	}

@@ -69,7 +69,7 @@ func TestReadersStartFromTheirCheckpointsHoweverOldTheLog(t *testing.T) {
 		for _, team := range []string{"red", "quiet"} {
 			account, err := server.ConnectTeam(api.Team{Name: team})
 			require.NoError(t, err)
-			require.NoError(t, relay.Add(t.Context(), team, account, false))
+			require.NoError(t, relay.Add(t.Context(), team, account, 0))
 		}
 		return background(t, relay.Run)
 	}

@@ -41,15 +41,14 @@ type Relay struct {
 
 	mutex sync.Mutex
 	teams map[string]*teamCopy
-	// passedOver has the teams of which a fact was read before they were added.
-	passedOver map[string]bool
 	// rewind ends the present Run, so that the next starts from what the copies hold.
 	rewind context.CancelCauseFunc
 }
 
 type teamCopy struct {
-	bus    *Bus
-	copied position
+	bus          *Bus
+	createdAfter uint64
+	copied       position
 	// stalled says that it gets no facts until the next rewind.
 	stalled atomic.Bool
 }
@@ -60,15 +59,15 @@ const stallCheckInterval = 500 * time.Millisecond
 func NewRelay(log *Bus, cell string) *Relay {
 	return &Relay{
 		log: log, checkpoints: NewCheckpoints[map[string]position](log, "relay-"+cell, 1),
-		teams: map[string]*teamCopy{}, passedOver: map[string]bool{}, rewind: func(error) {},
+		teams: map[string]*teamCopy{}, rewind: func(error) {},
 	}
 }
 
 var errRewind = errors.New("a team joined or came back, or the bus restarted")
 
-// Add creates a team's streams in its account, which the relay closes in the end. isNew says that
-// the log has no facts of the team yet, unless another scheduler has only just written them.
-func (r *Relay) Add(ctx context.Context, team string, account *Bus, isNew bool) error {
+// Add creates a team's streams in its account, which the relay closes in the end. The log has no
+// facts of the team up to the sequence createdAfter, which spares a new team a search of all of it.
+func (r *Relay) Add(ctx context.Context, team string, account *Bus, createdAfter uint64) error {
 	if err := account.SetUpTeam(ctx); err != nil {
 		account.Close()
 		return err
@@ -79,9 +78,8 @@ func (r *Relay) Add(ctx context.Context, team string, account *Bus, isNew bool) 
 		account.Close()
 		return nil
 	}
-	if r.teams[team] = (&teamCopy{bus: account}); !isNew || r.passedOver[team] {
-		r.rewind(errRewind)
-	}
+	r.teams[team] = &teamCopy{bus: account, createdAfter: createdAfter}
+	r.rewind(errRewind)
 	return nil
 }
 
@@ -165,7 +163,7 @@ func (r *Relay) copyFrom(ctx context.Context, teams map[string]*teamCopy) error 
 		if team.report(ctx, name, err); err != nil {
 			continue
 		}
-		start := max(team.copied.Sequence, horizon+1) - 1
+		start := max(team.copied.Sequence, horizon+1, team.createdAfter+1) - 1
 		if last, known := complete[name]; known && (!last.after(team.copied) || last.Sequence <= horizon) {
 			start = max(start, checked)
 		}
@@ -204,11 +202,7 @@ func (r *Relay) complete(pass context.Context) map[string]position {
 func (r *Relay) destination(fact events.Event) *teamCopy {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
-	team := r.teams[fact.Team]
-	if team == nil {
-		r.passedOver[fact.Team] = true
-	}
-	return team
+	return r.teams[fact.Team]
 }
 
 // report stalls the copy if a call to its account failed.

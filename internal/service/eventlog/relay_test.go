@@ -12,15 +12,15 @@ import (
 	"godel.dev/godel/pkg/events"
 )
 
-func TestTheRelayGoesBackForATeamThatAnotherSchedulerMade(t *testing.T) {
+func TestTheRelayGoesBackForATeamThatIsAddedAfterItsFirstFact(t *testing.T) {
 	server := bustest.Start(t, "red", "blue")
 	bus := server.Services()
 	relay := eventlog.NewRelay(bus, cell)
 	t.Cleanup(relay.Close)
-	add := func(team string) <-chan string {
+	add := func(team string, createdAfter uint64) <-chan string {
 		account, err := server.ConnectTeam(api.Team{Name: team})
 		require.NoError(t, err)
-		require.NoError(t, relay.Add(t.Context(), team, account, true))
+		require.NoError(t, relay.Add(t.Context(), team, account, createdAfter))
 		member, ids := server.Member(team), make(chan string, 8)
 		background(t, func(ctx context.Context) error {
 			return member.Consume(ctx, events.Consumer{Stream: events.TeamStream, Name: "mine"}, func(_ context.Context, entry events.Entry) error {
@@ -30,11 +30,15 @@ func TestTheRelayGoesBackForATeamThatAnotherSchedulerMade(t *testing.T) {
 		})
 		return ids
 	}
-	red := add("red")
+	red := add("red", 0)
 	background(t, relay.Run)
+	appendFacts(t, bus, fact("red", "a", "r0"))
+	require.Equal(t, "r0", <-red)
+	createdAfter, err := bus.LastSequence(t.Context(), eventlog.LogSubjects)
+	require.NoError(t, err)
 	appendFacts(t, bus, fact("blue", "b", "b1"), fact("red", "a", "r1"))
 	require.Equal(t, "r1", <-red)
-	blue := add("blue")
+	blue := add("blue", createdAfter)
 	appendFacts(t, bus, fact("blue", "b", "b2"))
 	require.Equal(t, "b1", <-blue)
 	require.Equal(t, "b2", <-blue)

@@ -15,11 +15,11 @@ import (
 type Catalog struct {
 	// Snapshots are by id.
 	Snapshots map[string]api.Snapshot `json:"snapshots"`
-	Teams     map[string]*Shelf       `json:"teams"`
+	Teams     map[string]*TeamCatalog `json:"teams"`
 }
 
-// Shelf is what one team keeps, by name.
-type Shelf struct {
+// TeamCatalog is what one team keeps, by name.
+type TeamCatalog struct {
 	// Snapshots has the ids of those that have a name and have not failed.
 	Snapshots map[string]string `json:"snapshots"`
 	// Templates has each one's versions, oldest first.
@@ -30,20 +30,20 @@ type Shelf struct {
 
 // New returns the catalog of an empty log.
 func New() *Catalog {
-	return &Catalog{Snapshots: map[string]api.Snapshot{}, Teams: map[string]*Shelf{}}
+	return &Catalog{Snapshots: map[string]api.Snapshot{}, Teams: map[string]*TeamCatalog{}}
 }
 
-// Of returns a team's shelf, to read.
-func (c *Catalog) Of(team string) Shelf {
-	if shelf := c.Teams[team]; shelf != nil {
-		return *shelf
+// Of returns what a team keeps, to read.
+func (c *Catalog) Of(team string) TeamCatalog {
+	if kept := c.Teams[team]; kept != nil {
+		return *kept
 	}
-	return Shelf{}
+	return TeamCatalog{}
 }
 
-func (c *Catalog) shelf(team string) *Shelf {
+func (c *Catalog) ensure(team string) *TeamCatalog {
 	if c.Teams[team] == nil {
-		c.Teams[team] = &Shelf{Snapshots: map[string]string{}, Templates: map[string][]api.Template{}, Volumes: map[string]api.Volume{}}
+		c.Teams[team] = &TeamCatalog{Snapshots: map[string]string{}, Templates: map[string][]api.Template{}, Volumes: map[string]api.Volume{}}
 	}
 	return c.Teams[team]
 }
@@ -57,14 +57,14 @@ func (c *Catalog) Apply(event events.Event) error {
 		})
 	case events.TemplateRequested.Name, events.TemplateBuilt.Name, events.TemplateFailed.Name, events.TemplateRemoved.Name:
 		return events.Type[api.Template]{Name: event.Type}.With(event, func(template api.Template) {
-			c.shelf(template.Team).setTemplate(template, event.Type == events.TemplateRemoved.Name)
+			c.ensure(template.Team).setTemplate(template, event.Type == events.TemplateRemoved.Name)
 		})
 	case events.VolumeConfigured.Name:
-		return events.VolumeConfigured.With(event, func(volume api.Volume) { c.shelf(volume.Team).Volumes[volume.Name] = volume })
+		return events.VolumeConfigured.With(event, func(volume api.Volume) { c.ensure(volume.Team).Volumes[volume.Name] = volume })
 	case events.VolumeRemoved.Name:
-		return events.VolumeRemoved.With(event, func(volume api.Volume) { delete(c.shelf(volume.Team).Volumes, volume.Name) })
+		return events.VolumeRemoved.With(event, func(volume api.Volume) { delete(c.ensure(volume.Team).Volumes, volume.Name) })
 	case events.StorageChanged.Name:
-		return events.StorageChanged.With(event, func(storage api.Storage) { c.shelf(storage.Team).Storage = storage })
+		return events.StorageChanged.With(event, func(storage api.Storage) { c.ensure(storage.Team).Storage = storage })
 	}
 	return nil
 }
@@ -73,7 +73,7 @@ func (c *Catalog) setSnapshot(snapshot api.Snapshot, removed bool) {
 	if c.Snapshots[snapshot.ID] = snapshot; removed {
 		delete(c.Snapshots, snapshot.ID)
 	}
-	switch names := c.shelf(snapshot.Team).Snapshots; {
+	switch names := c.ensure(snapshot.Team).Snapshots; {
 	case snapshot.Name == "":
 	case !removed && snapshot.State != api.Broken:
 		names[snapshot.Name] = snapshot.ID
@@ -82,14 +82,14 @@ func (c *Catalog) setSnapshot(snapshot api.Snapshot, removed bool) {
 	}
 }
 
-func (s *Shelf) setTemplate(template api.Template, removed bool) {
-	versions := slices.DeleteFunc(slices.Clone(s.Templates[template.Name]), func(other api.Template) bool { return other.Version == template.Version })
+func (t *TeamCatalog) setTemplate(template api.Template, removed bool) {
+	versions := slices.DeleteFunc(slices.Clone(t.Templates[template.Name]), func(other api.Template) bool { return other.Version == template.Version })
 	if !removed {
 		versions = append(versions, template)
 		slices.SortFunc(versions, func(a, b api.Template) int { return a.Version - b.Version })
 	}
-	if s.Templates[template.Name] = versions; len(versions) == 0 {
-		delete(s.Templates, template.Name)
+	if t.Templates[template.Name] = versions; len(versions) == 0 {
+		delete(t.Templates, template.Name)
 	}
 }
 
@@ -108,9 +108,9 @@ func NoSnapshot(field, name string) error {
 }
 
 // Versions returns the one version that NAME:VERSION names, or all of NAME's, oldest first.
-func (s Shelf) Versions(ref string) ([]api.Template, error) {
+func (t TeamCatalog) Versions(ref string) ([]api.Template, error) {
 	name, version, exact := strings.Cut(ref, ":")
-	versions := slices.DeleteFunc(slices.Clone(s.Templates[name]), func(template api.Template) bool {
+	versions := slices.DeleteFunc(slices.Clone(t.Templates[name]), func(template api.Template) bool {
 		return exact && strconv.Itoa(template.Version) != version
 	})
 	if len(versions) == 0 {
@@ -120,8 +120,8 @@ func (s Shelf) Versions(ref string) ([]api.Template, error) {
 }
 
 // Template returns the latest ready version that ref names, or else the latest.
-func (s Shelf) Template(ref string) (api.Template, error) {
-	versions, err := s.Versions(ref)
+func (t TeamCatalog) Template(ref string) (api.Template, error) {
+	versions, err := t.Versions(ref)
 	if err != nil {
 		return api.Template{}, err
 	}
@@ -133,10 +133,10 @@ func (s Shelf) Template(ref string) (api.Template, error) {
 	return versions[len(versions)-1], nil
 }
 
-// Taken is what counts towards the team's max_storage: the store, and each volume at its full size.
-func (s Shelf) Taken() api.Size {
-	taken := api.Size(s.Storage.Bytes)
-	for _, volume := range s.Volumes {
+// StorageUsed is what counts towards the team's max_storage: the store, and each volume at its full size.
+func (t TeamCatalog) StorageUsed() api.Size {
+	taken := api.Size(t.Storage.Bytes)
+	for _, volume := range t.Volumes {
 		taken += volume.Size
 	}
 	return taken

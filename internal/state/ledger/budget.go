@@ -141,7 +141,7 @@ func (w *Watch) Due(l *Ledger, now time.Time) []Notice {
 			notice.Exhausted = level == 100
 			// Multiplied out, the largest amounts would overflow.
 			threshold := budget.Amount/100*level + (budget.Amount%100*level+99)/100
-			if notice.Spent >= threshold && l.Directory.IsNews(notice) {
+			if notice.Spent >= threshold && l.Directory.IsNewNotice(notice) {
 				due = append(due, Notice{notice, eventwire.DeriveID(name, month, budget.Amount, budget.SetBy, notice.Exhausted)})
 			}
 		}

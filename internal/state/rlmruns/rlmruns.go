@@ -21,33 +21,33 @@ type Run struct {
 	Cause api.Cause `json:"cause"`
 }
 
-// Book has the runs by id, until api.Retention after their end. Its JSON is part of checkpoints.
-type Book struct {
+// Registry has the runs by id, until api.Retention after their end. Its JSON is part of checkpoints.
+type Registry struct {
 	Runs map[string]Run `json:"runs,omitempty"`
 
 	pruned time.Time
 }
 
 // Apply folds one event of the log. It ignores those that are about something else.
-func (b *Book) Apply(event events.Event) error {
+func (r *Registry) Apply(event events.Event) error {
 	switch event.Type {
 	case events.RLMQueued.Name:
-		b.prune(event.Time)
+		r.prune(event.Time)
 		return events.RLMQueued.With(event, func(view api.RLMRun) {
-			if b.Runs == nil {
-				b.Runs = map[string]Run{}
+			if r.Runs == nil {
+				r.Runs = map[string]Run{}
 			}
-			b.Runs[view.ID] = Run{View: view, Cause: event.Cause}
+			r.Runs[view.ID] = Run{View: view, Cause: event.Cause}
 		})
 	case control.RLMAdmitted.Name:
-		return control.RLMAdmitted.With(event, func(order control.RLMOrder) { b.change(order.ID, func(run *Run) { run.Order = order }) })
+		return control.RLMAdmitted.With(event, func(order control.RLMOrder) { r.change(order.ID, func(run *Run) { run.Order = order }) })
 	case control.RLMCounted.Name:
 		return control.RLMCounted.With(event, func(count control.RLMCount) {
-			b.change(count.ID, func(run *Run) { run.Models, run.View = count.Models, Counted(run.View, count) })
+			r.change(count.ID, func(run *Run) { run.Models, run.View = count.Models, Counted(run.View, count) })
 		})
 	case events.RLMRunning.Name, events.RLMWaiting.Name, events.RLMStopping.Name, events.RLMFinished.Name:
 		return events.Type[api.RLMRun]{Name: event.Type}.With(event, func(view api.RLMRun) {
-			b.change(view.ID, func(run *Run) {
+			r.change(view.ID, func(run *Run) {
 				if run.View = view; view.State.Ended() {
 					run.Order, run.Models = control.RLMOrder{}, nil
 				}
@@ -57,17 +57,17 @@ func (b *Book) Apply(event events.Event) error {
 	return nil
 }
 
-func (b *Book) change(id string, edit func(*Run)) {
-	if run, known := b.Runs[id]; known {
+func (r *Registry) change(id string, edit func(*Run)) {
+	if run, known := r.Runs[id]; known {
 		edit(&run)
-		b.Runs[id] = run
+		r.Runs[id] = run
 	}
 }
 
-func (b *Book) prune(now time.Time) {
-	if now.Sub(b.pruned) > time.Hour {
-		b.pruned = now
-		maps.DeleteFunc(b.Runs, func(_ string, run Run) bool {
+func (r *Registry) prune(now time.Time) {
+	if now.Sub(r.pruned) > time.Hour {
+		r.pruned = now
+		maps.DeleteFunc(r.Runs, func(_ string, run Run) bool {
 			return run.View.State.Ended() && now.Sub(run.View.EndedAt) > api.Retention
 		})
 	}

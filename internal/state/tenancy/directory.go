@@ -26,7 +26,7 @@ type Directory struct {
 	Models map[string]api.Model   `json:"models,omitempty"`
 	// Notices has the last notice about each scope's budget, by the scope's name.
 	Notices map[string]api.BudgetNotice `json:"notices"`
-	Shifts
+	RolloutsAndDrains
 }
 
 // New returns the directory of an empty log.
@@ -71,14 +71,14 @@ func (d *Directory) Apply(event events.Event) error {
 	case control.TokenStored.Name:
 		return control.TokenStored.With(event, func(token control.TokenRecord) { d.storeToken(token, event.Time) })
 	case events.BudgetAlerted.Name:
-		return events.BudgetAlerted.With(event, d.note)
+		return events.BudgetAlerted.With(event, d.setNotice)
 	case events.BudgetExhausted.Name:
-		return events.BudgetExhausted.With(event, d.note)
+		return events.BudgetExhausted.With(event, d.setNotice)
 	}
-	return d.ApplyShift(event)
+	return d.RolloutsAndDrains.Apply(event)
 }
 
-func (d *Directory) note(notice api.BudgetNotice) { d.Notices[notice.String()] = notice }
+func (d *Directory) setNotice(notice api.BudgetNotice) { d.Notices[notice.String()] = notice }
 
 func (d *Directory) setPrice(price api.Price) {
 	prices := slices.DeleteFunc(slices.Clone(d.Prices[price.Backend]), func(other api.Price) bool { return other.Effective.Equal(price.Effective) })
@@ -119,9 +119,19 @@ func (d *Directory) Exhausted(scope api.Scope, now time.Time) bool {
 	return notice.Exhausted && budget != 0 && budget <= notice.Spent && notice.Month == now.UTC().Format(api.MonthLayout)
 }
 
-// IsNews reports whether a notice is about the scope's present budget, and says more than the last
+// CheckBudgets refuses new spending if one of the scopes has spent its budget.
+func (d *Directory) CheckBudgets(scopes []api.Scope, now time.Time) error {
+	for _, scope := range scopes {
+		if d.Exhausted(scope, now) {
+			return api.Errorf(api.CodeOverBudget, "%s has spent its budget of $%s for this month; an administrator can raise it", scope, d.Caps(scope).Budget)
+		}
+	}
+	return nil
+}
+
+// IsNewNotice reports whether a notice is about the scope's present budget, and says more than the last
 // one did. It is what makes an alert come once.
-func (d *Directory) IsNews(notice api.BudgetNotice) bool {
+func (d *Directory) IsNewNotice(notice api.BudgetNotice) bool {
 	last := d.Notices[notice.String()]
 	switch {
 	case notice.Budget != d.Caps(notice.Scope).Budget || notice.Month < last.Month:

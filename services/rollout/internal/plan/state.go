@@ -17,7 +17,7 @@ const Version = 1
 
 // State is the fold. Its JSON is a checkpoint.
 type State struct {
-	tenancy.Shifts
+	tenancy.RolloutsAndDrains
 	// Sandboxes has those that have not ended.
 	Sandboxes map[string]*Sandbox `json:"sandboxes"`
 	// Tallies are by the rollout's id.
@@ -77,13 +77,13 @@ func (s *State) Apply(event events.Event) error {
 		})
 	case events.RolloutStarted.Name, events.RolloutChanged.Name, events.RolloutProgressed.Name, events.RolloutRemoved.Name:
 		defer s.renewTally(event)
-		return s.ApplyShift(event)
+		return s.RolloutsAndDrains.Apply(event)
 	default:
 		if view, carries := events.SandboxOf(event); carries {
 			s.observe(event, &view)
 		}
 	}
-	return s.ApplyShift(event)
+	return s.RolloutsAndDrains.Apply(event)
 }
 
 func (s *State) renewTally(event events.Event) {

@@ -2,10 +2,10 @@ package core
 
 import (
 	"cmp"
-	"slices"
 	"time"
 
 	"godel.dev/godel/internal/state/control"
+	"godel.dev/godel/internal/state/placement"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )
@@ -14,68 +14,32 @@ import (
 // of several teams, so whatever one team does to its own starts holds back no other.
 const (
 	breakerFailures = 5
-	breakerRest     = time.Minute
-	breakerTrials   = 3
+	breakerCooldown = time.Minute
 )
 
-func breakerKey(backend, team string) string { return backend + "/" + team }
-
-func (s *State) countBreaker(count control.BreakerCount) {
-	key := breakerKey(count.Backend, count.Team)
-	if s.Breakers[key] = count; count.State == api.BreakerClosed && count.Failures == 0 {
-		delete(s.Breakers, key)
-	}
-}
-
-// breakersOf returns those that have seen a failure.
-func (s *State) breakersOf(backend, team string) (counts []control.BreakerCount) {
-	if len(s.Breakers) == 0 {
-		return nil
-	}
-	for _, owner := range []string{"", team} {
-		if count, found := s.Breakers[breakerKey(backend, owner)]; found {
-			counts = append(counts, count)
-		}
-	}
-	return counts
-}
-
-// admits reports whether a team may start a sandbox on a backend.
-func (s *step) admits(backend, team string) bool {
-	return !slices.ContainsFunc(s.breakersOf(backend, team), func(count control.BreakerCount) bool {
-		return count.State != api.BreakerClosed && (count.Until.After(s.now) || count.Passed+len(s.openTrials(count)) >= breakerTrials)
-	})
-}
-
-func (s *State) openTrials(count control.BreakerCount) []string {
-	return slices.DeleteFunc(slices.Clone(count.Trials), func(id string) bool {
-		trial := s.Sandboxes[id]
-		return trial == nil || trial.View.State != api.Starting || trial.View.Backend != count.Backend
-	})
-}
-
 func (s *step) setBreaker(count control.BreakerCount) {
-	before := cmp.Or(s.Breakers[breakerKey(count.Backend, count.Team)].State, api.BreakerClosed)
-	if emit(s, control.BreakerCounted, events.Meta{Subject: count.Backend}, count); count.State != before {
+	before, _ := s.Breakers.Get(count.Backend, count.Team)
+	emit(s, control.BreakerCounted, events.Meta{Subject: count.Backend}, count)
+	if count.State != cmp.Or(before.State, api.BreakerClosed) {
 		emit(s, events.BreakerChanged, events.Meta{Subject: count.Backend, Team: cmp.Or(count.Team, api.DefaultTeam)}, count.Breaker)
 	}
 }
 
 // beginTrial follows a placement.
 func (s *step) beginTrial(view api.Sandbox) {
-	for _, count := range s.breakersOf(view.Backend, view.Team) {
+	for _, count := range s.Breakers.For(view.Backend, view.Team) {
 		if count.State != api.BreakerClosed {
-			count.State, count.Until, count.Trials = api.BreakerHalfOpen, time.Time{}, append(s.openTrials(count), view.ID)
+			count.State, count.Until, count.Trials = api.BreakerHalfOpen, time.Time{}, append(s.cluster.PendingTrials(count), view.ID)
 			s.setBreaker(count)
 		}
 	}
 }
 
 func (s *step) countSuccess(backend, team string) {
-	for _, count := range s.breakersOf(backend, team) {
+	for _, count := range s.Breakers.For(backend, team) {
 		switch count.Passed++; {
 		case count.State == api.BreakerOpen:
-		case count.State == api.BreakerHalfOpen && count.Passed < breakerTrials:
+		case count.State == api.BreakerHalfOpen && count.Passed < placement.BreakerTrials:
 			s.setBreaker(count)
 		default:
 			s.setBreaker(control.BreakerCount{Breaker: api.Breaker{Backend: backend, Team: count.Team, State: api.BreakerClosed}})
@@ -93,7 +57,7 @@ func (s *step) countFailure(backend, team string, fault *api.Error) {
 
 func (s *step) countAgainst(backend, team string, owners ...string) {
 	for _, owner := range owners {
-		count, found := s.Breakers[breakerKey(backend, owner)]
+		count, found := s.Breakers.Get(backend, owner)
 		if !found {
 			count = control.BreakerCount{Breaker: api.Breaker{Backend: backend, Team: owner, State: api.BreakerClosed}, Only: team}
 		}
@@ -104,7 +68,7 @@ func (s *step) countAgainst(backend, team string, owners ...string) {
 			count.Only = ""
 		}
 		if count.State == api.BreakerHalfOpen || (count.Failures >= breakerFailures && count.Only == owner) {
-			count.State, count.Until, count.Trials, count.Passed = api.BreakerOpen, s.now.Add(breakerRest), nil, 0
+			count.State, count.Until, count.Trials, count.Passed = api.BreakerOpen, s.now.Add(breakerCooldown), nil, 0
 		}
 		s.setBreaker(count)
 	}

@@ -8,7 +8,7 @@ import (
 	"godel.dev/godel/pkg/events"
 )
 
-func nextGeneration(view *api.Sandbox) int {
+func nextGenerationNumber(view *api.Sandbox) int {
 	if view.Migration != nil {
 		return max(view.Generation, view.Migration.Generation) + 1
 	}
@@ -24,39 +24,39 @@ func (s *State) floorOf(sandbox *Sandbox) api.Isolation {
 	return sandbox.Request.Isolation
 }
 
-// again is the sandbox's next generation, queued to start as this one did.
-func (s *step) again(sandbox *Sandbox) *Sandbox {
+// nextGeneration is the sandbox's next generation, queued to start as this one did.
+func (s *step) nextGeneration(sandbox *Sandbox) *Sandbox {
 	next, spawn := *sandbox, *sandbox.Request
 	spawn.Isolation, next.Request = s.floorOf(sandbox), &spawn
 	next.Attempts = events.PlacementAttempts{Prefer: sandbox.View.Backend, ExactTemplate: sandbox.Attempts.ExactTemplate}
 	view := &next.View
-	view.State, view.Reason, view.Generation, view.Node, view.Error = api.Queued, "", nextGeneration(view), "", nil
+	view.State, view.Reason, view.Generation, view.Node, view.Error = api.Queued, "", nextGenerationNumber(view), "", nil
 	view.Isolation = spawn.Isolation
 	view.Commit, view.Health, view.HealthCause, view.Work, view.JobResult = "", "", "", nil, nil
 	view.StartedAt, view.LastAlive, view.Warm = time.Time{}, time.Time{}, false
 	return &next
 }
 
-// successor is the next generation, queued to start from a snapshot.
-func (s *step) successor(sandbox *Sandbox, snapshot string, origin Origin, filesOnly bool) *Sandbox {
-	next := s.again(sandbox)
+// nextFromSnapshot is the next generation, queued to start from a snapshot.
+func (s *step) nextFromSnapshot(sandbox *Sandbox, snapshot string, origin Origin, filesOnly bool) *Sandbox {
+	next := s.nextGeneration(sandbox)
 	spawn, view := next.Request, &next.View
-	takeFilesOf(spawn, snapshot, origin.Request)
+	startFrom(spawn, snapshot, origin.Request)
 	spawn.FilesOnly, next.Provision.OrFiles = filesOnly, false
 	next.Provision.Snapshot, next.Provision.Image = snapshot, origin.Image
 	view.From, view.Template, view.Repo, view.Ref = snapshot, spawn.Template, spawn.Repo, spawn.Ref
 	return next
 }
 
-// continuation is the successor from one of the generation's own snapshots, with the memory if that can run.
-func (s *step) continuation(sandbox *Sandbox, snapshot string) *Sandbox {
-	next := s.successor(sandbox, snapshot, Origin{sandbox.Request, sandbox.Provision.Image}, false)
+// nextFromOwnSnapshot is the successor from one of the generation's own snapshots, with the memory if that can run.
+func (s *step) nextFromOwnSnapshot(sandbox *Sandbox, snapshot string) *Sandbox {
+	next := s.nextFromSnapshot(sandbox, snapshot, Origin{sandbox.Request, sandbox.Provision.Image}, false)
 	next.Provision.OrFiles = true
 	return next
 }
 
-// succeed drops a generation, whose files are in a snapshot or no longer wanted, and queues the next.
-func (s *step) succeed(old, next *Sandbox, cause api.Cause) {
+// startNextGeneration drops a generation, whose files are in a snapshot or no longer wanted, and queues the next.
+func (s *step) startNextGeneration(old, next *Sandbox, cause api.Cause) {
 	s.commandStop(control.StopOrder{Ref: old.ref(), Node: old.View.Node, Reason: api.ReasonRequested, Discard: true}, cause)
 	s.enqueue(next, cause)
 }
@@ -67,8 +67,8 @@ func (s *step) enqueue(next *Sandbox, cause api.Cause) {
 	})
 }
 
-// ending describes a generation for the next. One that left no work passes on that of the one before.
-func ending(view api.Sandbox, reason api.Reason, fault *api.Error) *api.Ending {
+// describeEnd describes a generation for the next. One that left no work passes on that of the one before.
+func describeEnd(view api.Sandbox, reason api.Reason, fault *api.Error) *api.Ending {
 	ended := &api.Ending{Generation: view.Generation, Backend: view.Backend, Node: view.Node, Reason: reason, Error: fault, Work: view.Work}
 	if view.JobResult != nil {
 		ended.Result = &api.JobResult{ExitCode: view.ExitCode, Signal: view.Signal, Output: view.Output}

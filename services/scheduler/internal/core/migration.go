@@ -7,38 +7,40 @@ import (
 	"strings"
 
 	"godel.dev/godel/internal/state/control"
+	"godel.dev/godel/internal/state/placement"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
+	"godel.dev/godel/services/scheduler/internal/decision"
 )
 
 // A migration has the source take a snapshot and stay still, and starts the next generation from it on
 // the target. Until that runs the log knows it only as a Move, and the source is the sandbox: it keeps
 // its quota, is billed, and goes on if anything fails.
 
-func (s *step) migrateRequested(request asked) (string, error) {
+func (s *step) migrateRequested(request decision.Request) (outcome, error) {
 	var wanted api.Migrate
-	if err := decode(request, &wanted); err != nil {
-		return "", err
+	if err := request.Decode(&wanted); err != nil {
+		return outcome{}, err
 	}
-	sandbox, err := s.capturable(request, wanted.ID)
+	sandbox, err := s.findCapturable(request, wanted.ID)
 	switch {
 	case err != nil:
-		return "", err
-	case wanted.BelowFloor != "" && !request.caller.IsOperator():
-		return "", api.FieldErrorf(api.CodeForbidden, "below_floor", "only an admin of the whole installation may go below a floor")
-	case isThere(&sandbox.View, wanted) && !sandbox.View.IsMigrating():
-		emit(s, events.RequestRepeated, about(sandbox.View, request.cause), sandbox.View)
-		return sandbox.View.ID, nil
+		return outcome{}, err
+	case wanted.BelowFloor != "" && !request.Actor.IsOperator():
+		return outcome{}, api.FieldErrorf(api.CodeForbidden, "below_floor", "only an admin of the whole installation may go below a floor")
+	case isAlreadyThere(&sandbox.View, wanted) && !sandbox.View.IsMigrating():
+		emit(s, events.RequestRepeated, about(sandbox.View, request.Cause), sandbox.View)
+		return outcome{sandbox: sandbox.View.ID}, nil
 	}
-	return sandbox.View.ID, s.migrate(sandbox, control.MisplacedReport{Wanted: wanted}, request.cause)
+	return outcome{sandbox: sandbox.View.ID}, s.migrate(sandbox, control.MisplacedReport{Wanted: wanted}, request.Cause)
 }
 
-func isThere(view *api.Sandbox, wanted api.Migrate) bool {
+func isAlreadyThere(view *api.Sandbox, wanted api.Migrate) bool {
 	return wanted.To+wanted.Template != "" && cmp.Or(wanted.To, view.Backend) == view.Backend && cmp.Or(wanted.Template, view.Template) == view.Template
 }
 
-// misplaced acts for a rollout or a drain. A refusal is logged as a migration that failed.
-func (s *step) misplaced(report control.MisplacedReport) {
+// onMisplaced acts for a rollout or a drain. A refusal is logged as a migration that failed.
+func (s *step) onMisplaced(report control.MisplacedReport) {
 	sandbox, rollout := s.Sandboxes[report.ID], s.Directory.Rollouts[report.Rollout]
 	if sandbox == nil || rollout.Revision != report.Revision {
 		return
@@ -60,7 +62,7 @@ func (s *step) misplaced(report control.MisplacedReport) {
 
 func (s *step) newMigration(view *api.Sandbox, order control.MisplacedReport) *api.Migration {
 	return &api.Migration{
-		State: api.Pending, Generation: nextGeneration(view), From: view.Backend, To: order.Wanted.To, Template: order.Wanted.Template, By: order.By, StartedAt: s.now,
+		State: api.Pending, Generation: nextGenerationNumber(view), From: view.Backend, To: order.Wanted.To, Template: order.Wanted.Template, By: order.By, StartedAt: s.now,
 	}
 }
 
@@ -68,15 +70,16 @@ func (s *step) migrate(sandbox *Sandbox, order control.MisplacedReport, cause ap
 	view, wanted := sandbox.View, order.Wanted
 	view.Migration = s.newMigration(&view, order)
 	move := control.Move{Source: sandbox.ref(), SourceNode: view.Node, Resources: view.Resources, Wanted: wanted, Migration: *view.Migration, Cause: cause}
-	err := s.whyImmovable(sandbox, wanted)
-	if err == nil {
-		move.Rebase, err = s.rebase(sandbox, wanted.Template)
+	if err := s.checkMigratable(sandbox, wanted); err != nil {
+		return err
 	}
+	rebase, err := s.rebase(sandbox, wanted.Template)
 	if err != nil {
 		return err
 	}
-	next := s.arrival(sandbox, &move)
-	target, err := s.target(next, &move)
+	move.Rebase = rebase
+	next := s.nextAfterMove(sandbox, &move)
+	target, err := s.chooseTarget(next, &move)
 	if err != nil {
 		return err
 	}
@@ -87,7 +90,7 @@ func (s *step) migrate(sandbox *Sandbox, order control.MisplacedReport, cause ap
 	snapshot := s.newSnapshot(sandbox, api.ForMigration, target.Backend != view.Backend || move.Rebase != nil)
 	snapshot.Template, move.Snapshot = next.View.Template, snapshot.ID
 	emit(s, events.SandboxMigrating, about(view, cause), view)
-	if floor, level := s.floorOf(sandbox), target.isolationFor(next.Request.Isolation); !level.AtLeast(floor) {
+	if floor, level := s.floorOf(sandbox), target.IsolationFor(next.Request.Isolation); !level.AtLeast(floor) {
 		emit(s, events.IsolationOverridden, about(view, cause), api.Override{Sandbox: view.ID, Floor: floor, Isolation: level, Reason: wanted.BelowFloor, Rollout: order.Rollout})
 	}
 	emit(s, control.MoveChanged, events.Meta{Subject: view.ID}, move)
@@ -95,7 +98,7 @@ func (s *step) migrate(sandbox *Sandbox, order control.MisplacedReport, cause ap
 	return nil
 }
 
-func (s *step) whyImmovable(sandbox *Sandbox, wanted api.Migrate) error {
+func (s *step) checkMigratable(sandbox *Sandbox, wanted api.Migrate) error {
 	view := &sandbox.View
 	encoded, _ := api.Marshal([]any{view, sandbox.Request})
 	switch {
@@ -116,15 +119,15 @@ func (s *step) whyImmovable(sandbox *Sandbox, wanted api.Migrate) error {
 
 // rebase returns nil if the sandbox keeps its template.
 func (s *State) rebase(sandbox *Sandbox, wanted string) (*control.Rebase, error) {
-	view, shelf := &sandbox.View, s.Catalog.Of(sandbox.View.Team)
+	view, stored := &sandbox.View, s.Catalog.Of(sandbox.View.Team)
 	if wanted == "" || wanted == view.Template {
 		return nil, nil
 	}
-	onto, err := shelf.Template(wanted)
+	onto, err := stored.Template(wanted)
 	if err != nil {
 		return nil, err
 	}
-	switch from, err := shelf.Template(view.Template); {
+	switch from, err := stored.Template(view.Template); {
 	case !strings.HasPrefix(view.Template, onto.Name+":"):
 		return nil, api.FieldErrorf(api.CodeConflict, "template", "sandbox %s has the template %s, and can move only to another version of that", view.ID, cmp.Or(view.Template, api.DefaultTemplate))
 	case err != nil:
@@ -140,27 +143,27 @@ func (s *State) rebase(sandbox *Sandbox, wanted string) (*control.Rebase, error)
 
 // withTemplate is the sandbox's request as it would be with another version of its template.
 func (s *State) withTemplate(sandbox *Sandbox, ref string) *api.Spawn {
-	spawn, shelf := *sandbox.Request, s.Catalog.Of(sandbox.View.Team)
-	from, _ := shelf.Template(spawn.Template)
-	onto, _ := shelf.Template(ref)
+	spawn, stored := *sandbox.Request, s.Catalog.Of(sandbox.View.Team)
+	from, _ := stored.Template(spawn.Template)
+	onto, _ := stored.Template(ref)
 	env := maps.Clone(spawn.Env)
 	maps.DeleteFunc(env, func(name, value string) bool {
 		inherited, found := from.Env[name]
 		return found && inherited == value
 	})
 	own := slices.DeleteFunc(slices.Clone(spawn.Allow), func(rule string) bool { return slices.Contains(from.Allow, rule) })
-	spawn.Template, spawn.Env, spawn.Allow = ref, laidOver(onto.Env, env), joined(onto.Allow, own)
+	spawn.Template, spawn.Env, spawn.Allow = ref, decision.Merged(onto.Env, env), union(onto.Allow, own)
 	return &spawn
 }
 
-// arrival is the generation that a move makes of the sandbox as it is now.
-func (s *step) arrival(sandbox *Sandbox, move *control.Move) *Sandbox {
+// nextAfterMove is the generation that a move makes of the sandbox as it is now.
+func (s *step) nextAfterMove(sandbox *Sandbox, move *control.Move) *Sandbox {
 	source := *sandbox
 	if move.Rebase != nil {
 		source.Request = s.withTemplate(sandbox, move.Wanted.Template)
 		source.View.Allow = source.Request.Allow
 	}
-	next := s.continuation(&source, cmp.Or(move.Snapshot, api.SnapshotPrefix))
+	next := s.nextFromOwnSnapshot(&source, cmp.Or(move.Snapshot, api.SnapshotPrefix))
 	next.View.Generation, next.View.Snapshot, next.StayPaused = move.Migration.Generation, "", ""
 	if sandbox.View.State == api.Paused {
 		next.StayPaused = sandbox.View.Reason
@@ -169,43 +172,32 @@ func (s *step) arrival(sandbox *Sandbox, move *control.Move) *Sandbox {
 		if next.Attempts.Prefer = to; next.Request.Backend != "" {
 			next.Request.Backend = to
 		}
-		if move.Wanted.BelowFloor != "" && s.isBelow(to, next.Request.Isolation) {
+		if move.Wanted.BelowFloor != "" && s.cluster.IsBelowFloor(to, next.Request.Isolation) {
 			next.Request.Isolation = api.IsolationProcess
 		}
 	}
 	return next
 }
 
-// isBelow reports whether a backend confines sandboxes, but on no node as strongly as a floor asks.
-func (s *State) isBelow(backend string, floor api.Isolation) (below bool) {
-	for _, node := range s.Nodes {
-		if node.Backend == backend && node.isolationFor(floor) != "" {
-			return false
-		}
-		below = below || (node.Backend == backend && node.isolationFor(api.IsolationProcess) != "")
-	}
-	return below
-}
-
-// target chooses the node for an arrival.
-func (s *step) target(next *Sandbox, move *control.Move) (*Node, error) {
-	sought, spawn := *next, *next.Request
+// chooseTarget chooses the node that a sandbox migrates to.
+func (s *step) chooseTarget(next *Sandbox, move *control.Move) (*placement.NodeInfo, error) {
+	sought, spawn := next.Workload, *next.Request
 	sought.Request, spawn.Backend = &spawn, cmp.Or(move.Wanted.To, spawn.Backend)
-	if move.Wanted.To != "" && s.isBelow(move.Wanted.To, spawn.Isolation) {
+	if move.Wanted.To != "" && s.cluster.IsBelowFloor(move.Wanted.To, spawn.Isolation) {
 		return nil, api.FieldErrorf(api.CodeForbidden, "to", "%s is below the sandbox's isolation floor, %s; an admin of the whole installation can override that with --below-floor REASON", move.Wanted.To, spawn.Isolation)
 	}
-	if err := s.whyNever(&sought); err != nil {
+	if err := s.cluster.CheckFeasible(&sought); err != nil {
 		return nil, err
 	}
-	nodes := slices.DeleteFunc(s.sortedNodes(), func(node *Node) bool { return node.Name == move.SourceNode && move.Rebase == nil })
-	if len(s.able(nodes, &sought)) == 0 {
+	nodes := slices.DeleteFunc(slices.Clone(s.cluster.Nodes), func(node *placement.NodeInfo) bool { return node.Name == move.SourceNode && move.Rebase == nil })
+	if len(s.cluster.Feasible(nodes, &sought)) == 0 {
 		cause := api.Errorf(api.CodeUnavailable, "no other node can run sandbox %s", next.View.ID)
 		if len(next.Provision.Volumes) > 0 {
 			cause = api.FieldErrorf(api.CodeUnsupported, "volume", "sandbox %s has a volume, which cannot leave node %s", next.View.ID, move.SourceNode)
 		}
 		return nil, cause
 	}
-	node := s.best(s.candidates(nodes, &sought), &sought)
+	node := s.cluster.Best(s.cluster.Candidates(nodes, &sought), &sought)
 	if node == nil {
 		return nil, api.Errorf(api.CodeExhausted, "no node that can run sandbox %s takes one now; `godel node ls` says why", next.View.ID)
 	}

@@ -5,19 +5,23 @@ import (
 	"slices"
 
 	"godel.dev/godel/internal/state/control"
+	"godel.dev/godel/internal/state/placement"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )
 
 // setMove keeps the room on the target, and with nil ends the move.
 func (s *State) setMove(id string, move *control.Move) {
-	for count, counted := range map[int]*control.Move{-1: s.Moves[id], 1: move} {
-		if counted != nil && counted.Migration.Node != "" {
-			s.node(counted.Migration.Node).take(count, counted.Resources)
-		}
-	}
+	s.chargeTarget(s.Moves[id], -1)
+	s.chargeTarget(move, 1)
 	if s.Moves[id] = move; move == nil {
 		delete(s.Moves, id)
+	}
+}
+
+func (s *State) chargeTarget(move *control.Move, count int) {
+	if move != nil && move.Migration.Node != "" {
+		s.node(move.Migration.Node).Take(count, move.Resources)
 	}
 }
 
@@ -31,8 +35,8 @@ func (s *State) applyMigration(view api.Sandbox) {
 	}
 }
 
-// spoilMoves gives up those with a node that has restarted, and so has let the source go on or lost the target.
-func (s *State) spoilMoves(node string) {
+// abortMovesOn gives up those with a node that has restarted, and so has let the source go on or lost the target.
+func (s *State) abortMovesOn(node string) {
 	for _, move := range s.Moves {
 		if move.SourceNode == node || move.Migration.Node == node {
 			move.Migration.Error = api.Errorf(api.CodeUnavailable, "node %s restarted during the migration", node)
@@ -48,7 +52,7 @@ func (s *State) moveTo(node string, ref control.Ref) (move control.Move, found b
 	return move, false
 }
 
-// targetEnded reports whether an exit or an end is that of a move's target, which it spoils.
+// targetEnded reports whether an exit or an end is that of a move's target, which fails the move.
 func (s *step) targetEnded(node string, report control.EndReport) bool {
 	move, found := s.moveTo(node, report.Ref)
 	if !found {
@@ -63,64 +67,65 @@ func (s *step) targetEnded(node string, report control.EndReport) bool {
 	return true
 }
 
-// tendMoves takes one migration a step further.
-func (s *step) tendMoves() {
+// advanceMoves takes one migration a step further.
+func (s *step) advanceMoves() bool {
 	for _, id := range slices.Sorted(maps.Keys(s.Moves)) {
 		move := *s.Moves[id]
 		source, snapshot, target := s.find(move.SourceNode, move.Source), s.Catalog.Snapshots[move.Snapshot], s.Nodes[move.Migration.Node]
 		switch {
 		case source == nil || (source.View.State != api.Running && source.View.State != api.Paused):
-			s.stay(move, api.Errorf(api.CodeConflict, "sandbox %s was stopped, restored or restarted during its migration", id))
+			s.abortMove(move, api.Errorf(api.CodeConflict, "sandbox %s was stopped, restored or restarted during its migration", id))
 		case move.Migration.Error != nil:
-			s.stay(move, move.Migration.Error)
+			s.abortMove(move, move.Migration.Error)
 		case snapshot.State == api.Pending:
 			continue
 		case snapshot.State == api.Broken:
-			s.stay(move, snapshot.Error)
+			s.abortMove(move, snapshot.Error)
 		case snapshot.ID == "":
-			s.stay(move, api.Errorf(api.CodeConflict, "snapshot %s was removed during the migration", move.Snapshot))
+			s.abortMove(move, api.Errorf(api.CodeConflict, "snapshot %s was removed during the migration", move.Snapshot))
 		case target == nil:
 			s.startTarget(source, move)
 		case target.Silent || (move.Started == nil && !move.Deadline.After(s.now)):
-			s.stay(move, api.Errorf(api.CodeTimeout, "node %s did not start the sandbox in time", target.Name))
+			s.abortMove(move, api.Errorf(api.CodeTimeout, "node %s did not start the sandbox in time", target.Name))
 		case move.Started != nil && !s.isBeingCaptured(id):
-			s.arrive(source, move, target)
+			s.completeMove(source, move, &target.NodeInfo)
 		default:
 			continue
 		}
-		return
+		return true
 	}
+	return false
 }
 
 func (s *step) startTarget(source *Sandbox, move control.Move) {
-	next := s.arrival(source, &move)
-	target, err := s.target(next, &move)
+	next := s.nextAfterMove(source, &move)
+	target, err := s.chooseTarget(next, &move)
 	if err != nil {
-		s.stay(move, api.AsError(err))
+		s.abortMove(move, api.AsError(err))
 		return
 	}
 	move.Migration.Node, move.Migration.To, move.Deadline = target.Name, target.Backend, s.now.Add(StartTimeout)
 	emit(s, control.MoveChanged, events.Meta{Subject: source.View.ID}, move)
 	order := s.startOrder(next, placedOn(next, target))
 	order.Beside = source.View.Generation
-	emit(s, control.StartCommand, events.Meta{Subject: order.ID, Cause: source.Spawned}, order)
+	emit(s, control.StartCommand, events.Meta{Subject: order.ID, Cause: source.SpawnCause}, order)
 }
 
-// arrive makes the target the sandbox. What was asked of the source meanwhile holds for it too.
-func (s *step) arrive(source *Sandbox, move control.Move, target *Node) {
-	next := s.arrival(source, &move)
+// completeMove makes the target the sandbox. What was asked of the source meanwhile holds for it too.
+func (s *step) completeMove(source *Sandbox, move control.Move, target *placement.NodeInfo) {
+	next := s.nextAfterMove(source, &move)
 	move.Migration.State, move.Migration.EndedAt = api.Ready, s.now
-	s.succeed(source, next, source.Spawned)
+	s.startNextGeneration(source, next, source.SpawnCause)
 	next.View = placedOn(next, target)
-	emit(s, events.SandboxStarting, about(next.View, source.Spawned), next.View)
-	view := s.run(next, *move.Started)
+	emit(s, events.SandboxStarting, about(next.View, source.SpawnCause), next.View)
+	view := s.markRunning(next, *move.Started)
 	emit(s, control.PolicyCommand, events.Meta{Subject: view.ID}, control.PolicyOrder{Ref: next.ref(), Node: target.Name, Policy: s.policy(next)})
 	view.Migration = &move.Migration
 	emit(s, events.SandboxMigrated, about(view, move.Cause), view)
 }
 
-// stay gives a move up.
-func (s *step) stay(move control.Move, fault *api.Error) {
+// abortMove gives a move up, and lets the source go on.
+func (s *step) abortMove(move control.Move, fault *api.Error) {
 	id, migration := move.Source.ID, move.Migration
 	if migration.Node != "" {
 		target := control.Ref{ID: id, Generation: migration.Generation}

@@ -1,58 +1,59 @@
 package core
 
 import (
+	"cmp"
+	"maps"
 	"slices"
+	"time"
 
 	"godel.dev/godel/internal/state/control"
+	"godel.dev/godel/internal/state/placement"
 	"godel.dev/godel/pkg/api"
+	"godel.dev/godel/pkg/events"
 )
 
 // Node is a driver node with what it holds.
 type Node struct {
-	api.Node
-	// Unsettled are the sandboxes on which the log and the node's last inventory may differ.
-	Unsettled map[string]Unsettled `json:"unsettled,omitempty"`
+	placement.NodeInfo
+	// Unreconciled are the sandboxes on which the log and the node's last inventory may differ.
+	Unreconciled map[string]Unreconciled `json:"unsettled,omitempty"`
 	// Strays are the generations in that inventory that the log does not have there.
 	Strays []control.Ref `json:"strays,omitempty"`
-	// Unstocked says that it has yet to be told of the pools as they are now, or of RemovedVolumes.
-	Unstocked      bool     `json:"unstocked,omitempty"`
+	// StalePools says that it has yet to be told of the pools as they are now, or of RemovedVolumes.
+	StalePools     bool     `json:"unstocked,omitempty"`
 	RemovedVolumes []string `json:"removed_volumes,omitempty"`
-
-	used api.Capacity
 }
 
-// Unsettled is one sandbox as a restarted node reported it.
-type Unsettled struct {
+// Unreconciled is one sandbox as a restarted node reported it.
+type Unreconciled struct {
 	Generation int  `json:"generation"`
 	Held       bool `json:"held"`
 }
 
-func (n *Node) take(count int, size api.Resources) {
-	n.used.Sandboxes += count
-	n.used.CPU += api.CPU(count) * size.CPU
-	n.used.Memory += api.Size(count) * size.Memory
-}
-
 func (s *State) node(name string) *Node {
 	if s.Nodes[name] == nil {
-		s.Nodes[name] = &Node{Node: api.Node{Name: name}}
+		s.Nodes[name] = &Node{NodeInfo: placement.NodeInfo{Node: api.Node{Name: name}}}
 	}
 	return s.Nodes[name]
 }
 
-func (s *State) join(inventory control.Inventory) {
+func (s *State) sortedNodes() []*Node {
+	return slices.SortedFunc(maps.Values(s.Nodes), func(a, b *Node) int { return cmp.Compare(a.Name, b.Name) })
+}
+
+func (s *State) applyInventory(inventory control.Inventory) {
 	node := s.node(inventory.Node.Name)
-	node.Node, node.Unsettled, node.Strays = inventory.Node, map[string]Unsettled{}, nil
-	node.Unstocked = len(node.RemovedVolumes) > 0 || len(s.Catalog.Teams) > 0
-	s.spoilMoves(node.Name)
+	node.Node, node.Unreconciled, node.Strays = inventory.Node, map[string]Unreconciled{}, nil
+	node.StalePools = len(node.RemovedVolumes) > 0 || len(s.Catalog.Teams) > 0
+	s.abortMovesOn(node.Name)
 	for _, capture := range s.Captures {
 		capture.Commanded = capture.Commanded && capture.Node != node.Name
 	}
 	for id, sandbox := range s.Sandboxes {
 		if sandbox.View.Node == node.Name && !sandbox.View.State.Ended() {
-			node.Unsettled[id] = Unsettled{Generation: sandbox.View.Generation}
+			node.Unreconciled[id] = Unreconciled{Generation: sandbox.View.Generation}
 			if sandbox.PolicyChanged {
-				s.outdate(sandbox)
+				s.markPolicyStale(sandbox)
 			}
 		}
 	}
@@ -69,16 +70,16 @@ func (s *State) join(inventory control.Inventory) {
 		case sandbox == nil || sandbox.View.State.Ended():
 			node.Strays = append(node.Strays, held)
 		case sandbox.View.State == reported && generations[held.ID] == 1:
-			delete(node.Unsettled, held.ID)
+			delete(node.Unreconciled, held.ID)
 		default:
-			node.Unsettled[held.ID] = Unsettled{Generation: held.Generation, Held: true}
+			node.Unreconciled[held.ID] = Unreconciled{Generation: held.Generation, Held: true}
 		}
 	}
 }
 
-func (s *State) settle(node, id string) {
+func (s *State) markReconciled(node, id string) {
 	if s.Nodes[node] != nil {
-		delete(s.Nodes[node].Unsettled, id)
+		delete(s.Nodes[node].Unreconciled, id)
 	}
 }
 
@@ -87,7 +88,50 @@ func (s *State) applyStop(order control.StopOrder) {
 		node.Strays = slices.DeleteFunc(node.Strays, func(stray control.Ref) bool { return stray == order.Ref })
 	}
 	if sandbox := s.find(order.Node, order.Ref); sandbox != nil {
-		sandbox.Interim = order.Interim
-		s.settle(order.Node, order.ID)
+		sandbox.WillRestart = order.Interim
+		s.markReconciled(order.Node, order.ID)
 	}
+}
+
+// reconcile brings back in line one sandbox of a node that has restarted. Such a node ignores every command
+// from before its inventory, so whatever is still wanted is commanded again.
+func (s *step) reconcile() bool {
+	for _, node := range s.sortedNodes() {
+		if len(node.Strays) > 0 {
+			s.stopStray(node.Name, node.Strays[0])
+			return true
+		}
+		if len(node.Unreconciled) == 0 {
+			continue
+		}
+		id := slices.Min(slices.Collect(maps.Keys(node.Unreconciled)))
+		ref := control.Ref{ID: id, Generation: node.Unreconciled[id].Generation}
+		switch sandbox := s.find(node.Name, ref); {
+		case sandbox.View.State == api.Starting:
+			s.commandStart(sandbox, sandbox.View)
+		case sandbox.View.State == api.Stopping:
+			s.commandStopAgain(sandbox, sandbox.Grace, sandbox.StopCause, sandbox.WillRestart)
+		case node.Unreconciled[id].Held:
+			s.commandPause(sandbox, sandbox.View.State == api.Paused, sandbox.SpawnCause)
+		case !s.restartPaused(sandbox):
+			view := sandbox.View
+			view.Reason, view.Error = api.ReasonLost, api.Errorf(api.CodeUnavailable, "node %s came back without the sandbox", node.Name)
+			if !sandbox.mayRestart(true) || !s.restart(sandbox, view) {
+				s.end(sandbox, view, sandbox.SpawnCause)
+			}
+		}
+		return true
+	}
+	return false
+}
+
+// Presence records what a node's heartbeats say about it, or with silentSince their absence.
+func (s *State) Presence(now time.Time, name string, silentSince time.Time, pressure string) []events.Event {
+	next, silent := s.begin(now), !silentSince.IsZero()
+	if node := s.Nodes[name]; node != nil && (node.Silent != silent || node.Pressure != pressure) {
+		changed := node.Node
+		changed.Silent, changed.Lost, changed.LastHeard, changed.Pressure = silent, silent && node.Lost, silentSince.UTC(), pressure
+		emit(next, control.NodeChanged, events.Meta{Subject: name}, changed)
+	}
+	return next.out.Events
 }

@@ -12,108 +12,87 @@ import (
 // Observe decides on what a node reported. A report that is late, repeated or about another
 // generation changes nothing, so state never moves backwards.
 func (s *State) Observe(now time.Time, observation events.Event) ([]events.Event, error) {
-	decision, node := s.begin(now), control.NodeOf(observation)
+	next, node := s.begin(now), control.NodeOf(observation)
 	var err error
 	switch observation.Type {
 	case control.ObservedInventory.Name:
 		err = control.ObservedInventory.With(observation, func(inventory control.Inventory) {
-			emit(decision, control.NodeJoined, events.Meta{Subject: node}, inventory)
+			emit(next, control.NodeJoined, events.Meta{Subject: node}, inventory)
 		})
 	case control.ObservedStart.Name:
-		err = control.ObservedStart.With(observation, func(report control.StartReport) { decision.started(node, report) })
+		err = control.ObservedStart.With(observation, func(report control.StartReport) { next.onStarted(node, report) })
 	case control.ObservedExit.Name:
-		err = control.ObservedExit.With(observation, func(report control.EndReport) { decision.exited(node, report) })
+		err = control.ObservedExit.With(observation, func(report control.EndReport) { next.onExited(node, report) })
 	case control.ObservedEnd.Name:
-		err = control.ObservedEnd.With(observation, func(report control.EndReport) { decision.ended(node, report) })
+		err = control.ObservedEnd.With(observation, func(report control.EndReport) { next.onEnded(node, report) })
 	case control.ObservedSnapshot.Name:
-		err = control.ObservedSnapshot.With(observation, func(report control.SnapshotReport) { decision.captured(node, report) })
+		err = control.ObservedSnapshot.With(observation, func(report control.SnapshotReport) { next.onSnapshotStored(node, report) })
 	case control.ObservedIdle.Name:
-		err = control.ObservedIdle.With(observation, func(report control.IdleReport) { decision.idled(node, report) })
+		err = control.ObservedIdle.With(observation, func(report control.IdleReport) { next.onIdleChanged(node, report) })
 	case control.ObservedStorage.Name:
-		err = control.ObservedStorage.With(observation, decision.measured)
+		err = control.ObservedStorage.With(observation, next.onStorageMeasured)
 	case control.ObservedProbe.Name:
-		err = control.ObservedProbe.With(observation, func(report control.ProbeReport) { decision.probed(node, report) })
+		err = control.ObservedProbe.With(observation, func(report control.ProbeReport) { next.onProbe(node, report) })
 	case control.ObservedNeed.Name:
-		err = control.ObservedNeed.With(observation, decision.needed)
+		err = control.ObservedNeed.With(observation, next.onHealthAdvice)
 	case control.ObservedLoss.Name:
-		err = control.ObservedLoss.With(observation, func(report control.LossReport) { decision.lost(report, observation.Time) })
+		err = control.ObservedLoss.With(observation, func(report control.LossReport) { next.onNodeLost(report, observation.Time) })
 	case control.ObservedMisplaced.Name:
-		err = control.ObservedMisplaced.With(observation, decision.misplaced)
+		err = control.ObservedMisplaced.With(observation, next.onMisplaced)
 	case control.ObservedStage.Name:
-		err = control.ObservedStage.With(observation, decision.judged)
+		err = control.ObservedStage.With(observation, next.admin().OnStageJudged)
 	case control.ObservedRLM.Name:
-		err = control.ObservedRLM.With(observation, decision.reported)
+		err = control.ObservedRLM.With(observation, next.runs().OnReport)
 	case control.ObservedBudget.Name:
-		err = control.ObservedBudget.With(observation, decision.budgetSpent)
+		err = control.ObservedBudget.With(observation, next.admin().OnBudgetNotice)
 	}
-	return decision.events, err
+	return next.out.Events, err
 }
 
-func (s *step) budgetSpent(notice api.BudgetNotice) {
-	kind := events.BudgetAlerted
-	if notice.Exhausted {
-		kind = events.BudgetExhausted
-	}
-	if s.Directory.IsNews(notice) {
-		emit(s, kind, events.Meta{Team: cmp.Or(notice.Team, api.DefaultTeam)}, notice)
-	}
-}
-
-// Presence records what a node's heartbeats say about it, or with silentSince their absence.
-func (s *State) Presence(now time.Time, name string, silentSince time.Time, pressure string) []events.Event {
-	decision, silent := s.begin(now), !silentSince.IsZero()
-	if node := s.Nodes[name]; node != nil && (node.Silent != silent || node.Pressure != pressure) {
-		changed := node.Node
-		changed.Silent, changed.Lost, changed.LastHeard, changed.Pressure = silent, silent && node.Lost, silentSince.UTC(), pressure
-		emit(decision, control.NodeChanged, events.Meta{Subject: name}, changed)
-	}
-	return decision.events
-}
-
-func (s *step) started(node string, report control.StartReport) {
+func (s *step) onStarted(node string, report control.StartReport) {
 	sandbox := s.find(node, report.Ref)
 	switch move, isTarget := s.moveTo(node, report.Ref); {
 	case isTarget:
 		move.Started = &report
 		emit(s, control.MoveChanged, events.Meta{Subject: report.ID}, move)
 	case sandbox == nil || sandbox.View.State.Ended():
-		s.dismiss(node, report.Ref)
+		s.stopStray(node, report.Ref)
 	case sandbox.View.State == api.Starting:
-		s.run(sandbox, report)
+		s.markRunning(sandbox, report)
 	}
 }
 
-// run returns the sandbox as it leaves it, which is paused if it is to stay so.
-func (s *step) run(sandbox *Sandbox, report control.StartReport) api.Sandbox {
+// markRunning returns the sandbox as it leaves it, which is paused if it is to stay so.
+func (s *step) markRunning(sandbox *Sandbox, report control.StartReport) api.Sandbox {
 	view := sandbox.View
 	view.State, view.StartedAt, view.Commit, view.Warm = api.Running, s.now, report.Commit, report.Warm
 	if ttl := time.Duration(sandbox.Request.TTL); ttl > 0 && view.ExpiresAt.IsZero() {
 		view.ExpiresAt = s.now.Add(ttl)
 	}
-	emit(s, events.SandboxRunning, about(view, sandbox.Spawned), view)
+	emit(s, events.SandboxRunning, about(view, sandbox.SpawnCause), view)
 	s.countSuccess(view.Backend, view.Team)
 	if sandbox.StayPaused != "" && s.node(view.Node).Capabilities.Pause {
 		running := *sandbox
 		running.View = view
-		s.pause(&running, sandbox.StayPaused, sandbox.Spawned)
+		s.pause(&running, sandbox.StayPaused, sandbox.SpawnCause)
 		view.State, view.Reason = api.Paused, sandbox.StayPaused
 	}
 	return view
 }
 
-func (s *step) exited(node string, report control.EndReport) {
+func (s *step) onExited(node string, report control.EndReport) {
 	sandbox := s.find(node, report.Ref)
-	if s.targetEnded(node, report) || sandbox == nil || sandbox.View.State == api.Stopping || sandbox.View.State.Ended() || s.rescue(sandbox) {
+	if s.targetEnded(node, report) || sandbox == nil || sandbox.View.State == api.Stopping || sandbox.View.State.Ended() || s.restartPaused(sandbox) {
 		return
 	}
 	view := sandbox.View
 	view.Reason, view.Error, view.LastAlive = report.Reason, report.Error, report.LastAlive
 	restarts := report.Reason != api.ReasonCanceled && sandbox.mayRestart(report.Error != nil || report.ExitCode != 0)
 	// What a job left in the background has nobody to finish for.
-	s.wind(sandbox, view, 0, sandbox.Spawned, restarts)
+	s.beginStop(sandbox, view, 0, sandbox.SpawnCause, restarts)
 }
 
-func (s *step) ended(node string, report control.EndReport) {
+func (s *step) onEnded(node string, report control.EndReport) {
 	sandbox := s.find(node, report.Ref)
 	if s.targetEnded(node, report) || sandbox == nil {
 		return
@@ -125,28 +104,28 @@ func (s *step) ended(node string, report control.EndReport) {
 			if view.Work = report.Work; sandbox.View.Unsaved() {
 				view.Error = nil
 			}
-			emit(s, events.SandboxSaved, about(view, sandbox.Spawned), view)
+			emit(s, events.SandboxSaved, about(view, sandbox.SpawnCause), view)
 		}
 		return
 	}
 	if view.State == api.Starting && report.Error != nil && report.Reason == api.ReasonStartFailed {
 		s.countFailure(view.Backend, view.Team, report.Error)
-		if next := s.retry(sandbox, report.Reason, report.Error); next != nil {
-			s.enqueue(next, sandbox.Spawned)
+		if next := s.nextTry(sandbox, report.Reason, report.Error); next != nil {
+			s.enqueue(next, sandbox.SpawnCause)
 			return
 		}
 		report.Error = s.whyNoFallback(sandbox, report.Error)
 	}
-	cause := sandbox.Spawned
+	cause := sandbox.SpawnCause
 	if view.State == api.Stopping {
-		cause = sandbox.Stopped
+		cause = sandbox.StopCause
 	}
 	if report.Error != nil || view.Reason == "" {
 		view.Reason, view.Error = report.Reason, report.Error
 	}
 	view.LastAlive = cmp.Or(view.LastAlive, report.LastAlive)
 	view.JobResult, view.Work, view.Commit = report.Result, report.Work, cmp.Or(view.Commit, report.Commit)
-	if !sandbox.Interim || !s.restart(sandbox, view) {
+	if !sandbox.WillRestart || !s.restart(sandbox, view) {
 		s.end(sandbox, view, cause)
 	}
 }

@@ -2,213 +2,147 @@ package core
 
 import (
 	"cmp"
-	"maps"
 	"slices"
-	"strings"
+	"time"
 
-	"godel.dev/godel/internal/state/tenancy"
+	"godel.dev/godel/internal/state/control"
+	"godel.dev/godel/internal/state/placement"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )
 
-// isolationFor is the weakest level that the node offers at or above the floor, or "".
-func (n *Node) isolationFor(floor api.Isolation) api.Isolation {
-	for _, level := range []api.Isolation{api.IsolationNone, api.IsolationProcess, api.IsolationVM} {
-		if _, offered := n.Capabilities.Isolations[level]; offered && level.AtLeast(floor) {
-			return level
+// Room goes to the waiting team with the least dominant share for its weight. Sandboxes come whole,
+// so on a small cluster that alone is off by up to one each. Each team's lead, the running sum of how
+// far it has been above the mean, is added to its share to even that out over time.
+//
+// A sandbox whose turn it is, but that does not fit, holds the nodes or the quota that it waits for,
+// so that smaller ones behind it cannot starve it. If that keeps another team from room that it could
+// use, the sandbox becomes the reserved one, and stays first. It holds for holdTime out of every
+// holdCycle, since what it waits for may never end.
+const (
+	holdTime  = 10 * time.Minute
+	holdCycle = 4 * holdTime
+)
+
+// round is one pass over the queues, in which earlier sandboxes hold what they wait for.
+type round struct {
+	*step
+	// free are the nodes that nobody holds.
+	free       []*placement.NodeInfo
+	heldScopes map[api.Scope]bool
+	// holder is the first sandbox to hold something that teams share.
+	holder *Sandbox
+	total  api.Capacity
+}
+
+// placeNext starts the next queued sandbox, or fails one that can no longer ever start.
+func (s *step) placeNext() bool {
+	if len(s.queues) == 0 {
+		return false
+	}
+	r := &round{step: s, heldScopes: map[api.Scope]bool{}}
+	r.free = slices.Clone(r.cluster.Nodes)
+	for _, node := range r.cluster.Nodes {
+		if !node.Silent {
+			r.total = api.Capacity{Sandboxes: r.total.Sandboxes + node.Capacity.Sandboxes, CPU: r.total.CPU + node.Capacity.CPU, Memory: r.total.Memory + node.Capacity.Memory}
 		}
 	}
-	return ""
-}
-
-// refusal is why the node could not run the sandbox even if it were empty.
-func (s *State) refusal(n *Node, sandbox *Sandbox) *api.Error {
-	spawn, provision := sandbox.Request, &sandbox.Provision
-	isolation, from := n.isolationFor(spawn.Isolation), s.Catalog.Snapshots[spawn.From]
-	confined := isolation != api.IsolationNone
-	for _, volume := range s.volumesOf(sandbox) {
-		if volume.Node != "" && volume.Node != n.Name {
-			return api.FieldErrorf(api.CodeUnsupported, "volume", "%s lies on node %s, which cannot run this sandbox", volume.Name, volume.Node)
+	if reserved := s.Sandboxes[s.FairShare.Reserved]; reserved != nil {
+		r.offer(reserved)
+	}
+	for _, team := range r.teamsInTurn() {
+		scopes := api.Scopes(s.Directory.Teams[team].Organisation, team, "")
+		for _, sandbox := range s.queues[team] {
+			if !s.out.IsEmpty() || len(r.free) == 0 || slices.ContainsFunc(scopes, r.isClosed) {
+				break
+			}
+			r.offer(sandbox)
 		}
 	}
-	switch hostPaths := len(spawn.Mount)+len(spawn.Tool) > 0; {
-	case isolation == "":
-		cause := cmp.Or(n.Capabilities.Missing[spawn.Isolation], "that backend does not offer it")
-		return api.FieldErrorf(api.CodeUnsupported, "isolation", "%s is not available from the %s backend: %s", spawn.Isolation, n.Backend, cause)
-	case hostPaths && !n.Capabilities.Mounts:
-		return api.FieldErrorf(api.CodeUnsupported, "mount", "the %s backend cannot show host paths", n.Backend)
-	case (provision.Snapshot != "" || provision.Recipe != nil) && !n.Capabilities.Snapshots:
-		return api.Errorf(api.CodeUnsupported, "the %s backend has no snapshots and no templates", n.Backend)
-	case from.HoldsMemory() && from.Backend != n.Backend && !spawn.FilesOnly && !provision.OrFiles:
-		return api.MemoryCannotRun(from.ID, "it needs the "+from.Backend+" backend")
-	case provision.Image && (!n.Capabilities.Images || !confined):
-		return api.FieldErrorf(api.CodeUnsupported, "template", "the %s backend cannot run an image at isolation %s", n.Backend, isolation)
-	case spawn.From == "" && provision.Snapshot != "" && !confined:
-		return api.FieldErrorf(api.CodeUnsupported, "template", "at isolation none a sandbox has the host's own files, and so no template")
-	case len(provision.Volumes) > 0 && (!n.Capabilities.Volumes || !confined):
-		return api.FieldErrorf(api.CodeUnsupported, "volume", "the %s backend has no volumes at isolation %s", n.Backend, isolation)
-	case !confined && unconfinedRefusal(spawn) != nil:
-		return unconfinedRefusal(spawn)
-	case spawn.CPU > n.Capacity.CPU:
-		return api.Invalidf("cpu", "%s is more than node %s admits in all, %s", spawn.CPU, n.Name, n.Capacity.CPU)
-	case spawn.Memory > n.Capacity.Memory:
-		return api.Invalidf("memory", "%s is more than node %s admits in all, %s", spawn.Memory, n.Name, n.Capacity.Memory)
+	if s.out.IsEmpty() && r.holder != nil && r.holder.View.ID != s.FairShare.Reserved && r.holderBlocksOthers() {
+		emit(s, control.FairShareChanged, events.Meta{}, control.FairShare{Lead: s.FairShare.Lead, Reserved: r.holder.View.ID})
 	}
-	return nil
+	return !s.out.IsEmpty()
 }
 
-func (n *Node) hasRoom(spawn *api.Spawn) bool {
-	return !n.Silent && n.Pressure == "" && n.used.Sandboxes < n.Capacity.Sandboxes &&
-		n.used.CPU+spawn.CPU <= n.Capacity.CPU && n.used.Memory+spawn.Memory <= n.Capacity.Memory
-}
-
-func (s *State) sortedNodes() []*Node {
-	return slices.SortedFunc(maps.Values(s.Nodes), func(a, b *Node) int { return cmp.Compare(a.Name, b.Name) })
-}
-
-// able returns, in the order of its chain, the nodes that could run a sandbox if all were well with them.
-func (s *State) able(nodes []*Node, sandbox *Sandbox) []*Node {
-	team := s.Directory.Teams[sandbox.View.Team]
-	return inOrder(slices.DeleteFunc(slices.Clone(nodes), func(node *Node) bool {
-		return !s.serves(node, sandbox, &team) || s.refusal(node, sandbox) != nil
-	}), sandbox, &team)
-}
-
-// candidates are those of them that are neither draining nor behind an open breaker.
-func (s *step) candidates(nodes []*Node, sandbox *Sandbox) []*Node {
-	return slices.DeleteFunc(s.able(nodes, sandbox), func(node *Node) bool {
-		return s.Directory.IsDraining(node.Name) || !s.admits(node.Backend, sandbox.View.Team)
-	})
-}
-
-// firstChoice is a node at the head of the chain of a sandbox that is not admitted yet, or nil.
-func (s *State) firstChoice(sandbox *Sandbox) *Node {
-	team := s.Directory.Teams[sandbox.View.Team]
-	nodes := inOrder(slices.DeleteFunc(s.sortedNodes(), func(node *Node) bool {
-		return !s.serves(node, sandbox, &team) || node.isolationFor(sandbox.Request.Isolation) == ""
-	}), sandbox, &team)
-	if len(nodes) == 0 {
-		return nil
-	}
-	return nodes[max(slices.IndexFunc(nodes, func(node *Node) bool { return !node.Silent }), 0)]
-}
-
-// fillDefaults settles the limits that a request leaves open.
-func (s *State) fillDefaults(sandbox *Sandbox) {
-	spawn := sandbox.Request
-	// Memory can go on only where it came from.
-	if from := s.Catalog.Snapshots[spawn.From]; from.HoldsMemory() && !spawn.FilesOnly {
-		spawn.Backend = cmp.Or(spawn.Backend, from.Backend)
-	}
-	spawn.Resources = spawn.Or(s.Directory.Teams[sandbox.View.Team].Defaults)
-	if first := s.firstChoice(sandbox); first != nil {
-		spawn.Resources = spawn.Or(first.Capabilities.Defaults)
-	}
-	spawn.Resources = spawn.Or(api.DefaultResources)
-}
-
-// whyNever is why the sandbox could not start even if nothing else ran. Before the first node has
-// joined nothing is known of nodes, and a request may wait for one.
-func (s *State) whyNever(sandbox *Sandbox) error {
-	spawn, team := sandbox.Request, s.Directory.Teams[sandbox.View.Team]
-	for _, scope := range sandbox.View.Scopes() {
-		if field, limit := (tenancy.Use{}).Plus(1, spawn.Resources).Over(s.Directory.Caps(scope)); field != "" {
-			return api.FieldErrorf(api.CodeOverQuota, field, "one such sandbox is more than the whole quota of %s, %s; ask for less", scope, limit)
-		}
-	}
-	if spawn.Backend != "" && !team.MayUse(spawn.Backend) {
-		return api.FieldErrorf(api.CodeForbidden, "backend", "the team may use only %s", strings.Join(team.Backends, ", "))
-	}
-	var backends []string
-	var refusal error
-	for _, node := range s.sortedNodes() {
-		backends = append(backends, node.Backend)
-		if !s.serves(node, sandbox, &team) {
-			continue
-		}
-		fault := s.refusal(node, sandbox)
-		if fault == nil {
-			return nil
-		}
-		// What a VM lacks is best said by a node that has them.
-		if refusal == nil || (spawn.Isolation == api.IsolationVM && node.Capabilities.Monitor != "") {
-			refusal = fault
-		}
-	}
-	if refusal == nil && len(backends) > 0 {
-		slices.Sort(backends)
-		return api.FieldErrorf(api.CodeUnsupported, "backend", "no node runs %q; the backends here are %s",
-			cmp.Or(spawn.Backend, team.DefaultBackend, strings.Join(team.Backends, " or ")), strings.Join(slices.Compact(backends), ", "))
-	}
-	return refusal
-}
-
-// fullScope is the narrowest scope whose quota has no room for the sandbox.
-func (s *State) fullScope(view *api.Sandbox) (scope api.Scope, found bool) {
-	for _, scope := range slices.Backward(view.Scopes()) {
-		if field, _ := s.used[scope].Plus(1, view.Resources).Over(s.Directory.Caps(scope)); field != "" {
-			return scope, true
-		}
-	}
-	return scope, false
-}
-
-// whyQueued is what a new sandbox waits for, or "" if it can start at once.
-func (s *step) whyQueued(sandbox *Sandbox) api.Reason {
-	nodes := s.candidates(s.sortedNodes(), sandbox)
-	switch _, full := s.fullScope(&sandbox.View); {
-	case full:
-		return api.ReasonNoQuota
-	case len(nodes) == 0 && slices.ContainsFunc(s.able(s.sortedNodes(), sandbox), func(node *Node) bool { return !s.admits(node.Backend, sandbox.View.Team) }):
-		return api.ReasonBreakerOpen
-	case !slices.ContainsFunc(nodes, func(node *Node) bool { return !node.Silent }):
-		return api.ReasonNoNode
-	case len(s.queues[sandbox.View.Team]) > 0 || s.best(nodes, sandbox) == nil:
-		return api.ReasonNoCapacity
-	}
-	return ""
-}
-
-// best is the emptiest node with room on the first backend that has one, or nil. A backend that has
-// refused the sandbox comes last, and so does that node among its peers.
-func (s *State) best(nodes []*Node, sandbox *Sandbox) (best *Node) {
-	team, lowest := s.Directory.Teams[sandbox.View.Team], 0
-	for _, node := range nodes {
-		rank := 2 * node.rank(sandbox, &team)
-		if slices.Contains(sandbox.Attempts.Refused, node.Backend) {
-			rank += refusedRank
-		}
-		if previous := sandbox.View.Previous; previous != nil && previous.Node == node.Name && previous.Reason == api.ReasonStartFailed {
-			rank++
-		}
-		if node.hasRoom(sandbox.Request) && (best == nil || rank < lowest || (rank == lowest && node.emptierThan(best))) {
-			best, lowest = node, rank
-		}
-	}
-	return best
-}
-
-func (n *Node) emptierThan(other *Node) bool {
-	return n.used.Sandboxes*other.Capacity.Sandboxes < other.used.Sandboxes*n.Capacity.Sandboxes
-}
-
-func placedOn(sandbox *Sandbox, node *Node) api.Sandbox {
+// offer starts a sandbox if it fits, or else lets it hold what it waits for.
+func (r *round) offer(sandbox *Sandbox) {
 	view := sandbox.View
-	view.State, view.Reason, view.Node, view.Backend = api.Starting, "", node.Name, node.Backend
-	view.Isolation = node.isolationFor(sandbox.Request.Isolation)
-	view.Limits, view.Monitor = node.Capabilities.Isolations[view.Isolation], node.Capabilities.Monitor
-	return view
+	if slices.ContainsFunc(view.Scopes(), r.isClosed) || r.cluster.AwaitsSnapshot(&sandbox.Workload) || r.cluster.IsBackingOff(&sandbox.Workload) {
+		return
+	}
+	if err := r.cluster.CheckFeasible(&sandbox.Workload); err != nil {
+		view.Reason, view.Error = api.ReasonStartFailed, api.AsError(err)
+		r.end(sandbox, view, sandbox.SpawnCause)
+		return
+	}
+	holds, _ := sandbox.holdsRoom(r.now)
+	scope, full := r.cluster.FullScope(&view)
+	if full && scope.Team != "" {
+		r.heldScopes[scope] = true
+		return
+	}
+	possible := r.cluster.Candidates(r.free, &sandbox.Workload)
+	switch node := r.cluster.Best(possible, &sandbox.Workload); {
+	case !full && node != nil:
+		r.updateLeads(sandbox)
+		r.announceFallbacks(sandbox, node)
+		r.start(sandbox, node)
+	case !holds || len(possible) == 0:
+	case full:
+		r.heldScopes[scope], r.holder = true, cmp.Or(r.holder, sandbox)
+	default:
+		r.free = slices.DeleteFunc(r.free, func(node *placement.NodeInfo) bool { return slices.Contains(possible, node) })
+		r.holder = cmp.Or(r.holder, sandbox)
+	}
 }
 
-func (s *step) start(sandbox *Sandbox, node *Node) {
+// start places a sandbox on a node, and commands the node to start it.
+func (s *step) start(sandbox *Sandbox, node *placement.NodeInfo) {
 	view := placedOn(sandbox, node)
-	emit(s, events.SandboxStarting, about(view, sandbox.Spawned), view)
+	emit(s, events.SandboxStarting, about(view, sandbox.SpawnCause), view)
 	s.beginTrial(view)
-	for _, volume := range s.volumesOf(sandbox) {
+	for _, volume := range s.cluster.Volumes(&sandbox.Workload) {
 		if volume.Node == "" {
 			volume.Node = node.Name
 			emit(s, events.VolumeConfigured, events.Meta{Subject: volume.ID, Team: volume.Team}, volume)
 		}
 	}
 	s.commandStart(sandbox, view)
+}
+
+func placedOn(sandbox *Sandbox, node *placement.NodeInfo) api.Sandbox {
+	view := sandbox.View
+	view.State, view.Reason, view.Node, view.Backend = api.Starting, "", node.Name, node.Backend
+	view.Isolation = node.IsolationFor(sandbox.Request.Isolation)
+	view.Limits, view.Monitor = node.Capabilities.Isolations[view.Isolation], node.Capabilities.Monitor
+	return view
+}
+
+func (r *round) isClosed(scope api.Scope) bool {
+	return r.heldScopes[scope] || r.Directory.Exhausted(scope, r.now)
+}
+
+// holdsRoom also says when that next changes.
+func (s *Sandbox) holdsRoom(now time.Time) (holds bool, until time.Time) {
+	if s.ReservedAt.IsZero() {
+		return true, until
+	}
+	cycle := now.Add(-max(now.Sub(s.ReservedAt), 0) % holdCycle)
+	if now.Sub(cycle) < holdTime {
+		return true, cycle.Add(holdTime)
+	}
+	return false, cycle.Add(holdCycle)
+}
+
+// holderBlocksOthers reports whether another team's next sandbox could start but for the holder.
+func (r *round) holderBlocksOthers() bool {
+	for team, queue := range r.queues {
+		next := queue[0]
+		if _, full := r.cluster.FullScope(&next.View); team != r.holder.View.Team && !full && r.overBudget(&next.View) == nil &&
+			!r.cluster.IsBackingOff(&next.Workload) && r.cluster.Choose(&next.Workload) != nil {
+			return true
+		}
+	}
+	return false
 }

@@ -35,6 +35,7 @@ type history struct {
 	ids     []string
 	states  map[string]api.State
 	checked int
+	reader  *reader
 }
 
 func (h *history) anyRef(t *rapid.T) (node string, ref control.Ref) {
@@ -206,6 +207,7 @@ func (h *history) check(t *rapid.T) {
 			require.True(t, sandbox.Isolation.AtLeast(api.IsolationProcess), "the team's floor holds")
 		}
 	}
+	h.reader.requireAgreement(h.cell)
 	held := map[api.Scope]tenancy.Use{}
 	for _, sandbox := range h.state.Sandboxes {
 		view := &sandbox.View
@@ -235,14 +237,14 @@ func (h *history) check(t *rapid.T) {
 				used = api.Capacity{Sandboxes: used.Sandboxes + 1, CPU: used.CPU + view.Resources.CPU, Memory: used.Memory + view.Resources.Memory}
 			}
 		}
-		require.Equal(t, used, node.used, "no slot is leaked")
+		require.Equal(t, used, node.Used, "no slot is leaked")
 		require.True(t, used.Sandboxes <= node.Capacity.Sandboxes && used.CPU <= node.Capacity.CPU && used.Memory <= node.Capacity.Memory)
 	}
 }
 
 func TestRandomHistories(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		h := &history{cell: newCell(t), states: map[string]api.State{}}
+		h := &history{cell: newCell(t), states: map[string]api.State{}, reader: newReader()}
 		h.apply(quotas)
 		observe(h.cell, "x", control.ObservedInventory, control.Inventory{Node: keeperNode("x", 3)})
 		observe(h.cell, "z", control.ObservedInventory, control.Inventory{Node: keeperNode("z", 3)})
@@ -265,7 +267,7 @@ func TestRandomHistories(t *testing.T) {
 			observe(h.cell, name, control.ObservedInventory, control.Inventory{Node: keeperNode(name, 3)})
 		}
 		h.now = h.state.Now
-		h.wait(breakerRest)
+		h.wait(breakerCooldown)
 		for range len(h.ids) + 1 {
 			for _, id := range h.ids {
 				if sandbox := h.state.Sandboxes[id]; sandbox != nil {

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
-	"strings"
 	"time"
 
 	"godel.dev/godel/internal/state/catalog"
@@ -13,123 +12,163 @@ import (
 	"godel.dev/godel/internal/wire/eventwire"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
+	"godel.dev/godel/services/scheduler/internal/decision"
 )
-
-// asked is a request with who made it.
-type asked struct {
-	control.Request
-	caller api.Caller
-	team   api.Team
-	cause  api.Cause
-}
-
-// verbs have the least role that each request needs. A handler emits nothing if it fails, and
-// returns the id of the sandbox, the snapshot or the run that a repeat is answered with, if any.
-var verbs = map[string]struct {
-	role   api.Role
-	handle func(*step, asked) (string, error)
-}{
-	events.SpawnRequest.Name:          {api.RoleMember, (*step).spawn},
-	events.StopRequest.Name:           {api.RoleMember, (*step).stopRequested},
-	events.PauseRequest.Name:          {api.RoleMember, (*step).pauseRequested},
-	events.ResumeRequest.Name:         {api.RoleMember, (*step).resumeRequested},
-	events.SnapshotRequest.Name:       {api.RoleMember, (*step).snapshotRequested},
-	events.ForkRequest.Name:           {api.RoleMember, (*step).forkRequested},
-	events.RestoreRequest.Name:        {api.RoleMember, (*step).restoreRequested},
-	events.MigrateRequest.Name:        {api.RoleMember, (*step).migrateRequested},
-	events.TemplateRequest.Name:       {api.RoleMember, (*step).templateRequested},
-	events.VolumeRequest.Name:         {api.RoleMember, (*step).volumeRequested},
-	events.RemoveSnapshotRequest.Name: {api.RoleMember, (*step).removeSnapshot},
-	events.RemoveTemplateRequest.Name: {api.RoleMember, (*step).removeTemplate},
-	events.RemoveVolumeRequest.Name:   {api.RoleMember, (*step).removeVolume},
-	events.AllowRequest.Name:          {api.RoleMember, (*step).rulesRequested},
-	events.TTLRequest.Name:            {api.RoleMember, (*step).ttlRequested},
-	events.SecretRequest.Name:         {api.RoleMember, logSecret(events.SecretSet)},
-	events.RemoveSecretRequest.Name:   {api.RoleMember, logSecret(events.SecretRemoved)},
-	events.UsageRequest.Name:          {api.RoleMember, (*step).recordSpend},
-	events.RLMRequest.Name:            {api.RoleMember, (*step).rlmRequested},
-	events.ConfirmRLMRequest.Name:     {api.RoleMember, (*step).confirmRLM},
-	events.CancelRLMRequest.Name:      {api.RoleMember, (*step).cancelRLM},
-	events.RemoveModelRequest.Name:    {api.RoleAdmin, (*step).removeModel},
-	events.TokenRequest.Name:          {api.RoleViewer, (*step).mint},
-	events.RevokeRequest.Name:         {api.RoleViewer, (*step).revoke},
-	events.ApplyRequest.Name:          {api.RoleAdmin, (*step).apply},
-	events.RolloutRequest.Name:        {api.RoleAdmin, (*step).rolloutRequested},
-	events.SteerRequest.Name:          {api.RoleAdmin, (*step).steerRequested},
-	events.DrainRequest.Name:          {api.RoleAdmin, (*step).drainRequested},
-	events.TeamRequest.Name:           {api.RoleAdmin, (*step).patchTeam},
-	events.OrganisationRequest.Name:   {api.RoleAdmin, (*step).patchOrganisation},
-}
 
 // Request decides on one request. The result always holds a fact that answers it.
 func (s *State) Request(now time.Time, incoming control.Request) []events.Event {
-	decision, event := s.begin(now), incoming.Event
-	request := asked{Request: incoming, team: s.Directory.Teams[incoming.Team], cause: event.Cause}
-	request.caller = *cmp.Or(incoming.Caller, new(tenancy.Service(request.team)))
-	cause := &request.cause
-	cause.RequestID, cause.RequestSource, cause.Actor = event.ID, event.Source, request.caller.Member
-	cause.TraceParent = cmp.Or(cause.TraceParent, eventwire.DeriveTrace(request.Team, request.Sequence, event.Source, event.ID))
-	reject := func(fault *api.Error) {
-		meta := events.Meta{Subject: event.Subject, Team: request.Team, Cause: *cause}
-		emit(decision, events.RequestRejected, meta, events.Rejection{Error: *fault, Verb: request.Verb})
-	}
-	if fault := cmp.Or(request.Fault, decision.authorise(request)); fault != nil {
-		reject(fault)
-		return decision.events
-	}
+	next := s.begin(now)
+	next.answer(s.identify(incoming))
+	return next.out.Events
+}
 
+// identify adds who a request comes from.
+func (s *State) identify(incoming control.Request) decision.Request {
+	event := incoming.Event
+	request := decision.Request{Request: incoming, Settings: s.Directory.Teams[incoming.Team], Cause: event.Cause}
+	request.Actor = *cmp.Or(incoming.Caller, new(tenancy.Service(request.Settings)))
+	cause := &request.Cause
+	cause.RequestID, cause.RequestSource, cause.Actor = event.ID, event.Source, request.Actor.Member
+	cause.TraceParent = cmp.Or(cause.TraceParent, eventwire.DeriveTrace(request.Team, request.Sequence, event.Source, event.ID))
+	return request
+}
+
+// answer acts on a request once for each idempotency key.
+func (s *step) answer(request decision.Request) {
+	if fault := s.authorise(request); fault != nil {
+		s.reject(request, fault)
+		return
+	}
+	event := request.Event
 	use := control.KeyUse{
 		Key:    eventwire.DeriveID(request.Team, event.Source, event.ID),
-		Digest: eventwire.DeriveID(event.Type, event.Subject, request.caller.Member, canonical(event.Data)),
+		Digest: eventwire.DeriveID(event.Type, event.Subject, request.Actor.Member, canonical(event.Data)),
 	}
-	if first := s.Keys[use.Key]; first != nil && !first.expired(decision.now) {
-		if fault := decision.repeat(first, use.Digest, request); fault != nil {
-			reject(fault)
+	if first := s.Keys[use.Key]; first != nil && !first.expired(s.now) {
+		if fault := s.repeat(first, use.Digest, request); fault != nil {
+			s.reject(request, fault)
 		}
-		return decision.events
+		return
 	}
-
-	var err error
-	use.Sandbox, err = verbs[event.Type].handle(decision, request)
-	if strings.HasPrefix(use.Sandbox, api.SnapshotPrefix) {
-		use.Sandbox, use.Snapshot = "", use.Sandbox
-	} else if strings.HasPrefix(use.Sandbox, api.RLMPrefix) {
-		use.Sandbox, use.Run = "", use.Sandbox
-	}
-	if use.Error = api.AsError(err); use.Error != nil {
-		reject(use.Error)
+	result, err := s.dispatch(request)
+	use.Sandbox, use.Snapshot, use.Run, use.Error = result.sandbox, result.snapshot, result.run, api.AsError(err)
+	if use.Error != nil {
+		s.reject(request, use.Error)
 	}
 	// Remembering a retryable refusal would make the retry that it invites pointless.
 	if use.Error == nil || !use.Error.Retryable {
-		emit(decision, control.KeyUsed, events.Meta{Cause: *cause}, use)
+		emit(s, control.KeyUsed, events.Meta{Cause: request.Cause}, use)
 	}
-	return decision.events
 }
 
-// authorise judges the caller as of now, however long its request has waited.
-func (s *step) authorise(request asked) *api.Error {
-	switch needed := verbs[request.Event.Type].role; {
-	case request.team.Name == "":
+// reject also drops what a handler emitted before it failed.
+func (s *step) reject(request decision.Request, fault *api.Error) {
+	s.out.Events = nil
+	meta := events.Meta{Subject: request.Event.Subject, Team: request.Team, Cause: request.Cause}
+	emit(s, events.RequestRejected, meta, events.Rejection{Error: *fault, Verb: request.Verb})
+}
+
+// dispatch calls the handler of a request's verb.
+func (s *step) dispatch(request decision.Request) (outcome, error) {
+	switch request.Event.Type {
+	case events.SpawnRequest.Name:
+		return s.spawn(request)
+	case events.StopRequest.Name:
+		return s.stopRequested(request)
+	case events.PauseRequest.Name:
+		return s.pauseRequested(request)
+	case events.ResumeRequest.Name:
+		return s.resumeRequested(request)
+	case events.TTLRequest.Name:
+		return s.ttlRequested(request)
+	case events.AllowRequest.Name:
+		return s.rulesRequested(request)
+	case events.SnapshotRequest.Name:
+		return s.snapshotRequested(request)
+	case events.ForkRequest.Name:
+		return s.forkRequested(request)
+	case events.RestoreRequest.Name:
+		return s.restoreRequested(request)
+	case events.MigrateRequest.Name:
+		return s.migrateRequested(request)
+	case events.TemplateRequest.Name:
+		return outcome{}, s.templateRequested(request)
+	case events.VolumeRequest.Name:
+		return outcome{}, s.volumeRequested(request)
+	case events.RemoveSnapshotRequest.Name:
+		return outcome{}, s.removeSnapshot(request)
+	case events.RemoveTemplateRequest.Name:
+		return outcome{}, s.removeTemplate(request)
+	case events.RemoveVolumeRequest.Name:
+		return outcome{}, s.removeVolume(request)
+	case events.RLMRequest.Name:
+		return s.startRun(request)
+	case events.ConfirmRLMRequest.Name:
+		return runOutcome(s.runs().Confirm(request))
+	case events.CancelRLMRequest.Name:
+		return runOutcome(s.runs().Cancel(request))
+	default:
+		return outcome{}, s.admin().Handle(request)
+	}
+}
+
+// requiredRole is the least role that may send a request of that type.
+func requiredRole(requestType string) api.Role {
+	switch requestType {
+	case events.TokenRequest.Name, events.RevokeRequest.Name:
+		return api.RoleViewer
+	case events.ApplyRequest.Name, events.TeamRequest.Name, events.OrganisationRequest.Name, events.RemoveModelRequest.Name,
+		events.RolloutRequest.Name, events.SteerRequest.Name, events.DrainRequest.Name:
+		return api.RoleAdmin
+	default:
+		return api.RoleMember
+	}
+}
+
+// outcome names what a repeat of a request is answered with. At most one id is set. With none, a repeat
+// is only acknowledged.
+type outcome struct{ sandbox, snapshot, run string }
+
+// authorise judges the caller as of now, however long its request has waited. It also refuses a malformed request.
+func (s *step) authorise(request decision.Request) *api.Error {
+	switch needed := requiredRole(request.Event.Type); {
+	case request.Fault != nil:
+		return request.Fault
+	case request.Settings.Name == "":
 		return api.FieldErrorf(api.CodeNotFound, "team", "there is no team %q", request.Team)
-	case !s.Directory.Valid(request.caller.Token, s.now):
+	case !s.Directory.Valid(request.Actor.Token, s.now):
 		return api.Errorf(api.CodeUnauthenticated, "the token has expired or was revoked")
-	case needed == api.RoleAdmin && !request.caller.IsOperator():
+	case needed == api.RoleAdmin && !request.Actor.IsOperator():
 		return api.Errorf(api.CodeForbidden, "only an admin of the whole installation may change its configuration")
-	case !request.caller.Role.AtLeast(needed):
-		return api.Errorf(api.CodeForbidden, "%s needs the role %s, and the token has %s", request.Verb, needed, request.caller.Role)
+	case !request.Actor.Role.AtLeast(needed):
+		return api.Errorf(api.CodeForbidden, "%s needs the role %s, and the token has %s", request.Verb, needed, request.Actor.Role)
 	}
 	return nil
 }
 
-// decode reads a request's data and validates it.
-func decode[T any, P interface {
-	*T
-	Validate() error
-}](request asked, into P) error {
-	if err := api.DecodeRequest(request.Event.Data, into); err != nil {
-		return err
+// repeat answers a request whose idempotency key has been used.
+func (s *step) repeat(first *Key, digest string, request decision.Request) *api.Error {
+	switch sandbox := s.Sandboxes[first.Sandbox]; {
+	case first.Digest != digest:
+		return api.FieldErrorf(api.CodeKeyReused, "id", "%q was used for a different request in the last 24 hours; choose a new one", request.Event.ID)
+	case first.Error != nil:
+		return first.Error
+	case first.Snapshot != "":
+		snapshot, kept := s.Catalog.Snapshots[first.Snapshot]
+		if !kept {
+			return api.AsError(catalog.NoSnapshot("id", first.Snapshot))
+		}
+		emitSnapshot(s, events.SnapshotRepeated, snapshot, request.Cause)
+	case first.Run != "":
+		s.runs().Repeat(request, first.Run)
+	case first.Sandbox == "":
+		emit(s, events.RequestAcknowledged, events.Meta{Team: request.Team, Cause: request.Cause}, struct{}{})
+	case sandbox == nil:
+		return decision.NoSandbox(first.Sandbox)
+	default:
+		emit(s, events.RequestRepeated, about(sandbox.View, request.Cause), sandbox.View)
 	}
-	return into.Validate()
+	return nil
 }
 
 // canonical makes key order and white space no part of what a repeat must match.
@@ -143,31 +182,25 @@ func canonical(data []byte) string {
 	return string(data)
 }
 
-func (s *step) repeat(first *Key, digest string, request asked) *api.Error {
-	switch sandbox := s.Sandboxes[first.Sandbox]; {
-	case first.Digest != digest:
-		return api.FieldErrorf(api.CodeKeyReused, "id", "%q was used for a different request in the last 24 hours; choose a new one", request.Event.ID)
-	case first.Error != nil:
-		return first.Error
-	case first.Snapshot != "":
-		snapshot, kept := s.Catalog.Snapshots[first.Snapshot]
-		if !kept {
-			return api.AsError(catalog.NoSnapshot("id", first.Snapshot))
-		}
-		emitSnapshot(s, events.SnapshotRepeated, snapshot, request.cause)
-	case first.Run != "":
-		view := s.Runs[first.Run].View
-		emit(s, events.RLMRepeated, aboutRun(view, request.cause), view)
-	case first.Sandbox == "":
-		emit(s, events.RequestAcknowledged, events.Meta{Team: request.Team, Cause: request.cause}, struct{}{})
-	case sandbox == nil:
-		return notFound(first.Sandbox)
-	default:
-		emit(s, events.RequestRepeated, about(sandbox.View, request.cause), sandbox.View)
+// findSandbox finds the sandbox that a request is about.
+func (s *step) findSandbox(request decision.Request, id string) (*Sandbox, error) {
+	if id = cmp.Or(id, request.Event.Subject); id == "" {
+		return nil, api.Invalidf("id", "name the sandbox in data.id or in the event's subject")
 	}
-	return nil
+	if err := request.CheckVisible(id, s.viewOf(id)); err != nil {
+		return nil, err
+	}
+	return s.Sandboxes[id], nil
 }
 
-func notFound(id string) *api.Error {
-	return api.FieldErrorf(api.CodeNotFound, "id", "there is no sandbox %.80q", id)
+// findLive is findSandbox for one that must be running or paused.
+func (s *step) findLive(request decision.Request, id string) (*Sandbox, error) {
+	sandbox, err := s.findSandbox(request, id)
+	if err != nil {
+		return nil, err
+	}
+	if sandbox.View.State != api.Running && sandbox.View.State != api.Paused {
+		return nil, api.Errorf(api.CodeNotRunning, "sandbox %s is %s", sandbox.View.ID, sandbox.View.State)
+	}
+	return sandbox, nil
 }

@@ -13,6 +13,7 @@ import (
 	"godel.dev/godel/internal/state/tenancy"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
+	"godel.dev/godel/services/scheduler/internal/runs"
 )
 
 func cellWithModels(t *testing.T) *cell {
@@ -86,7 +87,7 @@ func TestRunsAreAdmitted(t *testing.T) {
 	c.spend("red", 10*api.Dollar, 10*api.Dollar)
 	assert.Contains(t, c.asks("red", "rlm", `{"query":"q","model":"big","plain":true}`), "has spent its budget")
 
-	for range MaxRuns - 1 {
+	for range runs.MaxRuns - 1 {
 		c.request(api.DefaultTeam, "rlm", fmt.Sprint(c.sent), `{"query":"q","plain":true}`)
 	}
 	assert.Contains(t, c.asks(api.DefaultTeam, "rlm", `{"query":"q"}`), "may have 1000 runs")

@@ -33,7 +33,7 @@ var update = flag.Bool("update", false, "rewrite the scripts' indented lines fro
 //	keeper NODE [@HELD…]                   idle|busy|built NODE @SANDBOX
 //	stored NODE %SNAPSHOT BYTES            unstored NODE %SNAPSHOT    measured TEAM BYTES COUNTED
 //
-//	as $TOKEN VERB TEAM ID DATA            deadline DURATION|none
+//	as $TOKEN VERB TEAM ID DATA            deadline DURATION|none    checkpoint FILE
 //
 // The verbs of upkeep are in upkeep_test.go. A rollout goes by #id and a token by $id. HASH stands for
 // a hash that is the line's own.
@@ -63,6 +63,7 @@ type script struct {
 
 func play(t *testing.T, text string) string {
 	s := &script{cell: newCell(t)}
+	reader := newReader()
 	var transcript strings.Builder
 	for line := range strings.Lines(text) {
 		if strings.HasPrefix(line, " ") {
@@ -94,6 +95,7 @@ func play(t *testing.T, text string) string {
 				fmt.Fprintf(&transcript, "  %s\n", strings.NewReplacer(s.names...).Replace(describe(event)))
 			}
 		}
+		reader.requireAgreement(s.cell)
 		// Every step also shows that a checkpoint loses nothing.
 		s.state = s.reloaded()
 	}
@@ -130,6 +132,17 @@ func (s *script) awaitDeadline(after string) {
 	s.wait(deadline.Sub(s.now))
 }
 
+// restore goes on from a stored checkpoint, which must hold what the script has led to so far.
+func (s *script) restore(path string) {
+	stored, err := os.ReadFile(path)
+	require.NoError(s.t, err)
+	require.JSONEq(s.t, string(stored), string(s.encode(s.state)), "the same inputs lead to the same state")
+	var checkpoint *State
+	require.NoError(s.t, json.Unmarshal(stored, &checkpoint))
+	s.state = Restore(checkpoint)
+	require.JSONEq(s.t, string(stored), string(s.encode(s.state)), "no field is lost")
+}
+
 func (s *script) do(words []string) {
 	ref := control.Ref{ID: words[len(words)-1], Generation: 1}
 	if sandbox := s.state.Sandboxes[ref.ID]; sandbox != nil {
@@ -141,6 +154,8 @@ func (s *script) do(words []string) {
 	switch verb, name := words[0], words[1]; verb {
 	case "as":
 		s.requestAs(new(s.state.Directory.Tokens[name].Caller), words[3], words[2], words[4], strings.Join(words[5:], " "))
+	case "checkpoint":
+		s.restore(name)
 	case "deadline":
 		s.awaitDeadline(name)
 	case "join":

@@ -11,6 +11,7 @@ import (
 	"godel.dev/godel/internal/wire/eventwire"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
+	"godel.dev/godel/services/scheduler/internal/decision"
 )
 
 const (
@@ -46,7 +47,7 @@ func (s *State) applySnapshot(event events.Event, snapshot api.Snapshot) {
 		case snapshot.Occasion == api.ForPause || snapshot.Occasion == api.ForStop:
 			sandbox.Saving = snapshot.ID
 		case snapshot.Occasion == api.ForCheckpoint:
-			sandbox.Checkpointed = snapshot.CreatedAt
+			sandbox.CheckpointedAt = snapshot.CreatedAt
 		case snapshot.Occasion == api.ForMigration && snapshot.Template != sandbox.View.Template:
 			s.Origins[snapshot.ID] = Origin{s.withTemplate(sandbox, snapshot.Template), sandbox.Provision.Image}
 		}
@@ -54,7 +55,7 @@ func (s *State) applySnapshot(event events.Event, snapshot api.Snapshot) {
 		delete(s.Origins, snapshot.ID)
 	}
 	if event.Type == events.SnapshotFailed.Name {
-		s.orphans = append(s.orphans, snapshot.Forks...)
+		s.orphanedForks = append(s.orphanedForks, snapshot.Forks...)
 	}
 	s.noteExpiry(snapshot)
 }
@@ -92,82 +93,88 @@ func emitSnapshot(s *step, kind events.Type[api.Snapshot], snapshot api.Snapshot
 	emit(s, kind, events.Meta{Subject: snapshot.Sandbox, Team: snapshot.Team, Cause: cause}, snapshot)
 }
 
-// room is how much more a team may store, or 0 for any amount. With none left it is one byte.
-func (s *State) room(team string) api.Size {
+// storageLeft is how much more a team may store, or 0 for any amount. With none left it is one byte.
+func (s *State) storageLeft(team string) api.Size {
 	if limit := s.Directory.Teams[team].MaxStorage; limit > 0 {
-		return max(limit-s.Catalog.Of(team).Taken(), 1)
+		return max(limit-s.Catalog.Of(team).StorageUsed(), 1)
 	}
 	return 0
 }
 
 // overStorage is why the team cannot store that much more, or nil.
 func (s *State) overStorage(team string, more api.Size) *api.Error {
-	if limit, taken := s.Directory.Teams[team].MaxStorage, s.Catalog.Of(team).Taken(); limit > 0 && more > 0 && taken+more > limit {
+	if limit, taken := s.Directory.Teams[team].MaxStorage, s.Catalog.Of(team).StorageUsed(); limit > 0 && more > 0 && taken+more > limit {
 		return api.Errorf(api.CodeOverQuota, "team %s keeps %s of its max_storage of %s; remove snapshots, templates or volumes, or have it raised", team, taken.Rough(), limit)
 	}
 	return nil
 }
 
-// capturable finds the sandbox of a request that takes a snapshot.
-func (s *step) capturable(request asked, id string) (*Sandbox, error) {
-	sandbox, err := s.liveNamed(request, id)
-	if err == nil && !s.canSnapshot(sandbox) {
-		err = api.Errorf(api.CodeUnsupported, "node %s cannot take snapshots", sandbox.View.Node)
+// findCapturable finds the sandbox of a request that takes a snapshot.
+func (s *step) findCapturable(request decision.Request, id string) (*Sandbox, error) {
+	sandbox, err := s.findLive(request, id)
+	if err != nil {
+		return nil, err
 	}
-	return sandbox, err
+	if !s.canSnapshot(sandbox) {
+		return nil, api.Errorf(api.CodeUnsupported, "node %s cannot take snapshots", sandbox.View.Node)
+	}
+	return sandbox, nil
 }
 
-func (s *step) snapshotRequested(request asked) (string, error) {
+func (s *step) snapshotRequested(request decision.Request) (outcome, error) {
 	var wanted api.NewSnapshot
-	if err := decode(request, &wanted); err != nil {
-		return "", err
+	if err := request.Decode(&wanted); err != nil {
+		return outcome{}, err
 	}
-	sandbox, err := s.capturable(request, wanted.ID)
+	sandbox, err := s.findCapturable(request, wanted.ID)
 	if err != nil {
-		return "", err
+		return outcome{}, err
 	}
 	if _, taken := s.Catalog.Snapshot(request.Team, wanted.Name); taken {
-		return "", api.FieldErrorf(api.CodeConflict, "name", "there is a snapshot %q already; remove it, or choose another name", wanted.Name)
+		return outcome{}, api.FieldErrorf(api.CodeConflict, "name", "there is a snapshot %q already; remove it, or choose another name", wanted.Name)
 	}
 	snapshot := s.newSnapshot(sandbox, api.ForRequest, wanted.FilesOnly)
 	if snapshot.Name = wanted.Name; wanted.Name != "" {
 		snapshot.ExpiresAt = time.Time{}
 	}
-	emitSnapshot(s, events.SnapshotRequested, snapshot, request.cause)
-	return snapshot.ID, nil
+	emitSnapshot(s, events.SnapshotRequested, snapshot, request.Cause)
+	return outcome{snapshot: snapshot.ID}, nil
 }
 
 // visibleSnapshot finds one that the caller may see.
-func (s *step) visibleSnapshot(request asked, field, name string) (api.Snapshot, error) {
+func (s *step) visibleSnapshot(request decision.Request, field, name string) (api.Snapshot, error) {
 	snapshot, found := s.Catalog.Snapshot(request.Team, name)
-	if !found || !request.caller.Sees(request.team.Organisation, request.Team, snapshot.Member) {
+	if !found || !request.Sees(snapshot.Member) {
 		return snapshot, catalog.NoSnapshot(field, name)
 	}
 	return snapshot, nil
 }
 
-func (s *step) readySnapshot(request asked, field, name string) (api.Snapshot, error) {
+func (s *step) readySnapshot(request decision.Request, field, name string) (api.Snapshot, error) {
 	snapshot, err := s.visibleSnapshot(request, field, name)
-	if err == nil && snapshot.State != api.Ready {
-		err = api.FieldErrorf(api.CodeConflict, field, "snapshot %s is %s", name, snapshot.State)
+	if err != nil {
+		return snapshot, err
 	}
-	return snapshot, err
+	if snapshot.State != api.Ready {
+		return snapshot, api.FieldErrorf(api.CodeConflict, field, "snapshot %s is %s", name, snapshot.State)
+	}
+	return snapshot, nil
 }
 
-func (s *step) removeSnapshot(request asked) (string, error) {
+func (s *step) removeSnapshot(request decision.Request) error {
 	var named api.Named
 	if err := api.DecodeRequest(request.Event.Data, &named); err != nil {
-		return "", err
+		return err
 	}
 	snapshot, err := s.visibleSnapshot(request, "name", named.Name)
 	if err != nil {
-		return "", err
+		return err
 	}
 	if snapshot.State == api.Pending || s.isBeingRestored(snapshot.ID) {
-		return "", api.FieldErrorf(api.CodeConflict, "name", "snapshot %s is still being taken or restored; try again when that is done", named.Name)
+		return api.FieldErrorf(api.CodeConflict, "name", "snapshot %s is still being taken or restored; try again when that is done", named.Name)
 	}
-	emitSnapshot(s, events.SnapshotRemoved, snapshot, request.cause)
-	return "", nil
+	emitSnapshot(s, events.SnapshotRemoved, snapshot, request.Cause)
+	return nil
 }
 
 func (s *State) isBeingRestored(id string) bool {
@@ -179,8 +186,8 @@ func (s *State) isBeingRestored(id string) bool {
 	return false
 }
 
-// tendCaptures commands one pending snapshot, or fails one that can no longer come.
-func (s *step) tendCaptures() {
+// advanceCaptures commands one pending snapshot, or fails one that can no longer come.
+func (s *step) advanceCaptures() bool {
 	for _, id := range slices.Sorted(maps.Keys(s.Captures)) {
 		capture, snapshot := s.Captures[id], s.Catalog.Snapshots[id]
 		ref := control.Ref{ID: snapshot.Sandbox, Generation: snapshot.Generation}
@@ -190,17 +197,18 @@ func (s *step) tendCaptures() {
 		case s.now.Sub(snapshot.CreatedAt) >= CaptureTimeout:
 			s.failSnapshot(snapshot, api.Errorf(api.CodeTimeout, "node %s did not store the snapshot within %s", capture.Node, CaptureTimeout))
 		case !capture.Commanded && snapshot.Occasion != api.ForStop:
-			emit(s, control.SnapshotCommand, events.Meta{Subject: ref.ID, Cause: capture.Cause}, control.SnapshotOrder{Ref: ref, Node: capture.Node, Capture: s.capture(snapshot)})
+			emit(s, control.SnapshotCommand, events.Meta{Subject: ref.ID, Cause: capture.Cause}, control.SnapshotOrder{Ref: ref, Node: capture.Node, Capture: s.captureOrder(snapshot)})
 		default:
 			continue
 		}
-		return
+		return true
 	}
+	return false
 }
 
-func (s *State) capture(snapshot api.Snapshot) control.Capture {
+func (s *State) captureOrder(snapshot api.Snapshot) control.Capture {
 	capture := control.Capture{
-		Snapshot: snapshot.ID, Room: s.room(snapshot.Team), Memory: snapshot.HoldsMemory(),
+		Snapshot: snapshot.ID, Room: s.storageLeft(snapshot.Team), Memory: snapshot.HoldsMemory(),
 		OrFiles:  snapshot.Occasion == api.ForPause || snapshot.Occasion == api.ForRestore || snapshot.Occasion == api.ForMigration,
 		Restores: snapshot.Restores, RestoresFilesOnly: snapshot.RestoresFilesOnly,
 	}
@@ -215,7 +223,7 @@ func (s *step) failSnapshot(snapshot api.Snapshot, fault *api.Error) {
 	emitSnapshot(s, events.SnapshotFailed, snapshot, s.Captures[snapshot.ID].Cause)
 }
 
-func (s *step) captured(node string, report control.SnapshotReport) {
+func (s *step) onSnapshotStored(node string, report control.SnapshotReport) {
 	capture, snapshot := s.Captures[report.Snapshot], s.Catalog.Snapshots[report.Snapshot]
 	if capture == nil || capture.Node != node {
 		return
@@ -232,7 +240,7 @@ func (s *step) captured(node string, report control.SnapshotReport) {
 	switch {
 	case sandbox == nil || (sandbox.View.State != api.Running && sandbox.View.State != api.Paused):
 	case report.Fetched && snapshot.Restores != "":
-		s.rewind(sandbox, snapshot, capture.Cause)
+		s.completeRestore(sandbox, snapshot, capture.Cause)
 	case (sandbox.Saving == snapshot.ID || snapshot.Occasion == api.ForCheckpoint) && snapshot.State == api.Ready:
 		view := sandbox.View
 		if earlier := s.Catalog.Snapshots[view.Snapshot]; isCheckpoint(earlier) && !s.isBeingRestored(earlier.ID) {
@@ -250,16 +258,16 @@ func (s *step) countStorage(team, backend string, bytes int64) {
 	}
 }
 
-func (s *step) measured(report control.StorageReport) {
+func (s *step) onStorageMeasured(report control.StorageReport) {
 	if _, known := s.Directory.Teams[report.Team]; known {
 		s.countStorage(report.Team, "", report.Bytes+max(s.Catalog.Of(report.Team).Storage.Bytes-report.Counted, 0))
 	}
 }
 
 // sweep removes some of the snapshots that have expired. What a sandbox still needs of one stays in the store.
-func (s *step) sweep() {
+func (s *step) sweep() bool {
 	if s.nextSweep.IsZero() || s.nextSweep.After(s.now) {
-		return
+		return false
 	}
 	if len(s.expired) == 0 {
 		s.nextSweep = time.Time{}
@@ -272,7 +280,8 @@ func (s *step) sweep() {
 		}
 		slices.Sort(s.expired)
 	}
-	for ; len(s.expired) > 0 && len(s.events) < sweepBatch; s.expired = s.expired[1:] {
+	for ; len(s.expired) > 0 && len(s.out.Events) < sweepBatch; s.expired = s.expired[1:] {
 		emitSnapshot(s, events.SnapshotRemoved, s.Catalog.Snapshots[s.expired[0]], api.Cause{})
 	}
+	return !s.out.IsEmpty()
 }

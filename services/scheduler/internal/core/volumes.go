@@ -8,15 +8,19 @@ import (
 	"godel.dev/godel/internal/wire/eventwire"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
+	"godel.dev/godel/services/scheduler/internal/decision"
 )
 
 // maxRemovedVolumes is how many removals a node that is away is still told of.
 const maxRemovedVolumes = 1000
 
-func (s *step) volumeRequested(request asked) (string, error) {
+func (s *step) volumeRequested(request decision.Request) error {
 	var wanted api.NewVolume
-	if err := cmp.Or(decode(request, &wanted), mayKeep(request)); err != nil {
-		return "", err
+	if err := request.Decode(&wanted); err != nil {
+		return err
+	}
+	if err := refuseAgents(request); err != nil {
+		return err
 	}
 	volume, exists := s.Catalog.Of(request.Team).Volumes[wanted.Name]
 	if !exists {
@@ -24,39 +28,42 @@ func (s *step) volumeRequested(request asked) (string, error) {
 	}
 	size := cmp.Or(wanted.Size, volume.Size, api.DefaultVolumeSize)
 	if fault := s.overStorage(request.Team, size-volume.Size); fault != nil {
-		return "", api.FieldErrorf(fault.Code, "size", "%s does not fit: %v", size, fault)
+		return api.FieldErrorf(fault.Code, "size", "%s does not fit: %v", size, fault)
 	}
 	volume.Size = size
-	emit(s, events.VolumeConfigured, events.Meta{Subject: volume.ID, Team: volume.Team, Cause: request.cause}, volume)
-	return "", nil
+	emit(s, events.VolumeConfigured, events.Meta{Subject: volume.ID, Team: volume.Team, Cause: request.Cause}, volume)
+	return nil
 }
 
 func noVolume(field, name string) error {
 	return api.FieldErrorf(api.CodeNotFound, field, "there is no volume %.80q; `godel volume create` makes one", name)
 }
 
-func (s *step) removeVolume(request asked) (string, error) {
+func (s *step) removeVolume(request decision.Request) error {
 	var named api.Named
-	if err := cmp.Or(api.DecodeRequest(request.Event.Data, &named), mayKeep(request)); err != nil {
-		return "", err
+	if err := api.DecodeRequest(request.Event.Data, &named); err != nil {
+		return err
+	}
+	if err := refuseAgents(request); err != nil {
+		return err
 	}
 	volume, exists := s.Catalog.Of(request.Team).Volumes[named.Name]
 	if !exists {
-		return "", noVolume("name", named.Name)
+		return noVolume("name", named.Name)
 	}
 	for _, id := range slices.Sorted(maps.Keys(s.Sandboxes)) {
 		if user := s.Sandboxes[id]; !user.View.State.Ended() && slices.ContainsFunc(user.Provision.Volumes, func(use events.VolumeUse) bool { return use.ID == volume.ID }) {
-			return "", api.FieldErrorf(api.CodeConflict, "name", "sandbox %s has volume %s; remove that first", id, volume.Name)
+			return api.FieldErrorf(api.CodeConflict, "name", "sandbox %s has volume %s; remove that first", id, volume.Name)
 		}
 	}
-	emit(s, events.VolumeRemoved, events.Meta{Subject: volume.ID, Team: volume.Team, Cause: request.cause}, volume)
-	return "", nil
+	emit(s, events.VolumeRemoved, events.Meta{Subject: volume.ID, Team: volume.Team, Cause: request.Cause}, volume)
+	return nil
 }
 
 func (s *State) applyVolumeRemoval(volume api.Volume) {
 	if node := s.Nodes[volume.Node]; node != nil {
 		node.RemovedVolumes = append(node.RemovedVolumes[max(len(node.RemovedVolumes)+1-maxRemovedVolumes, 0):], volume.ID)
-		node.Unstocked = true
+		node.StalePools = true
 	}
 }
 
@@ -70,15 +77,4 @@ func (s *State) volumeUses(team string, entries []string) (uses []events.VolumeU
 		uses = append(uses, events.VolumeUse{ID: volume.ID, Path: inside, ReadOnly: readOnly, Size: volume.Size})
 	}
 	return uses, nil
-}
-
-// volumesOf returns each volume of a sandbox that has not ended, once.
-func (s *State) volumesOf(sandbox *Sandbox) (volumes []api.Volume) {
-	for _, entry := range sandbox.Request.Volume {
-		name, _, _ := api.SplitVolume(entry)
-		if volume := s.Catalog.Of(sandbox.View.Team).Volumes[name]; !slices.Contains(volumes, volume) {
-			volumes = append(volumes, volume)
-		}
-	}
-	return volumes
 }

@@ -1,4 +1,4 @@
-package core
+package admin
 
 import (
 	"cmp"
@@ -8,40 +8,41 @@ import (
 	"godel.dev/godel/internal/state/tenancy"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
+	"godel.dev/godel/services/scheduler/internal/decision"
 )
 
 // MaxTokens bounds the tokens of one team that are in force.
 const MaxTokens = 10_000
 
-func (s *step) mint(request asked) (string, error) {
+func (h Handler) createToken(request decision.Request) error {
 	var wanted api.NewToken
-	if err := decode(request, &wanted); err != nil {
-		return "", err
+	if err := request.Decode(&wanted); err != nil {
+		return err
 	}
-	bearer, err := s.narrow(request.caller, wanted)
+	bearer, err := h.bearerOf(request.Actor, wanted)
 	if err != nil {
-		return "", err
+		return err
 	}
 	bearer.Token = tenancy.TokenID(wanted.Hash)
-	if _, taken := s.Directory.Tokens[bearer.Token]; taken {
-		return "", api.FieldErrorf(api.CodeConflict, "hash", "that token exists already")
+	if _, taken := h.Directory.Tokens[bearer.Token]; taken {
+		return api.FieldErrorf(api.CodeConflict, "hash", "that token exists already")
 	}
-	if s.countTokens(bearer.Team) >= MaxTokens {
-		return "", api.Errorf(api.CodeExhausted, "the team has %d tokens in force; revoke some, or give them a ttl", MaxTokens)
+	if h.countTokens(bearer.Team) >= MaxTokens {
+		return api.Errorf(api.CodeExhausted, "the team has %d tokens in force; revoke some, or give them a ttl", MaxTokens)
 	}
-	token := api.Token{Caller: bearer, Parent: request.caller.Token, CreatedAt: s.now, ExpiresAt: s.Directory.Tokens[request.caller.Token].ExpiresAt}
-	if expiry := s.now.Add(time.Duration(wanted.TTL)); wanted.TTL > 0 && (token.ExpiresAt.IsZero() || expiry.Before(token.ExpiresAt)) {
+	token := api.Token{Caller: bearer, Parent: request.Actor.Token, CreatedAt: h.Now, ExpiresAt: h.Directory.Tokens[request.Actor.Token].ExpiresAt}
+	if expiry := h.Now.Add(time.Duration(wanted.TTL)); wanted.TTL > 0 && (token.ExpiresAt.IsZero() || expiry.Before(token.ExpiresAt)) {
 		token.ExpiresAt = expiry
 	}
 	if wanted.Caps != (api.Caps{}) {
-		emit(s, events.MemberConfigured, aside(request, bearer.Team), api.Member{Name: bearer.Member, Caps: wanted.Caps})
+		decision.Emit(h.Decision, events.MemberConfigured, request.SideEffect(bearer.Team), api.Member{Name: bearer.Member, Caps: wanted.Caps})
 	}
-	s.storeToken(request, events.TokenCreated, control.TokenRecord{Token: token, Hash: wanted.Hash})
-	return "", nil
+	h.storeToken(request, events.TokenCreated, control.TokenRecord{Token: token, Hash: wanted.Hash})
+	return nil
 }
 
-// narrow works out who a new token's bearer is, and refuses one that could do more than its maker.
-func (s *step) narrow(maker api.Caller, wanted api.NewToken) (api.Caller, error) {
+// bearerOf works out who a new token's bearer is, and refuses one that could do more than its maker.
+func (h Handler) bearerOf(maker api.Caller, wanted api.NewToken) (api.Caller, error) {
 	bearer := api.Caller{Team: cmp.Or(wanted.Team, maker.Team), Member: wanted.User, Role: cmp.Or(wanted.Role, api.RoleMember)}
 	if wanted.Role == "" && maker.Role == api.RoleViewer {
 		bearer.Role = api.RoleViewer
@@ -57,8 +58,8 @@ func (s *step) narrow(maker api.Caller, wanted api.NewToken) (api.Caller, error)
 	if bearer.Team == "" {
 		bearer.Organisation = organisation
 	}
-	team, teamExists := s.Directory.Teams[bearer.Team]
-	_, organisationExists := s.Directory.Organisations[organisation]
+	team, teamExists := h.Directory.Teams[bearer.Team]
+	_, organisationExists := h.Directory.Organisations[organisation]
 	hasCaps := wanted.Caps != api.Caps{}
 	switch {
 	case bearer.Team != "" && (!teamExists || !maker.Spans(team.Organisation, team.Name)):
@@ -81,31 +82,31 @@ func (s *step) narrow(maker api.Caller, wanted api.NewToken) (api.Caller, error)
 	return bearer, nil
 }
 
-func (s *step) countTokens(team string) (count int) {
-	for id, token := range s.Directory.Tokens {
-		if token.Team == team && s.Directory.Valid(id, s.now) {
+func (h Handler) countTokens(team string) (count int) {
+	for id, token := range h.Directory.Tokens {
+		if token.Team == team && h.Directory.Valid(id, h.Now) {
 			count++
 		}
 	}
 	return count
 }
 
-func (s *step) revoke(request asked) (string, error) {
+func (h Handler) revokeToken(request decision.Request) error {
 	var target api.Target
 	if err := api.DecodeRequest(request.Event.Data, &target); err != nil {
-		return "", err
+		return err
 	}
 	id := cmp.Or(target.ID, request.Event.Subject)
-	record, known := s.Directory.Tokens[id]
-	if !known || !s.Directory.MayManage(request.caller, record.Token) {
-		return "", api.FieldErrorf(api.CodeNotFound, "id", "there is no token with the id %.24q", id)
+	record, known := h.Directory.Tokens[id]
+	if !known || !h.Directory.MayManage(request.Actor, record.Token) {
+		return api.FieldErrorf(api.CodeNotFound, "id", "there is no token with the id %.24q", id)
 	}
-	record.RevokedAt = cmp.Or(record.RevokedAt, s.now)
-	s.storeToken(request, events.TokenRevoked, record)
-	return "", nil
+	record.RevokedAt = cmp.Or(record.RevokedAt, h.Now)
+	h.storeToken(request, events.TokenRevoked, record)
+	return nil
 }
 
-func (s *step) storeToken(request asked, fact events.Type[api.Token], record control.TokenRecord) {
-	emit(s, control.TokenStored, events.Meta{Subject: record.Token.Token, Cause: request.cause}, record)
-	emit(s, fact, events.Meta{Subject: record.Token.Token, Team: cmp.Or(record.Team, api.DefaultTeam), Cause: request.cause}, record.Token)
+func (h Handler) storeToken(request decision.Request, fact events.Type[api.Token], record control.TokenRecord) {
+	decision.Emit(h.Decision, control.TokenStored, events.Meta{Subject: record.Token.Token, Cause: request.Cause}, record)
+	decision.Emit(h.Decision, fact, events.Meta{Subject: record.Token.Token, Team: cmp.Or(record.Team, api.DefaultTeam), Cause: request.Cause}, record.Token)
 }

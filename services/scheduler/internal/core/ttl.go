@@ -5,16 +5,17 @@ import (
 
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
+	"godel.dev/godel/services/scheduler/internal/decision"
 )
 
-func (s *step) ttlRequested(request asked) (string, error) {
+func (s *step) ttlRequested(request decision.Request) (outcome, error) {
 	var change api.ChangeTTL
 	if err := api.DecodeRequest(request.Event.Data, &change); err != nil {
-		return "", err
+		return outcome{}, err
 	}
-	sandbox, err := s.liveNamed(request, change.ID)
+	sandbox, err := s.findLive(request, change.ID)
 	if err != nil {
-		return "", err
+		return outcome{}, err
 	}
 	view, before := sandbox.View, sandbox.View.ExpiresAt
 	if view.ExpiresAt = (time.Time{}); change.TTL > 0 {
@@ -22,11 +23,11 @@ func (s *step) ttlRequested(request asked) (string, error) {
 	}
 	shortens := change.TTL > 0 && (before.IsZero() || view.ExpiresAt.Before(before))
 	if view.ExpiresAt.Equal(before) || (change.AtLeast && shortens) {
-		emit(s, events.RequestRepeated, about(sandbox.View, request.cause), sandbox.View)
+		emit(s, events.RequestRepeated, about(sandbox.View, request.Cause), sandbox.View)
 	} else {
-		emit(s, events.SandboxReconfigured, about(view, request.cause), view)
+		emit(s, events.SandboxReconfigured, about(view, request.Cause), view)
 	}
-	return view.ID, nil
+	return outcome{sandbox: view.ID}, nil
 }
 
 // moveExpiry applies a fact that changed when a sandbox expires.
@@ -47,9 +48,9 @@ func (s *step) pauseExpired(sandbox *Sandbox) bool {
 	}
 	timeless := *sandbox
 	timeless.View.ExpiresAt = time.Time{}
-	emit(s, events.SandboxReconfigured, about(timeless.View, sandbox.Spawned), timeless.View)
+	emit(s, events.SandboxReconfigured, about(timeless.View, sandbox.SpawnCause), timeless.View)
 	if sandbox.View.State == api.Running || sandbox.View.Reason == api.ReasonIdle {
-		s.pause(&timeless, api.ReasonExpired, sandbox.Spawned)
+		s.pause(&timeless, api.ReasonExpired, sandbox.SpawnCause)
 	}
 	return true
 }

@@ -1,0 +1,45 @@
+package core
+
+import (
+	"godel.dev/godel/internal/state/control"
+	"godel.dev/godel/pkg/api"
+	"godel.dev/godel/pkg/events"
+)
+
+func (s *step) startOrder(sandbox *Sandbox, placed api.Sandbox) control.StartOrder {
+	request := *sandbox.Request
+	request.Isolation = placed.Isolation
+	order := control.StartOrder{Ref: sandbox.ref(), Node: placed.Node, Team: placed.Team, Request: request, Access: sandbox.Access, Provision: sandbox.Provision}
+	if order.Policy = s.policy(sandbox); order.Provision.Recipe != nil {
+		order.Room = s.storageLeft(placed.Team)
+	}
+	return order
+}
+
+func (s *step) commandStart(sandbox *Sandbox, placed api.Sandbox) {
+	emit(s, control.StartCommand, events.Meta{Subject: placed.ID, Cause: sandbox.SpawnCause}, s.startOrder(sandbox, placed))
+}
+
+func (s *step) commandStop(order control.StopOrder, cause api.Cause) {
+	emit(s, control.StopCommand, events.Meta{Subject: order.ID, Cause: cause}, order)
+}
+
+// stopStray stops what a node holds although the log does not have it there.
+func (s *step) stopStray(node string, ref control.Ref) {
+	sandbox := s.Sandboxes[ref.ID]
+	unwanted := sandbox != nil && (sandbox.View.Generation != ref.Generation || sandbox.View.Reason == api.ReasonDiscarded)
+	s.commandStop(control.StopOrder{Ref: ref, Node: node, Reason: api.ReasonLost, Discard: unwanted}, api.Cause{})
+}
+
+// commandStopAgain repeats the order of a sandbox that is stopping.
+func (s *step) commandStopAgain(sandbox *Sandbox, grace api.Duration, cause api.Cause, restart bool) {
+	order := control.StopOrder{Ref: sandbox.ref(), Node: sandbox.View.Node, Reason: sandbox.View.Reason, Grace: grace, Interim: restart}
+	if snapshot := s.Catalog.Snapshots[sandbox.Saving]; snapshot.State == api.Pending && snapshot.Occasion == api.ForStop {
+		order.Capture = new(s.captureOrder(snapshot))
+	}
+	s.commandStop(order, cause)
+}
+
+func (s *step) commandPause(sandbox *Sandbox, paused bool, cause api.Cause) {
+	emit(s, control.PauseCommand, events.Meta{Subject: sandbox.View.ID, Cause: cause}, control.PauseOrder{Ref: sandbox.ref(), Node: sandbox.View.Node, Paused: paused})
+}

@@ -1,0 +1,115 @@
+package core
+
+import (
+	"cmp"
+
+	"godel.dev/godel/internal/state/control"
+	"godel.dev/godel/pkg/api"
+	"godel.dev/godel/pkg/events"
+	"godel.dev/godel/services/scheduler/internal/decision"
+)
+
+func (s *step) stopRequested(request decision.Request) (outcome, error) {
+	var stop api.Stop
+	if err := api.DecodeRequest(request.Event.Data, &stop); err != nil {
+		return outcome{}, err
+	}
+	grace := *cmp.Or(stop.Grace, new(api.DefaultGrace))
+	if grace > api.MaxGrace {
+		return outcome{}, api.Invalidf("grace", "%s is over the limit of %s", grace, api.MaxGrace)
+	}
+	sandbox, err := s.findSandbox(request, stop.ID)
+	if err != nil {
+		return outcome{}, err
+	}
+	view, cause := sandbox.View, request.Cause
+	if stop.Discard && view.Reason != api.ReasonDiscarded {
+		return outcome{sandbox: view.ID}, s.discard(sandbox, cause)
+	}
+	switch view.State {
+	case api.Queued:
+		view.Reason = api.ReasonRequested
+		s.end(sandbox, view, cause)
+	case api.Starting, api.Running, api.Paused:
+		view.Reason = api.ReasonRequested
+		s.stop(sandbox, view, grace, cause)
+	default:
+		emit(s, events.RequestRepeated, about(view, cause), view)
+		// The node is told again, to cut a grace short or to retry a save.
+		if view.State == api.Stopping || view.Unsaved() {
+			s.commandStopAgain(sandbox, min(grace, sandbox.Grace), cause, false)
+		}
+	}
+	return outcome{sandbox: view.ID}, nil
+}
+
+func (s *step) discard(sandbox *Sandbox, cause api.Cause) error {
+	view := sandbox.View
+	if !view.Unsaved() {
+		return api.FieldErrorf(api.CodeConflict, "discard", "is only for work that could not be saved, and sandbox %s has none", view.ID)
+	}
+	if node := s.node(view.Node); node.Silent && !node.Lost {
+		return api.Errorf(api.CodeUnavailable, "node %s has the files and does not answer; try again when it is back or has been given up", view.Node)
+	}
+	view.Reason, view.Error = api.ReasonDiscarded, api.Errorf(api.CodeNotFound, "the work could not be saved, and was discarded on request")
+	emit(s, events.SandboxDiscarded, about(view, cause), view)
+	s.commandStop(control.StopOrder{Ref: sandbox.ref(), Node: view.Node, Reason: view.Reason, Discard: true}, cause)
+	return nil
+}
+
+// stop moves a sandbox that is on a node to stopping. view has the reason.
+func (s *step) stop(sandbox *Sandbox, view api.Sandbox, grace api.Duration, cause api.Cause) {
+	s.beginStop(sandbox, view, grace, cause, false)
+}
+
+// beginStop is stop, after which the sandbox is queued again if restart is set.
+func (s *step) beginStop(sandbox *Sandbox, view api.Sandbox, grace api.Duration, cause api.Cause, restart bool) {
+	// A graceful stop saves all of the files. So does the end of a fork's job, so that the best one
+	// can be carried on from, and a build's end is what makes its template.
+	saves := restart || (grace > 0 && sandbox.View.State != api.Starting) || (view.Parent != "" && view.Reason == api.ReasonFinished)
+	if sandbox.Provision.Recipe != nil {
+		saves = view.Reason == api.ReasonFinished
+	}
+	if sandbox.View.State == api.Paused {
+		// Its commands are not paid for, so they do not run again.
+		grace = 0
+	}
+	view.State = api.Stopping
+	emit(s, events.SandboxStopping, about(view, cause), events.Stopping{Sandbox: view, Grace: grace})
+	order := control.StopOrder{Ref: sandbox.ref(), Node: view.Node, Reason: view.Reason, Grace: grace, Interim: restart}
+	if saves && s.canSnapshot(sandbox) {
+		snapshot := s.newSnapshot(sandbox, api.ForStop, true)
+		emitSnapshot(s, events.SnapshotRequested, snapshot, cause)
+		order.Capture = new(s.captureOrder(snapshot))
+	}
+	s.commandStop(order, cause)
+}
+
+// end moves a sandbox to its final state, which is failed if view has an error.
+func (s *step) end(sandbox *Sandbox, view api.Sandbox, cause api.Cause) {
+	kind := events.SandboxStopped
+	view.State, view.EndedAt = api.Stopped, s.now
+	if view.Error != nil {
+		kind, view.State = events.SandboxFailed, api.Failed
+	}
+	// What a generation that never ran would have started from is still stored.
+	if view.StartedAt.IsZero() && view.Previous != nil && view.Previous.Work != nil {
+		view.Work, view.JobResult = view.Previous.Work, view.Previous.Result
+	}
+	if view.IsJob() && view.JobResult == nil {
+		view.JobResult = &api.JobResult{ExitCode: api.ExitGodelFailed, Output: api.Output{Path: api.LogsPath(view.ID)}}
+	}
+	// An earlier snapshot must not pass for the files that it ended with, unless nothing else is left of them.
+	if saved := s.Catalog.Snapshots[sandbox.Saving]; saved.State == api.Ready && sandbox.Provision.Recipe == nil {
+		view.Snapshot = saved.ID
+	} else if !view.StartedAt.IsZero() && (view.Work != nil || view.Unsaved() || s.checkpointOf(sandbox) == "") {
+		view.Snapshot = ""
+	}
+	emit(s, kind, about(view, cause), view)
+	if view.IsJob() {
+		emit(s, events.SandboxFinished, about(view, sandbox.SpawnCause), view)
+	}
+	if sandbox.Provision.Recipe != nil {
+		s.finishBuild(sandbox, view)
+	}
+}
