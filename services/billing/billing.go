@@ -32,8 +32,8 @@ type Config struct {
 	Ready func()
 }
 
-// pace has the service's delays.
-type pace struct {
+// timing has the service's delays.
+type timing struct {
 	check time.Duration
 	// resend is how long a notice's fact is first waited for.
 	resend  time.Duration
@@ -42,41 +42,41 @@ type pace struct {
 
 // Run serves until ctx ends.
 func Run(ctx context.Context, config Config) error {
-	return run(ctx, config, pace{
+	return run(ctx, config, timing{
 		check: 200 * time.Millisecond, resend: 2 * time.Second,
 		webhook: []time.Duration{time.Second, 5 * time.Second, 15 * time.Second, time.Minute, 2 * time.Minute, 4 * time.Minute},
 	})
 }
 
-func run(ctx context.Context, config Config, pace pace) error {
+func run(ctx context.Context, config Config, timing timing) error {
 	if err := config.Bus.SetUp(ctx); err != nil {
 		return err
 	}
-	books, err := openBooks(ctx, config.Bus)
+	view, err := loadLedger(ctx, config.Bus)
 	if err != nil {
 		return err
 	}
-	defer telemetry.Offer(books.reportSpend)()
-	defer telemetry.OfferLag("billing", books.Lag)()
+	defer telemetry.Offer(view.reportSpend)()
+	defer telemetry.OfferLag("billing", view.Lag)()
 	ready := config.Ready
 	if ready == nil {
 		ready = func() {}
 	}
-	budgets := &budgets{books: books, pace: pace}
-	webhooks := newWebhooks(books, config.WebhookSecret)
+	budgets := &budgets{view: view, timing: timing}
+	webhooks := newWebhooks(view, config.WebhookSecret)
 	consumer := events.Consumer{
 		Stream: eventlog.LogStream, Name: "billing-webhooks-" + api.DefaultCell, Subjects: []string{eventlog.ObservationSubject("*", control.BillingNode)},
-		Workers: webhookWorkers, Backoff: pace.webhook,
+		Workers: webhookWorkers, Backoff: timing.webhook,
 	}
 
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return books.Follow(ctx) })
+	group.Go(func() error { return view.Follow(ctx) })
 	group.Go(func() error { return budgets.run(ctx) })
 	group.Go(func() error {
 		return retry.Until(ctx, "calling webhooks", func() error { return config.Bus.Consume(ctx, consumer, webhooks.deliver) })
 	})
 	group.Go(func() error {
-		return retry.Until(ctx, "serving usage queries", func() error { return config.Bus.ServeUsage(ctx, books.report, ready) })
+		return retry.Until(ctx, "serving usage queries", func() error { return config.Bus.ServeUsage(ctx, view.report, ready) })
 	})
 	return group.Wait()
 }

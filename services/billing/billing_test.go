@@ -33,7 +33,7 @@ type rig struct {
 	bus     *eventlog.Bus
 	last    uint64
 	notices chan events.Event
-	pace    pace
+	timing  timing
 	stop    func()
 }
 
@@ -41,7 +41,7 @@ func newRig(t *testing.T) *rig {
 	t.Parallel()
 	r := &rig{t: t, server: bustest.Start(t), notices: make(chan events.Event, 1000)}
 	r.bus = r.server.Services()
-	r.pace = pace{check: 5 * time.Millisecond, resend: time.Hour, webhook: []time.Duration{time.Millisecond, time.Millisecond}}
+	r.timing = timing{check: 5 * time.Millisecond, resend: time.Hour, webhook: []time.Duration{time.Millisecond, time.Millisecond}}
 	r.background(func(ctx context.Context) {
 		_ = r.bus.Follow(ctx, eventlog.ObservationSubject(api.DefaultCell, "*"), 0, func(entry events.Entry) error {
 			r.notices <- entry.Events[0]
@@ -68,7 +68,7 @@ func (r *rig) start() {
 	config := Config{Bus: r.server.Services(), Ready: func() { ready <- struct{}{} }, WebhookSecret: func(scope api.Scope) string {
 		return "whsec_" + base64.StdEncoding.EncodeToString([]byte("key of "+scope.String()))
 	}}
-	r.stop = r.background(func(ctx context.Context) { assert.ErrorIs(r.t, run(ctx, config, r.pace), context.Canceled) })
+	r.stop = r.background(func(ctx context.Context) { assert.ErrorIs(r.t, run(ctx, config, r.timing), context.Canceled) })
 	receive(r.t, ready)
 }
 
@@ -227,7 +227,7 @@ func TestAWebhookIsTriedAgain(t *testing.T) {
 func TestANoticeIsRepeatedForTheSchedulerAlone(t *testing.T) {
 	r := newRig(t)
 	address, posts := endpoint(t)
-	r.pace.resend = 10 * time.Millisecond
+	r.timing.resend = 10 * time.Millisecond
 	r.start()
 	decide(r, events.OrganisationConfigured, api.DefaultTeam, api.Organisation{Name: "default", Caps: api.Caps{Budget: 10}, Webhook: address})
 	r.spend("red", 8)

@@ -24,22 +24,22 @@ const (
 
 // budgets tells each cell's scheduler about the budgets that are nearly or wholly spent.
 type budgets struct {
-	books *books
-	pace  pace
+	view   *ledgerView
+	timing timing
 
-	watch ledger.Watch
+	watch ledger.BudgetWatcher
 	// sent has the notices whose facts have not shown up yet, by id.
-	sent map[string]sending
+	sent map[string]sentNotice
 }
 
-type sending struct {
-	at       time.Time
-	patience time.Duration
+type sentNotice struct {
+	at   time.Time
+	wait time.Duration
 }
 
 func (b *budgets) run(ctx context.Context) error {
-	b.sent = map[string]sending{}
-	ticker := time.NewTicker(b.pace.check)
+	b.sent = map[string]sentNotice{}
+	ticker := time.NewTicker(b.timing.check)
 	defer ticker.Stop()
 	for {
 		if err := retry.Until(ctx, "checking budgets", func() error { return b.check(ctx) }); err != nil {
@@ -54,16 +54,16 @@ func (b *budgets) run(ctx context.Context) error {
 }
 
 func (b *budgets) check(ctx context.Context) error {
-	// A first look needs no word with the bus, and nearly always finds nothing.
+	// Nearly always nothing is due, so look once before the round trip that catches up with the log.
 	var unsent []ledger.Notice
-	b.books.Read(func(l *ledger.Ledger) { unsent = b.unsent(l, time.Now()) })
+	b.view.Read(func(l *ledger.Ledger) { unsent = b.unsent(l, time.Now()) })
 	if len(unsent) == 0 {
 		return nil
 	}
 	// A ledger that is behind counts runs that have ended, against budgets that have been raised.
 	ctx, cancel := context.WithTimeout(ctx, busTimeout)
 	defer cancel()
-	if err := b.books.readCurrent(ctx, func(l *ledger.Ledger, now time.Time) { unsent = b.unsent(l, now) }); err != nil {
+	if err := b.view.readCurrent(ctx, func(l *ledger.Ledger, now time.Time) { unsent = b.unsent(l, now) }); err != nil {
 		return err
 	}
 	for _, notice := range unsent {
@@ -81,28 +81,28 @@ func (b *budgets) unsent(l *ledger.Ledger, now time.Time) []ledger.Notice {
 	for _, notice := range due {
 		isDue[notice.ID] = true
 	}
-	maps.DeleteFunc(b.sent, func(id string, _ sending) bool { return !isDue[id] })
+	maps.DeleteFunc(b.sent, func(id string, _ sentNotice) bool { return !isDue[id] })
 	return slices.DeleteFunc(due, func(notice ledger.Notice) bool {
 		last, sent := b.sent[notice.ID]
-		return sent && now.Sub(last.at) < last.patience
+		return sent && now.Sub(last.at) < last.wait
 	})
 }
 
 func (b *budgets) send(ctx context.Context, notice ledger.Notice) error {
-	now, patience := time.Now(), b.pace.resend
+	now, wait := time.Now(), b.timing.resend
 	// The subject picks a webhook's worker, so one endpoint that is down holds up only one.
 	meta := events.Meta{ID: notice.ID, Source: control.NodeSource(control.BillingNode), Subject: recipient(notice.Scope).String(), Time: now}
 	if last, again := b.sent[notice.ID]; again {
 		// JetStream would drop the same id as a duplicate.
-		meta.ID += fmt.Sprint(resendMark, now.UnixNano()/int64(b.pace.resend))
-		patience = min(2*last.patience, maxResend)
+		meta.ID += fmt.Sprint(resendMark, now.UnixNano()/int64(b.timing.resend))
+		wait = min(2*last.wait, maxResend)
 	}
 	var cell string
-	b.books.Read(func(l *ledger.Ledger) { cell = l.Directory.CellOfScope(notice.Scope) })
-	if _, err := b.books.bus.Append(ctx, eventlog.ObservationSubject(cell, control.BillingNode), control.ObservedBudget.New(meta, notice.BudgetNotice)); err != nil {
+	b.view.Read(func(l *ledger.Ledger) { cell = l.Directory.CellOfScope(notice.Scope) })
+	if _, err := b.view.bus.Append(ctx, eventlog.ObservationSubject(cell, control.BillingNode), control.ObservedBudget.New(meta, notice.BudgetNotice)); err != nil {
 		return err
 	}
-	b.sent[notice.ID] = sending{now, patience}
+	b.sent[notice.ID] = sentNotice{now, wait}
 	return nil
 }
 

@@ -10,9 +10,9 @@ import (
 	"godel.dev/godel/pkg/api"
 )
 
-func (b *books) reportSpend(_ context.Context, report telemetry.Report) {
+func (v *ledgerView) reportSpend(_ context.Context, report telemetry.Report) {
 	spent, budgets := map[string]api.Money{}, map[string]api.Money{}
-	b.Read(func(l *ledger.Ledger) {
+	v.Read(func(l *ledger.Ledger) {
 		rows, _ := l.Report(api.UsageQuery{By: []string{"team"}}, tenancy.Operator, time.Now())
 		for _, row := range rows {
 			spent[row.Group["team"]] = row.Cost

@@ -28,13 +28,13 @@ const (
 
 // webhooks posts notices, signed as https://www.standardwebhooks.com has it.
 type webhooks struct {
-	books  *books
+	view   *ledgerView
 	secret func(api.Scope) string
 	client *http.Client
 }
 
-func newWebhooks(books *books, secret func(api.Scope) string) *webhooks {
-	return &webhooks{books, secret, &http.Client{
+func newWebhooks(view *ledgerView, secret func(api.Scope) string) *webhooks {
+	return &webhooks{view, secret, &http.Client{
 		Timeout:   webhookTimeout,
 		Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, DisableKeepAlives: true},
 		// Only the address that the operator named is to get a signed notice.
@@ -58,17 +58,17 @@ func (w *webhooks) deliver(ctx context.Context, entry events.Entry) error {
 		}
 		meta := events.Meta{ID: observation.ID, Source: webhookSource, Subject: notice.String(), Team: notice.Team, Time: observation.Time}
 		scope := recipient(notice.Scope)
-		if err := w.tell(ctx, scope, kind.New(meta, notice)); err != nil {
+		if err := w.notify(ctx, scope, kind.New(meta, notice)); err != nil {
 			return fmt.Errorf("the webhook of %s: %w", scope, err)
 		}
 	}
 	return nil
 }
 
-// tell looks the address up at each try, so that correcting it saves a notice that is waiting.
-func (w *webhooks) tell(ctx context.Context, scope api.Scope, event events.Event) error {
+// notify looks the address up at each try, so that correcting it saves a notice that is waiting.
+func (w *webhooks) notify(ctx context.Context, scope api.Scope, event events.Event) error {
 	var address string
-	err := w.books.readCurrent(ctx, func(l *ledger.Ledger, _ time.Time) {
+	err := w.view.readCurrent(ctx, func(l *ledger.Ledger, _ time.Time) {
 		if address = l.Directory.Teams[scope.Team].Webhook; scope.Team == "" {
 			address = l.Directory.Organisations[scope.Organisation].Webhook
 		}

@@ -48,11 +48,11 @@ func Run(ctx context.Context, config Config) error {
 		return err
 	}
 	defer telemetry.OfferLag("health", fold.Lag)()
-	watch := &vigil{timeout: cmp.Or(config.NodeTimeout, DefaultNodeTimeout), unheard: map[string]int{}}
+	nodes := &watchdog{timeout: cmp.Or(config.NodeTimeout, DefaultNodeTimeout), misses: map[string]int{}}
 	adviser := adviser.Adviser[policy.State]{Bus: config.Bus, Name: control.HealthNode, Fold: fold, Find: func(state policy.State, now time.Time) (found []adviser.Advice) {
-		for name, silence := range state.Silent {
-			if !silence.Lost && watch.hasGivenUp(name) {
-				found = append(found, adviser.For(silence.Cell, control.ObservedLoss, name, control.LossReport{Node: name}))
+		for name, node := range state.Silent {
+			if !node.Lost && nodes.isLost(name) {
+				found = append(found, adviser.For(node.Cell, control.ObservedLoss, name, control.LossReport{Node: name}))
 			}
 		}
 		for _, due := range state.Due(now) {
@@ -63,10 +63,10 @@ func Run(ctx context.Context, config Config) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return fold.Follow(ctx) })
 	group.Go(func() error { return adviser.Run(ctx) })
-	group.Go(func() error { return watch.run(ctx, fold) })
+	group.Go(func() error { return nodes.run(ctx, fold) })
 	group.Go(func() error {
 		return retry.Until(ctx, "listening for heartbeats", func() error {
-			return config.Bus.WatchHeartbeats(ctx, "*", func(node api.Node) { watch.hear(node.Name) })
+			return config.Bus.WatchHeartbeats(ctx, "*", func(node api.Node) { nodes.reset(node.Name) })
 		})
 	})
 	config.Ready()

@@ -61,7 +61,7 @@ func Run(ctx context.Context, config Config) error {
 func find(state *plan.State, now time.Time) (found []adviser.Advice) {
 	moves, stages := state.Due(now)
 	for _, stage := range stages {
-		if stage.Verdict != "" || now.Sub(state.Tallies[stage.Rollout].LoggedAt) >= progressInterval {
+		if stage.Verdict != "" || now.Sub(state.Stats[stage.Rollout].LoggedAt) >= progressInterval {
 			// Rollouts are configuration, which the default cell authors.
 			found = append(found, adviser.For(api.DefaultCell, control.ObservedStage, stage.Rollout, stage))
 		}

@@ -232,6 +232,19 @@ func TestTeamQuotas(t *testing.T) {
 		red.awaitState(second, api.Running)
 	})
 
+	s.run("forks start in the order shown", func(t *testing.T, s *stack) {
+		team := s.newTeam("forkers", "--max-sandboxes", "1")
+		running := team.spawn()
+		forks := team.lines("fork", running, "-n", "5", "--no-wait")
+		for index, id := range forks {
+			assert.Equal(t, index+1, team.get(id).Queue.Position)
+		}
+		for _, id := range forks {
+			team.godel("rm", running)
+			running = team.awaitState(id, api.Running).ID
+		}
+	})
+
 	s.run("a flood is refused, and harms no other team", func(t *testing.T, s *stack) {
 		calm := s.newTeam("calm")
 		curl := s.newTeam("loud").gateway()

@@ -22,7 +22,7 @@ type account struct {
 }
 
 func (a *account) key() string {
-	return joined([]string{a.Organisation, a.Team, a.Member, a.Backend, a.labelSet()})
+	return compositeKey([]string{a.Organisation, a.Team, a.Member, a.Backend, a.labelSet()})
 }
 
 // labelSet reads a=1,b=2. Quotes keep two sets from reading alike.
@@ -38,8 +38,8 @@ func (a *account) labelSet() string {
 	return strings.Join(pairs, ",")
 }
 
-// joined is a different text for each list.
-func joined(values []string) string {
+// compositeKey is a different text for each list.
+func compositeKey(values []string) string {
 	var text []byte
 	for _, value := range values {
 		text = append(append(strconv.AppendInt(text, int64(len(value)), 10), ':'), value...)
@@ -81,7 +81,7 @@ func (l *Ledger) split(s span, from, to int64) iter.Seq[line] {
 			rate, until := l.rate(l.Accounts[s.Account].Backend, s.Item, at)
 			for until = min(until, end); at < until; {
 				next := min(until, (at/day+1)*day)
-				if !yield(line{Day: at / day, Item: s.Item, Rate: int64(rate), Quantity: product(s.Size, uint64(next-at))}) {
+				if !yield(line{Day: at / day, Item: s.Item, Rate: int64(rate), Quantity: mulSaturating(s.Size, uint64(next-at))}) {
 					return
 				}
 				at = next

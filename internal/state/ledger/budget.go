@@ -1,7 +1,6 @@
 package ledger
 
 import (
-	"cmp"
 	"maps"
 	"slices"
 	"time"
@@ -23,7 +22,10 @@ func (l *Ledger) configureScope(event events.Event) error {
 		Name string `json:"name"`
 	}
 	configured, err := events.Type[named]{Name: event.Type}.Data(event)
-	if err = cmp.Or(err, l.configure(event)); err != nil {
+	if err != nil {
+		return err
+	}
+	if err := l.configure(event); err != nil {
 		return err
 	}
 	scope := api.Scope{Team: event.Team, Member: configured.Name}
@@ -41,8 +43,8 @@ func (l *Ledger) configureScope(event events.Event) error {
 	return nil
 }
 
-// tally names a running total of booked costs, which spares budgets a walk over the lines.
-type tally struct {
+// totalKey names a running total of booked costs, which spares budgets a walk over the lines.
+type totalKey struct {
 	scope   api.Scope
 	month   int64
 	storage bool
@@ -57,9 +59,9 @@ func (l *Ledger) count(account *account, line line, cost api.Money) {
 	if cost == 0 {
 		return
 	}
-	key := tally{month: monthStart(line.Day * day), storage: line.Item == api.ItemStorage}
+	key := totalKey{month: monthStart(line.Day * day), storage: line.Item == api.ItemStorage}
 	for _, key.scope = range account.scopes {
-		l.booked[key] = plus(l.booked[key], cost)
+		l.booked[key] = addMoney(l.booked[key], cost)
 	}
 }
 
@@ -67,7 +69,7 @@ func (l *Ledger) count(account *account, line line, cost api.Money) {
 func (l *Ledger) spend(now int64, storage bool, open openSpans) map[api.Scope]api.Money {
 	month, spent := monthStart(now), make(map[api.Scope]api.Money, len(l.Budgets))
 	for _, budget := range l.Budgets {
-		spent[budget.Scope] = l.booked[tally{budget.Scope, month, storage}]
+		spent[budget.Scope] = l.booked[totalKey{budget.Scope, month, storage}]
 	}
 	hasBudget := func(scope api.Scope) bool { _, has := spent[scope]; return has }
 	var accrued lines
@@ -80,50 +82,50 @@ func (l *Ledger) spend(now int64, storage bool, open openSpans) map[api.Scope]ap
 		l.accrue(&accrued, spans, month, now)
 		var cost api.Money
 		for _, line := range accrued {
-			cost = plus(cost, account.Lines.increase(line))
+			cost = addMoney(cost, account.Lines.increase(line))
 		}
 		for _, scope := range account.scopes {
 			if before, has := spent[scope]; has {
-				spent[scope] = plus(before, cost)
+				spent[scope] = addMoney(before, cost)
 			}
 		}
 	}
 	return spent
 }
 
-// keptPerSecond bounds the work of watching storage, of which there is a week's worth and which
+// spansPerSecond bounds the work of watching storage, of which there is a week's worth and which
 // grows slowly: with 100,000 sandboxes kept, its cost is brought up to date every 20 seconds.
-const keptPerSecond = 5000
+const spansPerSecond = 5000
 
-// Watch reads budgets again and again, cheaply. Its zero value is ready, for one Ledger.
-type Watch struct {
+// BudgetWatcher reads budgets again and again, cheaply. Its zero value is ready, for one Ledger.
+type BudgetWatcher struct {
 	storage   map[api.Scope]api.Money
 	storageAt int64
 }
 
 // Spend is what each scope that has a budget has spent in the month, as a report would have it.
-func (w *Watch) Spend(l *Ledger, now time.Time) map[api.Scope]api.Money {
+func (w *BudgetWatcher) Spend(l *Ledger, now time.Time) map[api.Scope]api.Money {
 	if len(l.Budgets) == 0 {
 		return nil
 	}
 	at := l.readAt(now)
 	spent := l.spend(at, false, l.addRuns(openSpans{}, at))
 	age := at - w.storageAt
-	stale := age < 0 || age >= int64(len(l.Kept))/keptPerSecond*second || monthStart(at) != monthStart(w.storageAt)
+	stale := age < 0 || age >= int64(len(l.Storage))/spansPerSecond*second || monthStart(at) != monthStart(w.storageAt)
 	for scope := range spent {
 		_, known := w.storage[scope]
 		stale = stale || !known
 	}
 	if stale {
-		w.storage, w.storageAt = l.spend(at, true, l.addKept(openSpans{})), at
+		w.storage, w.storageAt = l.spend(at, true, l.addStorage(openSpans{})), at
 	}
 	for scope := range spent {
-		spent[scope] = plus(spent[scope], w.storage[scope])
+		spent[scope] = addMoney(spent[scope], w.storage[scope])
 	}
 	return spent
 }
 
-// Notice is news about a budget.
+// Notice says that a budget is nearly or wholly spent.
 type Notice struct {
 	api.BudgetNotice
 	// ID is the same whenever, and by whichever process, this crossing is found.
@@ -131,7 +133,7 @@ type Notice struct {
 }
 
 // Due lists the notices that the log lacks, a scope's alert before its exhaustion.
-func (w *Watch) Due(l *Ledger, now time.Time) []Notice {
+func (w *BudgetWatcher) Due(l *Ledger, now time.Time) []Notice {
 	var due []Notice
 	spend, month := w.Spend(l, now), utc(l.readAt(now)).Format(api.MonthLayout)
 	for _, name := range slices.Sorted(maps.Keys(l.Budgets)) {

@@ -25,28 +25,28 @@ type Ledger struct {
 	// Now is the latest logged time. This and all other plain times are Unix milliseconds.
 	Now      int64      `json:"now"`
 	Accounts []*account `json:"accounts"`
-	// Runs and Kept are what is not booked yet, by sandbox. A team's snapshots are kept as "/" and its name.
-	Runs map[string]run  `json:"runs"`
-	Kept map[string]span `json:"kept"`
+	// Runs and Storage are what is not booked yet, by sandbox. A team's snapshots are kept as "/" and its name.
+	Runs    map[string]run  `json:"runs"`
+	Storage map[string]span `json:"kept"`
 	// Outages has each node's latest.
 	Outages map[string]outage `json:"outages"`
 	// Budgets has the scopes that have one, by name.
-	Budgets map[string]budget `json:"budgets"`
-	Marks   map[string]*mark  `json:"marks"`
+	Budgets    map[string]budget     `json:"budgets"`
+	Watermarks map[string]*watermark `json:"marks"`
 
 	accountByKey map[string]int
-	booked       map[tally]api.Money
+	booked       map[totalKey]api.Money
 }
 
 // Restore makes a Ledger from a checkpoint, which it takes over, or an empty one from nil.
 func Restore(l *Ledger) *Ledger {
 	if l == nil {
 		l = &Ledger{
-			Directory: tenancy.New(), Runs: map[string]run{}, Kept: map[string]span{},
-			Outages: map[string]outage{}, Budgets: map[string]budget{}, Marks: map[string]*mark{},
+			Directory: tenancy.New(), Runs: map[string]run{}, Storage: map[string]span{},
+			Outages: map[string]outage{}, Budgets: map[string]budget{}, Watermarks: map[string]*watermark{},
 		}
 	}
-	l.accountByKey, l.booked = map[string]int{}, map[tally]api.Money{}
+	l.accountByKey, l.booked = map[string]int{}, map[totalKey]api.Money{}
 	for index, account := range l.Accounts {
 		l.index(index)
 		for _, line := range account.Lines {
@@ -60,14 +60,14 @@ func Restore(l *Ledger) *Ledger {
 var folds = map[string]func(*Ledger, events.Event) error{
 	// Only a later generation finds a run to end.
 	events.SandboxQueued.Name:          decoded((*Ledger).endRun),
-	events.StorageChanged.Name:         decoded((*Ledger).store),
+	events.StorageChanged.Name:         decoded((*Ledger).chargeTeamStorage),
 	events.SandboxRunning.Name:         decoded((*Ledger).startRun),
 	events.SandboxResumed.Name:         decoded((*Ledger).startRun),
 	events.SandboxPaused.Name:          decoded((*Ledger).endRun),
-	events.SandboxStopping.Name:        decoded((*Ledger).windDown),
+	events.SandboxStopping.Name:        decoded((*Ledger).markStopping),
 	events.SandboxStopped.Name:         decoded((*Ledger).endSandbox),
 	events.SandboxFailed.Name:          decoded((*Ledger).endSandbox),
-	events.SandboxSaved.Name:           decoded((*Ledger).keep),
+	events.SandboxSaved.Name:           decoded((*Ledger).chargeSandboxStorage),
 	events.UsageRecorded.Name:          decoded((*Ledger).record),
 	control.NodeChanged.Name:           decoded((*Ledger).changeNode),
 	control.NodeJoined.Name:            decoded((*Ledger).joinNode),
@@ -101,14 +101,14 @@ func (l *Ledger) Apply(event events.Event) error {
 
 func (l *Ledger) configure(event events.Event) error { return l.Directory.Apply(event) }
 
-// mark is the latest time logged about a team or a node, with the ids of the events at that time.
-type mark struct {
+// watermark is the latest time logged about a team or a node, with the ids of the events at that time.
+type watermark struct {
 	Time time.Time       `json:"time"`
 	IDs  map[string]bool `json:"ids"`
 }
 
 // isRepeat needs little memory because logged time never runs backwards. That holds only within a
-// cell, so each team and each node has a mark of its own, for each cell that writes about it.
+// cell, so each team and each node has a watermark of its own, for each cell that writes about it.
 func (l *Ledger) isRepeat(event events.Event) bool {
 	about := event.Team
 	if about == "" {
@@ -117,10 +117,10 @@ func (l *Ledger) isRepeat(event events.Event) bool {
 	if cell := control.DecidedBy(event); cell != api.DefaultCell {
 		about += " " + cell
 	}
-	last := l.Marks[about]
+	last := l.Watermarks[about]
 	switch {
 	case last == nil || event.Time.After(last.Time):
-		l.Marks[about] = &mark{event.Time, map[string]bool{event.ID: true}}
+		l.Watermarks[about] = &watermark{event.Time, map[string]bool{event.ID: true}}
 	case event.Time.Before(last.Time) || last.IDs[event.ID]:
 		return true
 	default:

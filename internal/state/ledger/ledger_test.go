@@ -95,7 +95,7 @@ func TestStorageIsChargedWhileItIsKept(t *testing.T) {
 	h.pass(30 * 24 * time.Hour)
 	assert.Equal(t, 5*api.Dollar, h.total())
 	h.spend("red", "ada", cent)
-	assert.Empty(t, h.ledger.Kept)
+	assert.Empty(t, h.ledger.Storage)
 	assert.Equal(t, map[string]api.Money{"storage": 5 * api.Dollar, "tokens": cent}, h.costs("item"))
 }
 
@@ -155,7 +155,7 @@ func TestHugeCostsDoNotWrapRound(t *testing.T) {
 
 // settle makes facts of the notices that are due, as the scheduler does, and names them.
 func (h *history) settle() (names []string) {
-	for _, notice := range new(Watch).Due(h.ledger, h.now) {
+	for _, notice := range new(BudgetWatcher).Due(h.ledger, h.now) {
 		kind := events.BudgetAlerted
 		if notice.Exhausted {
 			kind = events.BudgetExhausted
@@ -173,7 +173,7 @@ func TestEachBudgetAlertsOnceAndEndsOnce(t *testing.T) {
 	h.pass(8*time.Hour - time.Millisecond)
 	assert.Empty(t, h.settle())
 	h.pass(time.Millisecond)
-	assert.Equal(t, new(Watch).Due(h.ledger, h.now)[0].ID, new(Watch).Due(h.restarted(h.ledger), h.now.Add(time.Minute))[0].ID)
+	assert.Equal(t, new(BudgetWatcher).Due(h.ledger, h.now)[0].ID, new(BudgetWatcher).Due(h.restarted(h.ledger), h.now.Add(time.Minute))[0].ID)
 	assert.Equal(t, []string{"team red: budget.alerted"}, h.settle())
 	h.budget(red, 10*api.Dollar)
 	h.pass(2*time.Hour - time.Millisecond)

@@ -51,8 +51,8 @@ func (l line) cost() api.Money {
 }
 
 func (l line) plus(more line) line {
-	l.Quantity = sum(l.Quantity, more.Quantity)
-	l.Reported = int64(plus(api.Money(l.Reported), api.Money(more.Reported)))
+	l.Quantity = addSaturating(l.Quantity, more.Quantity)
+	l.Reported = int64(addMoney(api.Money(l.Reported), api.Money(more.Reported)))
 	return l
 }
 
@@ -92,11 +92,11 @@ func (ls lines) between(first, last int64) lines {
 
 // These three stop at their largest value, since one that wrapped round would free a spent budget.
 
-func plus(a, b api.Money) api.Money { return min(a+b, api.MaxMoney) }
+func addMoney(a, b api.Money) api.Money { return min(a+b, api.MaxMoney) }
 
-func sum(a, b uint64) uint64 { return a + min(b, math.MaxUint64-a) }
+func addSaturating(a, b uint64) uint64 { return a + min(b, math.MaxUint64-a) }
 
-func product(a, b uint64) uint64 {
+func mulSaturating(a, b uint64) uint64 {
 	high, low := bits.Mul64(a, b)
 	if high != 0 {
 		return math.MaxUint64

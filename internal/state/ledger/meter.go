@@ -47,9 +47,9 @@ func (l *Ledger) startRun(sandbox api.Sandbox, at int64) {
 	}
 }
 
-// windDown keeps a run open, since commands go on through their grace and saving takes CPU too. But
+// markStopping keeps a run open, since commands go on through their grace and saving takes CPU too. But
 // nobody pays for a dead sandbox, or for a silent node's delay in stopping one.
-func (l *Ledger) windDown(sandbox api.Sandbox, at int64) {
+func (l *Ledger) markStopping(sandbox api.Sandbox, at int64) {
 	run, open := l.Runs[sandbox.ID]
 	switch {
 	case !open:
@@ -119,12 +119,12 @@ func (l *Ledger) joinNode(inventory control.Inventory, at int64) { l.changeNode(
 
 func (l *Ledger) endSandbox(sandbox api.Sandbox, at int64) {
 	l.endRun(sandbox, at)
-	l.keep(sandbox, at)
+	l.chargeSandboxStorage(sandbox, at)
 }
 
-// keep charges for what an ended sandbox has in storage from now on, in place of what it had.
-func (l *Ledger) keep(sandbox api.Sandbox, at int64) {
-	l.release(sandbox.ID, at)
+// chargeSandboxStorage charges for what an ended sandbox has in storage from now on, in place of what it had.
+func (l *Ledger) chargeSandboxStorage(sandbox api.Sandbox, at int64) {
+	l.endStorage(sandbox.ID, at)
 	bytes, until := int64(0), at+api.Retention.Milliseconds()
 	if sandbox.JobResult != nil {
 		bytes = sandbox.Output.StdoutBytes + sandbox.Output.StderrBytes
@@ -135,32 +135,32 @@ func (l *Ledger) keep(sandbox api.Sandbox, at int64) {
 		}
 	}
 	if bytes > 0 {
-		l.Kept[sandbox.ID] = span{l.accountOf(sandbox), api.ItemStorage, kib(bytes), at, until}
+		l.Storage[sandbox.ID] = span{l.accountOf(sandbox), api.ItemStorage, kib(bytes), at, until}
 	}
 }
 
-func (l *Ledger) release(key string, at int64) {
-	if earlier, had := l.Kept[key]; had {
+func (l *Ledger) endStorage(key string, at int64) {
+	if earlier, had := l.Storage[key]; had {
 		l.book(earlier, at)
-		delete(l.Kept, key)
+		delete(l.Storage, key)
 	}
 }
 
-// store charges a team as a whole for its snapshots and templates, since they share what they have in common.
-func (l *Ledger) store(storage api.Storage, at int64) {
+// chargeTeamStorage charges a team as a whole for its snapshots and templates, since they share what they have in common.
+func (l *Ledger) chargeTeamStorage(storage api.Storage, at int64) {
 	key := "/" + storage.Team
-	if l.release(key, at); storage.Bytes > 0 {
+	if l.endStorage(key, at); storage.Bytes > 0 {
 		account := l.account(api.Scope{Organisation: storage.Organisation, Team: storage.Team}, storage.Backend, nil)
-		l.Kept[key] = span{account, api.ItemStorage, kib(storage.Bytes), at, forever}
+		l.Storage[key] = span{account, api.ItemStorage, kib(storage.Bytes), at, forever}
 	}
 }
 
 // bookExpired changes no total. Storage cannot be booked sooner, as its price may yet change.
 func (l *Ledger) bookExpired() {
-	for id, kept := range l.Kept {
+	for id, kept := range l.Storage {
 		if kept.To <= l.Now {
 			l.book(kept, kept.To)
-			delete(l.Kept, id)
+			delete(l.Storage, id)
 		}
 	}
 }
@@ -175,8 +175,8 @@ func (l *Ledger) addRuns(open openSpans, now int64) openSpans {
 	return open
 }
 
-func (l *Ledger) addKept(open openSpans) openSpans {
-	for _, kept := range l.Kept {
+func (l *Ledger) addStorage(open openSpans) openSpans {
+	for _, kept := range l.Storage {
 		open[kept.Account] = append(open[kept.Account], kept)
 	}
 	return open

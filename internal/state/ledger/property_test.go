@@ -174,7 +174,7 @@ func TestDuplicatesAndRestartsChangeNothing(t *testing.T) {
 		}
 		require.Equal(t, c.checkpoint(c.ledger), c.checkpoint(replayed))
 		require.Equal(t, c.report(c.ledger, finest...), c.report(replayed, finest...))
-		require.Equal(t, new(Watch).Due(c.ledger, c.now), new(Watch).Due(replayed, c.now))
+		require.Equal(t, new(BudgetWatcher).Due(c.ledger, c.now), new(BudgetWatcher).Due(replayed, c.now))
 	})
 }
 
@@ -188,7 +188,7 @@ func TestEveryGroupingAndBudgetHasTheSameTotals(t *testing.T) {
 			}
 			require.Equal(t, c.total(), sum, by)
 		}
-		for scope, spent := range new(Watch).Spend(c.ledger, c.now) {
+		for scope, spent := range new(BudgetWatcher).Spend(c.ledger, c.now) {
 			owner := api.Caller{Organisation: scope.Organisation, Team: scope.Team, Member: scope.Member, Agent: scope.Member != ""}
 			rows, err := c.ledger.Report(api.UsageQuery{}, owner, c.now)
 			require.NoError(t, err)

@@ -21,7 +21,7 @@ func (l *Ledger) Report(query api.UsageQuery, caller api.Caller, now time.Time) 
 	if len(plan.by) == 0 {
 		groups[""] = &group{}
 	}
-	open, values := l.addKept(l.addRuns(openSpans{}, at)), make([]string, len(plan.by))
+	open, values := l.addStorage(l.addRuns(openSpans{}, at)), make([]string, len(plan.by))
 	var selected lines
 	for index, account := range l.Accounts {
 		if !caller.Sees(account.Organisation, account.Team, account.Member) ||
@@ -34,7 +34,7 @@ func (l *Ledger) Report(query api.UsageQuery, caller api.Caller, now time.Time) 
 			for place, dimension := range plan.by {
 				values[place] = dimension(account, line)
 			}
-			key := joined(values)
+			key := compositeKey(values)
 			if groups[key] == nil {
 				groups[key] = &group{values: slices.Clone(values)}
 			}
@@ -67,10 +67,10 @@ func (g *group) add(line line) {
 		g.storage += float64(line.Quantity)
 		cost = &g.storageCost
 	default:
-		g.reported = sum(g.reported, line.Quantity)
+		g.reported = addSaturating(g.reported, line.Quantity)
 		cost = &g.otherCost
 	}
-	*cost = plus(*cost, line.cost())
+	*cost = addMoney(*cost, line.cost())
 }
 
 func (g *group) row(by []string) api.UsageRow {
@@ -85,7 +85,7 @@ func (g *group) row(by []string) api.UsageRow {
 		StorageGiBHours: rounded(g.storage / float64(kibPerGiB*hour)),
 		Quantity:        int64(min(g.reported, math.MaxInt64)),
 		ComputeCost:     g.computeCost, StorageCost: g.storageCost, OtherCost: g.otherCost,
-		Cost: plus(plus(g.computeCost, g.storageCost), g.otherCost),
+		Cost: addMoney(addMoney(g.computeCost, g.storageCost), g.otherCost),
 	}
 }
 

@@ -24,41 +24,41 @@ const (
 
 // State is the fold. Its JSON is a checkpoint.
 type State struct {
-	// Wards are the live sandboxes that restart or have checkpoints.
-	Wards map[string]*Ward `json:"wards"`
+	// Sandboxes has the live ones that restart or have checkpoints.
+	Sandboxes map[string]*Sandbox `json:"wards"`
 	// Silent has the nodes whose heartbeats have stopped.
-	Silent map[string]Silence `json:"silent"`
+	Silent map[string]SilentNode `json:"silent"`
 }
 
-// Silence is how the log has a silent node.
-type Silence struct {
+// SilentNode is a node whose heartbeats have stopped.
+type SilentNode struct {
 	Cell string `json:"cell"`
 	Lost bool   `json:"lost,omitempty"`
 }
 
-// Ward is what the policy needs of one sandbox.
-type Ward struct {
+// Sandbox is what the policy needs of one sandbox.
+type Sandbox struct {
 	control.Ref
 	Cell     string        `json:"cell"`
 	Node     string        `json:"node,omitempty"`
 	State    api.State     `json:"state"`
 	Interval time.Duration `json:"interval"`
-	// Waits says that its restart is pending, and Ails that it is unhealthy and is to restart for that.
-	Waits  bool `json:"waits,omitempty"`
-	Ails   bool `json:"ails,omitempty"`
-	Moving bool `json:"moving,omitempty"`
-	// Streak counts the restarts since it last ran for stableTime.
-	Streak    int       `json:"streak,omitempty"`
-	StartedAt time.Time `json:"started_at,omitzero"`
+	// AwaitsRestart says that its restart is pending, and Unhealthy that it is to restart because its probes fail.
+	AwaitsRestart bool `json:"waits,omitempty"`
+	Unhealthy     bool `json:"ails,omitempty"`
+	Migrating     bool `json:"moving,omitempty"`
+	// RecentRestarts counts the restarts since it last ran for stableTime.
+	RecentRestarts int       `json:"streak,omitempty"`
+	StartedAt      time.Time `json:"started_at,omitzero"`
 	// Since is when it was queued, began to run, or last had a checkpoint asked for.
 	Since time.Time `json:"since"`
-	// Capturing has its snapshots that are pending.
-	Capturing []string `json:"capturing,omitempty"`
+	// PendingSnapshots are ids.
+	PendingSnapshots []string `json:"capturing,omitempty"`
 }
 
 // Restore makes a State from a checkpoint, or an empty one from nil.
 func Restore(stored *State) State {
-	return *cmp.Or(stored, &State{Wards: map[string]*Ward{}, Silent: map[string]Silence{}})
+	return *cmp.Or(stored, &State{Sandboxes: map[string]*Sandbox{}, Silent: map[string]SilentNode{}})
 }
 
 // Apply folds one decision.
@@ -66,59 +66,61 @@ func (s State) Apply(event events.Event) error {
 	switch event.Type {
 	case control.NodeChanged.Name:
 		return control.NodeChanged.With(event, func(node api.Node) {
-			if s.Silent[node.Name] = (Silence{control.DecidedBy(event), node.Lost}); !node.Silent {
+			if s.Silent[node.Name] = (SilentNode{control.DecidedBy(event), node.Lost}); !node.Silent {
 				delete(s.Silent, node.Name)
 			}
 		})
 	case control.NodeJoined.Name:
 		delete(s.Silent, event.Subject)
 	case events.SnapshotRequested.Name, events.SnapshotCreated.Name, events.SnapshotFailed.Name:
-		if ward := s.Wards[event.Subject]; ward != nil {
-			return events.Type[api.Snapshot]{Name: event.Type}.With(event, ward.noteSnapshot)
+		if tracked := s.Sandboxes[event.Subject]; tracked != nil {
+			return events.Type[api.Snapshot]{Name: event.Type}.With(event, tracked.applySnapshot)
 		}
 	default:
-		if s.Wards[event.Subject] == nil && event.Type != events.SandboxQueued.Name {
+		if s.Sandboxes[event.Subject] == nil && event.Type != events.SandboxQueued.Name {
 			return nil
 		}
 		if sandbox, carries := events.SandboxOf(event); carries {
-			s.noteSandbox(event, &sandbox)
+			s.applySandbox(event, &sandbox)
 		}
 	}
 	return nil
 }
 
-func (w *Ward) noteSnapshot(snapshot api.Snapshot) {
+func (s *Sandbox) applySnapshot(snapshot api.Snapshot) {
 	if snapshot.State != api.Pending {
-		w.Capturing = slices.DeleteFunc(w.Capturing, func(id string) bool { return id == snapshot.ID })
+		s.PendingSnapshots = slices.DeleteFunc(s.PendingSnapshots, func(id string) bool { return id == snapshot.ID })
 		return
 	}
-	if w.Capturing = append(w.Capturing, snapshot.ID); snapshot.Occasion == api.ForCheckpoint {
-		w.Since = snapshot.CreatedAt
+	if s.PendingSnapshots = append(s.PendingSnapshots, snapshot.ID); snapshot.Occasion == api.ForCheckpoint {
+		s.Since = snapshot.CreatedAt
 	}
 }
 
-func (s State) noteSandbox(event events.Event, sandbox *api.Sandbox) {
+func (s State) applySandbox(event events.Event, sandbox *api.Sandbox) {
 	if sandbox.CheckpointInterval == 0 || sandbox.State.Ended() {
-		delete(s.Wards, sandbox.ID)
+		delete(s.Sandboxes, sandbox.ID)
 		return
 	}
-	ward := cmp.Or(s.Wards[sandbox.ID], &Ward{Cell: control.DecidedBy(event), Interval: time.Duration(sandbox.CheckpointInterval)})
-	s.Wards[sandbox.ID] = ward
-	waits := sandbox.State == api.Queued && sandbox.Reason == api.ReasonAwaitsRestart
-	if waits && !ward.Waits {
-		if !ward.StartedAt.IsZero() && event.Time.Sub(ward.StartedAt) >= stableTime {
-			ward.Streak = 0
+	tracked := cmp.Or(s.Sandboxes[sandbox.ID], &Sandbox{Cell: control.DecidedBy(event), Interval: time.Duration(sandbox.CheckpointInterval)})
+	s.Sandboxes[sandbox.ID] = tracked
+	awaitsRestart := sandbox.State == api.Queued && sandbox.Reason == api.ReasonAwaitsRestart
+	if awaitsRestart && !tracked.AwaitsRestart {
+		if !tracked.StartedAt.IsZero() && event.Time.Sub(tracked.StartedAt) >= stableTime {
+			tracked.RecentRestarts = 0
 		}
-		ward.Streak++
+		tracked.RecentRestarts++
 	}
-	if sandbox.State != ward.State || sandbox.Generation != ward.Generation {
-		ward.Since = event.Time
+	if sandbox.State != tracked.State || sandbox.Generation != tracked.Generation {
+		tracked.Since = event.Time
 	}
-	ward.Ref, ward.Node, ward.State, ward.StartedAt = control.Ref{ID: sandbox.ID, Generation: sandbox.Generation}, sandbox.Node, sandbox.State, sandbox.StartedAt
-	ward.Waits, ward.Ails, ward.Moving = waits, sandbox.Health == api.Unhealthy && sandbox.Restart.Restarts(), sandbox.IsMigrating()
+	tracked.Ref, tracked.Node, tracked.State, tracked.StartedAt = control.Ref{ID: sandbox.ID, Generation: sandbox.Generation}, sandbox.Node, sandbox.State, sandbox.StartedAt
+	tracked.AwaitsRestart, tracked.Unhealthy, tracked.Migrating = awaitsRestart, sandbox.Health == api.Unhealthy && sandbox.Restart.Restarts(), sandbox.IsMigrating()
 }
 
-func backOff(streak int) time.Duration { return min(firstBackOff<<min(streak-1, 20), longestBackOff) }
+func backOff(restarts int) time.Duration {
+	return min(firstBackOff<<min(restarts-1, 20), longestBackOff)
+}
 
 // Due is a need, with the cell that has the sandbox.
 type Due struct {
@@ -128,21 +130,21 @@ type Due struct {
 
 // Due lists the needs at a time, in the order of the sandboxes' ids.
 func (s State) Due(now time.Time) (due []Due) {
-	for _, ward := range s.Wards {
+	for _, tracked := range s.Sandboxes {
 		var need control.Need
-		switch _, silent := s.Silent[ward.Node]; {
-		case ward.Waits && now.Sub(ward.Since) >= backOff(ward.Streak):
+		switch _, silent := s.Silent[tracked.Node]; {
+		case tracked.AwaitsRestart && now.Sub(tracked.Since) >= backOff(tracked.RecentRestarts):
 			need = control.NeedStart
-		case ward.State != api.Running || ward.Moving || silent:
+		case tracked.State != api.Running || tracked.Migrating || silent:
 			continue
-		case ward.Ails:
+		case tracked.Unhealthy:
 			need = control.NeedRestart
-		case len(ward.Capturing) == 0 && now.Sub(ward.Since) >= ward.Interval:
+		case len(tracked.PendingSnapshots) == 0 && now.Sub(tracked.Since) >= tracked.Interval:
 			need = control.NeedCheckpoint
 		default:
 			continue
 		}
-		due = append(due, Due{ward.Cell, control.NeedReport{Ref: ward.Ref, Need: need, Since: ward.Since}})
+		due = append(due, Due{tracked.Cell, control.NeedReport{Ref: tracked.Ref, Need: need, Since: tracked.Since}})
 	}
 	slices.SortFunc(due, func(a, b Due) int { return cmp.Compare(a.ID, b.ID) })
 	return due

@@ -106,7 +106,7 @@ func TestCheckpointsAreDueOnlyWhileTheyCanBeTaken(t *testing.T) {
 	assert.Empty(t, s.need())
 	s.view.State = api.Stopped
 	tell(s, events.SandboxStopped, s.view.ID, s.view)
-	assert.Empty(t, s.state.Wards)
+	assert.Empty(t, s.state.Sandboxes)
 }
 
 func TestNeedsComeInOrderOnceTheirNodeIsHeardAgain(t *testing.T) {

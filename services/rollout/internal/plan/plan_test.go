@@ -43,7 +43,7 @@ func (f *fleet) change(state api.RolloutState, percent int) {
 	tell(f, events.RolloutChanged, f.rollout.ID, f.rollout)
 }
 
-func (f *fleet) place(backend string, request api.Spawn) api.Sandbox {
+func (f *fleet) assignment(backend string, request api.Spawn) api.Sandbox {
 	f.spawned++
 	view := api.Sandbox{ID: fmt.Sprintf("sb-%04d", f.spawned), Team: "red", Generation: 1, State: api.Queued, Command: request.Command}
 	tell(f, events.SandboxQueued, view.ID, events.Admission{Sandbox: view, Request: request})
@@ -53,14 +53,14 @@ func (f *fleet) place(backend string, request api.Spawn) api.Sandbox {
 }
 
 func (f *fleet) run(backend string, request api.Spawn, taking time.Duration) api.Sandbox {
-	view := f.place(backend, request)
+	view := f.assignment(backend, request)
 	f.now, view.State = f.now.Add(taking), api.Running
 	tell(f, events.SandboxRunning, view.ID, view)
 	return view
 }
 
 func (f *fleet) fail(backend string, fault *api.Error) {
-	view := f.place(backend, api.Spawn{})
+	view := f.assignment(backend, api.Spawn{})
 	view.State, view.Error = api.Failed, fault
 	tell(f, events.SandboxFailed, view.ID, view)
 }
@@ -206,7 +206,7 @@ func TestADrainMovesOnlyItsNodesSandboxesUntilItIsUndone(t *testing.T) {
 func TestARolloutOfATemplateMovesOnlyItsOwnVersions(t *testing.T) {
 	f := newFleet(t)
 	with := func(template string) api.Sandbox {
-		view := f.place("any", api.Spawn{})
+		view := f.assignment("any", api.Spawn{})
 		view.Template = template
 		tell(f, events.SandboxStarting, view.ID, view)
 		view.State = api.Running
@@ -221,7 +221,7 @@ func TestARolloutOfATemplateMovesOnlyItsOwnVersions(t *testing.T) {
 	moves, report := f.due()
 	require.Len(t, moves, 1)
 	assert.Equal(t, view.ID, moves[0].ID)
-	assert.Equal(t, api.Migrate{Template: "py:new", Timeout: patience}, moves[0].Wanted)
+	assert.Equal(t, api.Migrate{Template: "py:new", Timeout: attemptTimeout}, moves[0].Wanted)
 	assert.Equal(t, "sandboxes to move", report.Progress.Waiting)
 
 	view.Migration = &api.Migration{State: api.Broken, Node: "any", Template: "py:new", Error: api.Errorf(api.CodeInternal, "no luck")}
@@ -281,5 +281,5 @@ func TestARolloutThatWaitsOrHasEndedAsksForNothing(t *testing.T) {
 	assert.Empty(t, moves)
 	assert.Zero(t, report)
 	tell(f, events.RolloutRemoved, f.rollout.ID, f.rollout)
-	assert.Empty(t, f.state.Tallies)
+	assert.Empty(t, f.state.Stats)
 }

@@ -20,8 +20,8 @@ type State struct {
 	tenancy.RolloutsAndDrains
 	// Sandboxes has those that have not ended.
 	Sandboxes map[string]*Sandbox `json:"sandboxes"`
-	// Tallies are by the rollout's id.
-	Tallies map[string]*Tally `json:"tallies"`
+	// Stats are by the rollout's id.
+	Stats map[string]*StageStats `json:"tallies"`
 }
 
 // Sandbox is what a plan needs of one.
@@ -32,26 +32,26 @@ type Sandbox struct {
 	Agent string    `json:"agent"`
 	State api.State `json:"state"`
 	Node  string    `json:"node,omitempty"`
-	// Job and Reruns say that it is one, and that it may be run again.
-	Job    bool `json:"job,omitempty"`
-	Reruns bool `json:"reruns,omitempty"`
+	// Job says that it runs one command, and Restartable that its restart policy lets it run again.
+	Job         bool `json:"job,omitempty"`
+	Restartable bool `json:"reruns,omitempty"`
 
-	Backend   Place          `json:"backend"`
-	Template  Place          `json:"template"`
+	Backend   Assignment     `json:"backend"`
+	Template  Assignment     `json:"template"`
 	PlacedAt  time.Time      `json:"placed_at,omitzero"`
 	Migration *api.Migration `json:"migration,omitempty"`
 }
 
-// Place is a backend or a template that a sandbox has.
-type Place struct {
+// Assignment is a backend or a template that a sandbox has.
+type Assignment struct {
 	Name  string    `json:"name,omitempty"`
 	Since time.Time `json:"since,omitzero"`
 	// Pinned says that its request named it, so no rollout is about the sandbox.
 	Pinned bool `json:"pinned,omitempty"`
 }
 
-// Tally counts what has happened on a rollout's To in its present stage.
-type Tally struct {
+// StageStats counts what has happened on a rollout's destination in its present stage.
+type StageStats struct {
 	StageAt time.Time `json:"stage_at"`
 	Starts  int       `json:"starts"`
 	Slow    int       `json:"slow"`
@@ -61,7 +61,7 @@ type Tally struct {
 }
 
 // New returns the state of an empty log.
-func New() *State { return &State{Sandboxes: map[string]*Sandbox{}, Tallies: map[string]*Tally{}} }
+func New() *State { return &State{Sandboxes: map[string]*Sandbox{}, Stats: map[string]*StageStats{}} }
 
 // Apply folds one decision.
 func (s *State) Apply(event events.Event) error {
@@ -76,7 +76,7 @@ func (s *State) Apply(event events.Event) error {
 			}
 		})
 	case events.RolloutStarted.Name, events.RolloutChanged.Name, events.RolloutProgressed.Name, events.RolloutRemoved.Name:
-		defer s.renewTally(event)
+		defer s.resetStats(event)
 		return s.RolloutsAndDrains.Apply(event)
 	default:
 		if view, carries := events.SandboxOf(event); carries {
@@ -86,17 +86,17 @@ func (s *State) Apply(event events.Event) error {
 	return s.RolloutsAndDrains.Apply(event)
 }
 
-func (s *State) renewTally(event events.Event) {
+func (s *State) resetStats(event events.Event) {
 	rollout, found := s.Rollouts[event.Subject]
 	if !found {
-		delete(s.Tallies, event.Subject)
+		delete(s.Stats, event.Subject)
 		return
 	}
 	// A rollback keeps the counts that led to it.
-	if tally := s.Tallies[rollout.ID]; tally == nil || (!tally.StageAt.Equal(rollout.StageAt) && !rollout.State.GoesBack()) {
-		s.Tallies[rollout.ID] = &Tally{StageAt: rollout.StageAt}
+	if stats := s.Stats[rollout.ID]; stats == nil || (!stats.StageAt.Equal(rollout.StageAt) && !rollout.State.GoesBack()) {
+		s.Stats[rollout.ID] = &StageStats{StageAt: rollout.StageAt}
 	}
-	s.Tallies[rollout.ID].LoggedAt = event.Time
+	s.Stats[rollout.ID].LoggedAt = event.Time
 }
 
 func (s *State) admit(event events.Event, admission *events.Admission) {
@@ -105,7 +105,7 @@ func (s *State) admit(event events.Event, admission *events.Admission) {
 	case admission.Provision.Recipe != nil:
 		return
 	case sandbox == nil:
-		sandbox = &Sandbox{Cell: control.DecidedBy(event), Team: admission.Team, Agent: admission.Agent(), Job: admission.IsJob(), Reruns: admission.Restart.Restarts()}
+		sandbox = &Sandbox{Cell: control.DecidedBy(event), Team: admission.Team, Agent: admission.Agent(), Job: admission.IsJob(), Restartable: admission.Restart.Restarts()}
 		s.Sandboxes[admission.ID] = sandbox
 	case previous != nil && previous.Generation == sandbox.Generation:
 		s.countEnd(sandbox, previous.Error, previous.Result)
@@ -121,21 +121,21 @@ func (s *State) observe(event events.Event, view *api.Sandbox) {
 	}
 	switch event.Type {
 	case events.SandboxStarting.Name:
-		sandbox.Backend.become(view.Backend, event.Time)
-		sandbox.Template.become(view.Template, event.Time)
+		sandbox.Backend.set(view.Backend, event.Time)
+		sandbox.Template.set(view.Template, event.Time)
 		if !view.IsMigrating() {
 			sandbox.PlacedAt = event.Time
 		}
 	case events.SandboxRunning.Name:
-		s.count(sandbox, func(rollout *api.Rollout, tally *Tally) {
-			if tally.Starts++; event.Time.Sub(sandbox.PlacedAt) > time.Duration(rollout.MaxLatency) {
-				tally.Slow++
+		s.count(sandbox, func(rollout *api.Rollout, stats *StageStats) {
+			if stats.Starts++; event.Time.Sub(sandbox.PlacedAt) > time.Duration(rollout.MaxLatency) {
+				stats.Slow++
 			}
 		})
 	case events.SandboxUnhealthy.Name:
 		// One that restarts for it is counted when it ends.
-		if !sandbox.Reruns {
-			s.count(sandbox, func(_ *api.Rollout, tally *Tally) { tally.Errors++ })
+		if !sandbox.Restartable {
+			s.count(sandbox, func(_ *api.Rollout, stats *StageStats) { stats.Errors++ })
 		}
 	case events.SandboxStayed.Name:
 		// Only what the target did is held against it.
@@ -158,7 +158,7 @@ func (s *State) observe(event events.Event, view *api.Sandbox) {
 	sandbox.Ref, sandbox.State, sandbox.Node, sandbox.Migration = control.Ref{ID: view.ID, Generation: view.Generation}, view.State, view.Node, view.Migration
 }
 
-func (p *Place) become(name string, at time.Time) {
+func (p *Assignment) set(name string, at time.Time) {
 	if p.Name != name {
 		p.Name, p.Since = name, at
 	}
@@ -169,37 +169,37 @@ func (s *State) countEnd(sandbox *Sandbox, fault *api.Error, result *api.JobResu
 	if fault != nil && (fault.Code == api.CodeRepository || (fault.Field != "" && fault.Field != "template")) {
 		return
 	}
-	s.count(sandbox, func(rollout *api.Rollout, tally *Tally) {
+	s.count(sandbox, func(rollout *api.Rollout, stats *StageStats) {
 		if fault != nil && sandbox.State == api.Starting {
-			tally.Starts++
+			stats.Starts++
 		}
 		if fault != nil || (rollout.CountExits && result != nil && result.ExitCode != 0) {
-			tally.Errors++
+			stats.Errors++
 		}
 	})
 }
 
-// count changes the tally of each rollout under way on whose To the sandbox is.
-func (s *State) count(sandbox *Sandbox, change func(*api.Rollout, *Tally)) {
+// count changes the stats of each rollout under way on whose destination the sandbox is.
+func (s *State) count(sandbox *Sandbox, change func(*api.Rollout, *StageStats)) {
 	for id, rollout := range s.Rollouts {
 		if side, _ := s.sideOf(sandbox, &rollout); side == rollout.To && !rollout.State.Ended() && !rollout.State.GoesBack() {
-			change(&rollout, s.Tallies[id])
+			change(&rollout, s.Stats[id])
 		}
 	}
 }
 
 // sideOf is the backend or the version that a sandbox has, or "" if the rollout is not about it.
 func (s *State) sideOf(sandbox *Sandbox, rollout *api.Rollout) (side string, since time.Time) {
-	place := sandbox.Backend
+	assignment := sandbox.Backend
 	if rollout.Template != "" {
 		name, version, _ := strings.Cut(sandbox.Template.Name, ":")
-		place = Place{version, sandbox.Template.Since, sandbox.Template.Pinned}
+		assignment = Assignment{version, sandbox.Template.Since, sandbox.Template.Pinned}
 		if name != rollout.Template {
 			return "", since
 		}
 	}
-	if steering, _ := s.RolloutOf(sandbox.Team, rollout.Template); steering.ID != rollout.ID || place.Pinned {
+	if steering, _ := s.RolloutOf(sandbox.Team, rollout.Template); steering.ID != rollout.ID || assignment.Pinned {
 		return "", since
 	}
-	return place.Name, place.Since
+	return assignment.Name, assignment.Since
 }

@@ -95,7 +95,7 @@ func (s *step) initialReason(sandbox *placement.Workload) api.Reason {
 	return reason
 }
 
-// newID names the sandbox of a request, or with an index that one of its forks.
+// newID names the sandbox of a request, or the fork with that index.
 func (s *step) newID(request decision.Request, index int) string {
 	// Twelve hex digits are easy to type, and a clash is only a reason to draw again.
 	id := "sb-" + eventwire.DeriveID(request.Team, request.Event.Source, request.Event.ID, s.now.UnixNano(), index)[:12]

@@ -11,6 +11,9 @@ import (
 	"godel.dev/godel/pkg/events"
 )
 
+// teamsInTurn sorts the waiting teams, the one with the least dominant share for its weight first. Sandboxes come whole,
+// so on a small cluster that alone is off by up to one each. Each team's lead, the running sum of how
+// far it has been above the mean, is added to its share to even that out over time.
 func (r *round) teamsInTurn() []string {
 	standing := map[string]float64{}
 	for team := range r.queues {

@@ -48,7 +48,7 @@ func (s *step) nextFromSnapshot(sandbox *Sandbox, snapshot string, origin Origin
 	return next
 }
 
-// nextFromOwnSnapshot is the successor from one of the generation's own snapshots, with the memory if that can run.
+// nextFromOwnSnapshot starts from one of the generation's own snapshots, with the memory if that can run.
 func (s *step) nextFromOwnSnapshot(sandbox *Sandbox, snapshot string) *Sandbox {
 	next := s.nextFromSnapshot(sandbox, snapshot, Origin{sandbox.Request, sandbox.Provision.Image}, false)
 	next.Provision.OrFiles = true
@@ -67,7 +67,7 @@ func (s *step) enqueue(next *Sandbox, cause api.Cause) {
 	})
 }
 
-// describeEnd describes a generation for the next. One that left no work passes on that of the one before.
+// describeEnd says how a generation ended, for the view of the next. One that left no work passes on that of the one before.
 func describeEnd(view api.Sandbox, reason api.Reason, fault *api.Error) *api.Ending {
 	ended := &api.Ending{Generation: view.Generation, Backend: view.Backend, Node: view.Node, Reason: reason, Error: fault, Work: view.Work}
 	if view.JobResult != nil {

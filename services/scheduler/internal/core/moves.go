@@ -35,7 +35,7 @@ func (s *State) applyMigration(view api.Sandbox) {
 	}
 }
 
-// abortMovesOn gives up those with a node that has restarted, and so has let the source go on or lost the target.
+// abortMovesOn fails the moves from or to a node that has restarted: it has resumed the source, or lost the target.
 func (s *State) abortMovesOn(node string) {
 	for _, move := range s.Moves {
 		if move.SourceNode == node || move.Migration.Node == node {

@@ -51,7 +51,7 @@ func (s *State) NextDeadline(now time.Time) time.Time {
 	for id := range s.Captures {
 		times = append(times, s.Catalog.Snapshots[id].CreatedAt.Add(CaptureTimeout))
 	}
-	times = append(times, s.upkeepDeadlines()...)
+	times = append(times, s.retryAndMoveDeadlines()...)
 	if !s.nextSweep.IsZero() {
 		times = append(times, s.nextSweep)
 	}
@@ -61,9 +61,9 @@ func (s *State) NextDeadline(now time.Time) time.Time {
 	return slices.MinFunc(times, time.Time.Compare)
 }
 
-// upkeepDeadlines are those of retries, breakers and migrations. The passing of the first two is not
+// retryAndMoveDeadlines are those of retries, breakers and migrations. The passing of the first two is not
 // logged, so they count until Next has seen it.
-func (s *State) upkeepDeadlines() (times []time.Time) {
+func (s *State) retryAndMoveDeadlines() (times []time.Time) {
 	s.retries = slices.DeleteFunc(s.retries, func(sandbox *Sandbox) bool { return !sandbox.Attempts.NotBefore.After(s.lastNext) })
 	for _, sandbox := range s.retries {
 		times = append(times, sandbox.Attempts.NotBefore)

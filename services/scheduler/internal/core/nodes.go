@@ -93,7 +93,7 @@ func (s *State) applyStop(order control.StopOrder) {
 	}
 }
 
-// reconcile brings back in line one sandbox of a node that has restarted. Such a node ignores every command
+// reconcile repairs one difference between the log and a restarted node. Such a node ignores every command
 // from before its inventory, so whatever is still wanted is commanded again.
 func (s *step) reconcile() bool {
 	for _, node := range s.sortedNodes() {

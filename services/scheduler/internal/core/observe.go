@@ -62,7 +62,7 @@ func (s *step) onStarted(node string, report control.StartReport) {
 	}
 }
 
-// markRunning returns the sandbox as it leaves it, which is paused if it is to stay so.
+// markRunning also pauses a sandbox that is to stay paused, and returns the resulting view.
 func (s *step) markRunning(sandbox *Sandbox, report control.StartReport) api.Sandbox {
 	view := sandbox.View
 	view.State, view.StartedAt, view.Commit, view.Warm = api.Running, s.now, report.Commit, report.Warm

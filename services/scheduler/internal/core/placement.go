@@ -11,10 +11,6 @@ import (
 	"godel.dev/godel/pkg/events"
 )
 
-// Room goes to the waiting team with the least dominant share for its weight. Sandboxes come whole,
-// so on a small cluster that alone is off by up to one each. Each team's lead, the running sum of how
-// far it has been above the mean, is added to its share to even that out over time.
-//
 // A sandbox whose turn it is, but that does not fit, holds the nodes or the quota that it waits for,
 // so that smaller ones behind it cannot starve it. If that keeps another team from room that it could
 // use, the sandbox becomes the reserved one, and stays first. It holds for holdTime out of every

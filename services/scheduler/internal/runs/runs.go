@@ -143,10 +143,10 @@ func grantContext(request decision.Request, context string, order *control.RLMOr
 	switch order.Location = context; {
 	case context == "":
 	case api.IsBucketURL(context):
-		granted, err := request.Settings.GrantedBucket(context)
-		if err == nil {
+		switch granted, err := request.Settings.GrantedBucket(context); {
+		case err == nil:
 			order.Location = granted
-		} else if !request.IsTrusted() {
+		case !request.IsTrusted():
 			return err
 		}
 	case !request.IsTrusted():

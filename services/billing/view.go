@@ -12,13 +12,13 @@ import (
 	"godel.dev/godel/pkg/events"
 )
 
-// books keeps a ledger up with the log.
-type books struct {
+// ledgerView keeps a ledger up with the log.
+type ledgerView struct {
 	*eventlog.Fold[*ledger.Ledger]
 	bus *eventlog.Bus
 }
 
-func openBooks(ctx context.Context, bus *eventlog.Bus) (*books, error) {
+func loadLedger(ctx context.Context, bus *eventlog.Bus) (*ledgerView, error) {
 	restore := func(stored **ledger.Ledger) *ledger.Ledger {
 		return ledger.Restore(*cmp.Or(stored, new(*ledger.Ledger)))
 	}
@@ -28,21 +28,21 @@ func openBooks(ctx context.Context, bus *eventlog.Bus) (*books, error) {
 			slog.Error("the ledger skips an event that it cannot read", "id", event.ID, "error", err)
 		}
 	})
-	return &books{fold, bus}, err
+	return &ledgerView{fold, bus}, err
 }
 
 // readCurrent shows look a ledger that has all that was decided before now.
-func (b *books) readCurrent(ctx context.Context, look func(l *ledger.Ledger, now time.Time)) error {
+func (v *ledgerView) readCurrent(ctx context.Context, look func(l *ledger.Ledger, now time.Time)) error {
 	now := time.Now()
-	if err := b.CatchUp(ctx); err != nil {
+	if err := v.CatchUp(ctx); err != nil {
 		return api.Errorf(api.CodeUnavailable, "billing has not caught up with the log: %v", err)
 	}
-	b.Read(func(l *ledger.Ledger) { look(l, now) })
+	v.Read(func(l *ledger.Ledger) { look(l, now) })
 	return nil
 }
 
-func (b *books) report(ctx context.Context, caller api.Caller, query api.UsageQuery) (rows []api.UsageRow, err error) {
-	if err := b.readCurrent(ctx, func(l *ledger.Ledger, now time.Time) { rows, err = l.Report(query, caller, now) }); err != nil {
+func (v *ledgerView) report(ctx context.Context, caller api.Caller, query api.UsageQuery) (rows []api.UsageRow, err error) {
+	if err := v.readCurrent(ctx, func(l *ledger.Ledger, now time.Time) { rows, err = l.Report(query, caller, now) }); err != nil {
 		return nil, err
 	}
 	return rows, err

@@ -19,7 +19,7 @@ import (
 )
 
 const (
-	// Interval is the time between two looks.
+	// Interval is the time between two rounds.
 	Interval = 200 * time.Millisecond
 
 	repeatAfter = 5 * time.Second
@@ -33,14 +33,14 @@ type Advice struct {
 	event events.Event
 }
 
-// For makes an Advice.
+// For makes the advice that reports data to a cell.
 func For[T any](cell string, kind events.Type[T], subject string, data T) Advice {
 	return Advice{cell, kind.New(events.Meta{Subject: subject}, data)}
 }
 
 func (a Advice) key() string { return eventwire.DeriveID(a.Cell, a.event.Type, string(a.event.Data)) }
 
-// Adviser reports as the node Name what Find finds in a fold's state.
+// Adviser calls Find on a fold's state, and publishes the results as observations of the node Name.
 type Adviser[T any] struct {
 	Bus  *eventlog.Bus
 	Name string
@@ -68,7 +68,7 @@ func (a *Adviser[T]) Run(ctx context.Context) error {
 }
 
 func (a *Adviser[T]) round(ctx context.Context) error {
-	// A first look needs no word with the bus, and nearly always finds nothing.
+	// Nearly always nothing is due, so look once before the round trip that catches up with the log.
 	if len(a.unsent()) == 0 {
 		return nil
 	}
@@ -93,7 +93,7 @@ func (a *Adviser[T]) round(ctx context.Context) error {
 	return nil
 }
 
-// unsent is by cell.
+// unsent returns, by cell, the advice that is due and was not just sent.
 func (a *Adviser[T]) unsent() map[string][]Advice {
 	now := time.Now()
 	maps.DeleteFunc(a.sent, func(_ string, at time.Time) bool { return now.Sub(at) > repeatAfter })
