@@ -17,7 +17,7 @@ func serveRemote(arguments []string) error {
 	if err != nil {
 		return err
 	}
-	return remoteguest.Serve(listener, remoteguest.Config{KeyDigest: arguments[1], Dir: arguments[2], Annex: len(arguments) > 3})
+	return remoteguest.Serve(listener, remoteguest.Config{KeyDigest: arguments[1], Dir: arguments[2], Sidecar: len(arguments) > 3})
 }
 
 // install copies this program to where a container of another image can start it, and makes folders.

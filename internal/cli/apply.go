@@ -18,7 +18,7 @@ func applyCommand() *cobra.Command {
 		Long: `Set the organisations, teams, prices and models of a YAML or JSON file, and print what changed.
 Each one that the file names is set whole. The others stay as they are.`,
 		Example: "  godel apply -f teams.yaml",
-		Args:    wants(0, 0),
+		Args:    argCount(0, 0),
 	}
 	file := command.Flags().StringP("file", "f", "", "the `file`, or - for standard input")
 	check := command.Flags().Bool("check", false, "only check the file, which needs no server")

@@ -19,7 +19,7 @@ import (
 )
 
 func auditCommand() *cobra.Command {
-	return family(&cobra.Command{Use: "audit", Short: "See and prove who did what"},
+	return commandGroup(&cobra.Command{Use: "audit", Short: "See and prove who did what"},
 		timelineCommand(), replayCommand(), exportCommand(), headCommand(), verifyCommand())
 }
 
@@ -27,7 +27,7 @@ func headCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use: "head", Short: "Seal the log, and print the archive's signed head",
 		Long:    "Seal all that the log has, and print the signed head as JSON. Keep it where Godel's hosts cannot write:\nwith it, `godel audit verify` finds any later change to what came before.",
-		Example: "  godel audit head > head.json", Args: wants(0, 0),
+		Example: "  godel audit head > head.json", Args: argCount(0, 0),
 	}
 	jsonFlag(command)
 	command.RunE = connected(func(ctx context.Context, server *client.Client, _ []string) error {
@@ -43,7 +43,7 @@ func headCommand() *cobra.Command {
 func replayCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use: "replay --at TIME", Short: "Show sandboxes, quotas and spend as they were",
-		Example: "  godel audit replay --at 2026-01-31T09:00:00Z\n  godel audit replay --at 2h --team red --json", Args: wants(0, 0),
+		Example: "  godel audit replay --at 2026-01-31T09:00:00Z\n  godel audit replay --at 2h --team red --json", Args: argCount(0, 0),
 	}
 	at := command.Flags().String("at", "", "the `time`, or a duration ago such as 15m")
 	team, asJSON := command.Flags().String("team", "", "only this team's"), jsonFlag(command)
@@ -76,8 +76,8 @@ func printReplay(replay api.Replay) error {
 	for _, row := range replay.Spend {
 		spent[row.Group["team"]] = row.Cost
 	}
-	return errors.Join(sandboxes, printList(replay.Teams, false, slices.Concat([]string{"TEAM"}, standingHeader(), []string{"MONTH'S SPEND"}), func(team api.TeamStatus) []string {
-		return slices.Concat([]string{team.Name}, standingCells(team.Caps, team.Standing), []string{dollars(spent[team.Name])})
+	return errors.Join(sandboxes, printList(replay.Teams, false, slices.Concat([]string{"TEAM"}, quotaHeader(), []string{"MONTH'S SPEND"}), func(team api.TeamStatus) []string {
+		return slices.Concat([]string{team.Name}, quotaCells(team.Caps, team.Standing), []string{dollars(spent[team.Name])})
 	}))
 }
 
@@ -85,7 +85,7 @@ func exportCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use: "export [flags]", Short: "Write facts as CloudEvents, one a line",
 		Long:    "Write the facts that you may see, from the archive and the log, as CloudEvents JSON Lines.",
-		Example: "  godel audit export --since 2026-01-01 --until 2026-04-01 > q1.jsonl\n  godel audit export --actor ada --type exec,file.read", Args: wants(0, 0),
+		Example: "  godel audit export --since 2026-01-01 --until 2026-04-01 > q1.jsonl\n  godel audit export --actor ada --type exec,file.read", Args: argCount(0, 0),
 	}
 	var options client.EventOptions
 	flags := command.Flags()

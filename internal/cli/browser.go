@@ -15,8 +15,8 @@ import (
 	"godel.dev/godel/pkg/client"
 )
 
-// openerPatience is how long an opener gets to fail. One that is the browser itself never ends.
-const openerPatience = 2 * time.Second
+// openerTimeout is how long an opener gets to fail. One that is the browser itself never ends.
+const openerTimeout = 2 * time.Second
 
 func webConsoleCommand() *cobra.Command {
 	command := &cobra.Command{
@@ -24,7 +24,7 @@ func webConsoleCommand() *cobra.Command {
 		Long: `Open the web console in a browser, with your token's team and role, at the fleet or at one sandbox.
 The link works once, for two minutes, and does not hold your token. Where there is no browser it is printed.
 BROWSER names the program to open it with.`,
-		Args: wants(0, 1), ValidArgsFunction: completeSandboxes(1, true),
+		Args: argCount(0, 1), ValidArgsFunction: completeSandboxes(1, true),
 	}
 	printOnly := command.Flags().Bool("print", false, "print the link instead of opening it")
 	command.RunE = connectedOrUp(func(ctx context.Context, server *client.Client, args []string) error {
@@ -76,7 +76,7 @@ func openBrowser(address string) error {
 		if err != nil {
 			return fmt.Errorf("%s did not open the console: %w", opener, err)
 		}
-	case <-time.After(openerPatience):
+	case <-time.After(openerTimeout):
 	}
 	return nil
 }

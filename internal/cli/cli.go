@@ -124,7 +124,7 @@ func connectedOrUp(act action) func(*cobra.Command, []string) error {
 		if !errors.Is(err, client.ErrNoStack) {
 			return err
 		}
-		if err := revive(cmd.Context()); err != nil {
+		if err := restartStack(cmd.Context()); err != nil {
 			return err
 		}
 		hint("started the local stack; `godel down` stops it")
@@ -132,8 +132,8 @@ func connectedOrUp(act action) func(*cobra.Command, []string) error {
 	}
 }
 
-// wants checks the number of arguments, with a message that shows the usage. A most of -1 is no limit.
-func wants(least, most int) cobra.PositionalArgs {
+// argCount checks the number of arguments, with a message that shows the usage. A most of -1 is no limit.
+func argCount(least, most int) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
 		if len(args) < least || (most >= 0 && len(args) > most) {
 			return usage(cmd)
@@ -146,8 +146,8 @@ func usage(cmd *cobra.Command) error {
 	return fmt.Errorf("usage: %s %s", cmd.Parent().CommandPath(), cmd.Use)
 }
 
-// family makes parent a mere name for its commands. Left alone, cobra answers a wrong one with success.
-func family(parent *cobra.Command, commands ...*cobra.Command) *cobra.Command {
+// commandGroup makes parent a mere name for its commands. Left alone, cobra answers a wrong one with success.
+func commandGroup(parent *cobra.Command, commands ...*cobra.Command) *cobra.Command {
 	parent.AddCommand(commands...)
 	parent.RunE = func(cmd *cobra.Command, args []string) error {
 		if len(args) > 0 {
@@ -162,7 +162,7 @@ func family(parent *cobra.Command, commands ...*cobra.Command) *cobra.Command {
 // name of the program on: in `exec ID grep -i x` the -i is grep's. Call it once RunE is set.
 func flagsAfterFirst(command *cobra.Command, least int) {
 	command.Flags().SetInterspersed(false)
-	command.Args = wants(1, -1)
+	command.Args = argCount(1, -1)
 	run := command.RunE
 	command.RunE = func(cmd *cobra.Command, args []string) error {
 		flags, first := cmd.Flags(), args[0]
@@ -173,7 +173,7 @@ func flagsAfterFirst(command *cobra.Command, least int) {
 			return cmd.Help()
 		}
 		args = append([]string{first}, flags.Args()...)
-		if err := wants(least, -1)(cmd, args); err != nil {
+		if err := argCount(least, -1)(cmd, args); err != nil {
 			return err
 		}
 		return run(cmd, args)

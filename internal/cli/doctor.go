@@ -32,7 +32,7 @@ type diagnosis struct {
 }
 
 func doctorCommand() *cobra.Command {
-	command := &cobra.Command{Use: "doctor", Short: "Say what this host supports, and how to get the rest", Args: wants(0, 0)}
+	command := &cobra.Command{Use: "doctor", Short: "Say what this host supports, and how to get the rest", Args: argCount(0, 0)}
 	asJSON := jsonFlag(command)
 	profile := command.Flags().Bool("apparmor", false, "print the AppArmor profile for this installation")
 	command.RunE = func(cmd *cobra.Command, _ []string) error {
@@ -117,7 +117,7 @@ func checkProgram(name, remedy string, command ...string) check {
 	return check{Name: name, OK: true, Detail: strings.TrimSpace(string(output))}
 }
 
-var meanings = map[api.Enforcement]string{
+var enforcementNotes = map[api.Enforcement]string{
 	api.Enforced:  "enforced by the kernel",
 	api.Monitored: "monitored: commands are killed shortly after they pass it",
 }
@@ -151,7 +151,7 @@ func checkNode(node api.Node) []check {
 		name string
 		how  api.Enforcement
 	}{{"cpu", strongest.CPU}, {"memory", strongest.Memory}, {"pids", strongest.Pids}, {"disk", strongest.Disk}} {
-		checks = append(checks, check{limit.name + " limit", limit.how != api.Unenforced, cmp.Or(meanings[limit.how], "unenforced: "+advice)})
+		checks = append(checks, check{limit.name + " limit", limit.how != api.Unenforced, cmp.Or(enforcementNotes[limit.how], "unenforced: "+advice)})
 	}
 	return checks
 }

@@ -20,7 +20,7 @@ func envCommand() *cobra.Command {
 The E2B_ variables make E2B's SDKs and CLI use this server.
 With --team the token is that team's service token, so the lines can be handed to the team.`,
 		Example: `  eval "$(godel env)"`,
-		Args:    wants(0, 0),
+		Args:    argCount(0, 0),
 	}
 	team := command.Flags().String("team", "", "the team (default: your own)")
 	asJSON := jsonFlag(command)

@@ -16,7 +16,7 @@ func eventsCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use: "events [ID]", Short: "Print facts from the log",
 		Long: "Print the log's facts, or those about one sandbox. With --json each line is a CloudEvent.",
-		Args: wants(0, 1), ValidArgsFunction: completeSandboxes(1, true),
+		Args: argCount(0, 1), ValidArgsFunction: completeSandboxes(1, true),
 	}
 	var options client.EventOptions
 	command.Flags().StringVar(&options.Since, "since", "", "start at this `time or duration` ago, such as 15m (default: the log's start)")

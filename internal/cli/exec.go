@@ -61,7 +61,7 @@ func (c *console) exec(ctx context.Context, server *client.Client, id string, re
 func shellCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "shell ID", Short: "Open a shell in a sandbox",
-		Args: wants(1, 1), Annotations: passesExitCode, ValidArgsFunction: completeSandboxes(1, false),
+		Args: argCount(1, 1), Annotations: passesExitCode, ValidArgsFunction: completeSandboxes(1, false),
 		RunE: connected(func(ctx context.Context, server *client.Client, args []string) error {
 			console := console{interactive: true, terminal: isTerminal(os.Stdin)}
 			shell := []string{"sh", "-c", "if command -v bash >/dev/null; then exec bash; else exec sh; fi"}
@@ -74,7 +74,7 @@ func logsCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use: "logs ID", Short: "Print a job's output",
 		Long: "Print a job's output, while it runs or after it has ended, or follow one of a sandbox's other processes to its end.",
-		Args: wants(1, 1), ValidArgsFunction: completeSandboxes(1, true),
+		Args: argCount(1, 1), ValidArgsFunction: completeSandboxes(1, true),
 	}
 	var options client.LogOptions
 	command.Flags().BoolVarP(&options.Follow, "follow", "f", false, "wait for more until the job ends")

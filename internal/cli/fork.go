@@ -65,7 +65,7 @@ func restoreCommand() *cobra.Command {
 		Use: "restore ID SNAPSHOT", Short: "Rewind a sandbox to a snapshot",
 		Long: `End the sandbox's commands and give it exactly the snapshot's files, and a VM its processes too. It keeps its id.
 What it had before is saved as one more snapshot, so a restore can be undone.`,
-		Args: wants(2, 2), ValidArgsFunction: completeSandboxes(1, false),
+		Args: argCount(2, 2), ValidArgsFunction: completeSandboxes(1, false),
 	}
 	filesOnly, asJSON := command.Flags().Bool("files-only", false, "leave out the snapshot's memory"), jsonFlag(command)
 	command.RunE = connected(func(ctx context.Context, server *client.Client, args []string) error {
@@ -92,7 +92,7 @@ func diffCommand() *cobra.Command {
 
 With two sandboxes or snapshots, print the patch that turns the first's workspace into the second's.
 That includes the files that git ignores.`,
-		Args: wants(1, 2), ValidArgsFunction: completeSandboxes(2, true),
+		Args: argCount(1, 2), ValidArgsFunction: completeSandboxes(2, true),
 	}
 	team := command.Flags().String("team", "", "the team of snapshots that are given by name (default: your own)")
 	command.RunE = connectedOrUp(func(ctx context.Context, server *client.Client, args []string) error {

@@ -14,7 +14,7 @@ import (
 
 func mcpCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use: "mcp", Short: "Serve sandboxes as tools, by the Model Context Protocol on stdin and stdout", Args: wants(0, 0),
+		Use: "mcp", Short: "Serve sandboxes as tools, by the Model Context Protocol on stdin and stdout", Args: argCount(0, 0),
 		Long: `Serve sandboxes as tools to an MCP client, which starts this command.
 
 It acts with an agent's token that it makes, and revokes at its end, unless GODEL_TOKEN is one already.

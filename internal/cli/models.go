@@ -16,12 +16,12 @@ import (
 
 func modelCommand() *cobra.Command {
 	remove := &cobra.Command{
-		Use: "rm NAME", Short: "Remove a model; runs that use it fail at their next call", Args: wants(1, 1), ValidArgsFunction: cobra.NoFileCompletions,
+		Use: "rm NAME", Short: "Remove a model; runs that use it fail at their next call", Args: argCount(1, 1), ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: connectedOrUp(func(ctx context.Context, server *client.Client, args []string) error {
 			return server.RemoveModel(ctx, args[0])
 		}),
 	}
-	return family(&cobra.Command{Use: "model", Short: "Set and list the models of recursive agents"}, modelSetCommand(), modelListCommand(), remove)
+	return commandGroup(&cobra.Command{Use: "model", Short: "Set and list the models of recursive agents"}, modelSetCommand(), modelListCommand(), remove)
 }
 
 func modelSetCommand() *cobra.Command {
@@ -30,7 +30,7 @@ func modelSetCommand() *cobra.Command {
 		Example: `  godel secret set OPENAI_API_KEY < key.txt
   godel model set gpt-5 --secret OPENAI_API_KEY --input-price 1.25 --output-price 10
   godel model set qwen --url http://127.0.0.1:11434/v1 --id qwen3:8b --input-price 0 --output-price 0`,
-		Args: wants(1, 1), ValidArgsFunction: cobra.NoFileCompletions,
+		Args: argCount(1, 1), ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	flags, changes := command.Flags(), client.Changes{}
 	flags.SortFlags = false
@@ -76,7 +76,7 @@ func modelSetCommand() *cobra.Command {
 }
 
 func modelListCommand() *cobra.Command {
-	command := &cobra.Command{Use: "ls", Short: "List models, with prices in US dollars for a million tokens", Args: wants(0, 0)}
+	command := &cobra.Command{Use: "ls", Short: "List models, with prices in US dollars for a million tokens", Args: argCount(0, 0)}
 	asJSON := jsonFlag(command)
 	command.RunE = connectedOrUp(func(ctx context.Context, server *client.Client, _ []string) error {
 		models, err := server.Models(ctx)

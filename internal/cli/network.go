@@ -23,7 +23,7 @@ func allowCommand() *cobra.Command {
 		Example: `  godel allow $id pypi example.com:443
   godel allow $id --remove pypi
   godel allow $id --remove '*'`,
-		Args: wants(1, -1), ValidArgsFunction: completeSandboxes(1, false),
+		Args: argCount(1, -1), ValidArgsFunction: completeSandboxes(1, false),
 	}
 	var change api.ChangeRules
 	command.Flags().StringSliceVar(&change.Remove, "remove", nil, "take this `rule` away, or all with '*'; its open connections are reset")
@@ -55,7 +55,7 @@ LOCAL is the same as PORT if that is free, and 0 is any free one.
 
 With --preview, print a link instead that serves HTTP and WebSocket to whoever has it.`,
 		Example: "  godel port $id 3000\n  godel port $id 8080:3000\n  godel port $id 3000 --preview --ttl 2h",
-		Args:    wants(2, 2), ValidArgsFunction: completeSandboxes(1, false),
+		Args:    argCount(2, 2), ValidArgsFunction: completeSandboxes(1, false),
 	}
 	var ttl api.Duration
 	preview, asJSON := command.Flags().Bool("preview", false, "print a link and return"), jsonFlag(command)

@@ -20,11 +20,11 @@ import (
 const watchInterval = 250 * time.Millisecond
 
 func nodeCommand() *cobra.Command {
-	return family(&cobra.Command{Use: "node", Short: "List driver nodes, and empty them"}, nodeListCommand(), drainCommand(), undrainCommand())
+	return commandGroup(&cobra.Command{Use: "node", Short: "List driver nodes, and empty them"}, nodeListCommand(), drainCommand(), undrainCommand())
 }
 
 func nodeListCommand() *cobra.Command {
-	command := &cobra.Command{Use: "ls", Short: "List the nodes, with what keeps each from taking sandboxes", Args: wants(0, 0)}
+	command := &cobra.Command{Use: "ls", Short: "List the nodes, with what keeps each from taking sandboxes", Args: argCount(0, 0)}
 	asJSON := jsonFlag(command)
 	command.RunE = connectedOrUp(func(ctx context.Context, server *client.Client, _ []string) error {
 		health, err := server.Health(ctx)
@@ -74,7 +74,7 @@ func drainCommand() *cobra.Command {
 		Use: "drain NAME", Short: "Move a node's sandboxes to others, and give it no more",
 		Long: `Give a node no more sandboxes, move its own to other nodes, and wait until it is empty. Jobs finish first.
 The drain goes on if this command is interrupted, and holds over restarts of the node until 'godel node undrain'.`,
-		Args: wants(1, 1), ValidArgsFunction: cobra.NoFileCompletions,
+		Args: argCount(1, 1), ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	force := command.Flags().BoolP("force", "f", false, "end running commands; on a silent node, give up the sandboxes that cannot start elsewhere")
 	noWait := command.Flags().Bool("no-wait", false, "return at once")
@@ -135,7 +135,7 @@ func awaitEmpty(ctx context.Context, server *client.Client, node string, before 
 
 func undrainCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: "undrain NAME", Short: "Let a node take sandboxes again", Args: wants(1, 1), ValidArgsFunction: cobra.NoFileCompletions,
+		Use: "undrain NAME", Short: "Let a node take sandboxes again", Args: argCount(1, 1), ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: connected(func(ctx context.Context, server *client.Client, args []string) error {
 			_, err := server.Drain(ctx, api.Drain{Node: args[0], Undo: true})
 			return err

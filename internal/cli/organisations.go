@@ -11,7 +11,7 @@ import (
 )
 
 func orgCommand() *cobra.Command {
-	return family(&cobra.Command{Use: "org", Aliases: []string{"organisation", "organization"}, Short: "Set and show organisations, which group teams"},
+	return commandGroup(&cobra.Command{Use: "org", Aliases: []string{"organisation", "organization"}, Short: "Set and show organisations, which group teams"},
 		orgSetCommand(), orgLsCommand(), orgGetCommand())
 }
 
@@ -20,7 +20,7 @@ func orgSetCommand() *cobra.Command {
 		Use: "set NAME [flags]", Short: "Create an organisation or change its settings",
 		Long: `Create an organisation, or change the settings that are given and no others. Its caps and budget
 bound all its teams together. 0 or 'none' lifts a cap.`,
-		Args: wants(1, 1), ValidArgsFunction: cobra.NoFileCompletions,
+		Args: argCount(1, 1), ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	changes := client.Changes{}
 	capFlags(command.Flags(), changes)
@@ -38,22 +38,22 @@ bound all its teams together. 0 or 'none' lifts a cap.`,
 }
 
 func orgLsCommand() *cobra.Command {
-	command := &cobra.Command{Use: "ls", Short: "List organisations with what they use of their caps", Args: wants(0, 0)}
+	command := &cobra.Command{Use: "ls", Short: "List organisations with what they use of their caps", Args: argCount(0, 0)}
 	asJSON := jsonFlag(command)
 	command.RunE = connectedOrUp(func(ctx context.Context, server *client.Client, _ []string) error {
 		organisations, err := server.Organisations(ctx)
 		if err != nil {
 			return err
 		}
-		return printList(organisations, *asJSON, append([]string{"NAME"}, standingHeader()...), func(org api.OrganisationStatus) []string {
-			return append([]string{org.Name}, standingCells(org.Caps, org.Standing)...)
+		return printList(organisations, *asJSON, append([]string{"NAME"}, quotaHeader()...), func(org api.OrganisationStatus) []string {
+			return append([]string{org.Name}, quotaCells(org.Caps, org.Standing)...)
 		})
 	})
 	return command
 }
 
 func orgGetCommand() *cobra.Command {
-	command := &cobra.Command{Use: "get NAME", Short: "Show an organisation", Args: wants(1, 1), ValidArgsFunction: cobra.NoFileCompletions}
+	command := &cobra.Command{Use: "get NAME", Short: "Show an organisation", Args: argCount(1, 1), ValidArgsFunction: cobra.NoFileCompletions}
 	asJSON := jsonFlag(command)
 	command.RunE = connectedOrUp(func(ctx context.Context, server *client.Client, args []string) error {
 		org, err := server.Organisation(ctx, args[0])

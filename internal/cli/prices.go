@@ -12,7 +12,7 @@ import (
 )
 
 func priceCommand() *cobra.Command {
-	return family(&cobra.Command{Use: "price", Short: "Set and list what backends cost"}, priceSetCommand(), priceLsCommand())
+	return commandGroup(&cobra.Command{Use: "price", Short: "Set and list what backends cost"}, priceSetCommand(), priceLsCommand())
 }
 
 func priceSetCommand() *cobra.Command {
@@ -20,7 +20,7 @@ func priceSetCommand() *cobra.Command {
 		Use: "set BACKEND [flags]", Short: "Set a backend's price",
 		Long:    "Set a backend's price from now on, or from a later date. Rates that are not given stay as they are.",
 		Example: "  godel price set worktree --cpu-hour 0.04 --gib-hour 0.005",
-		Args:    wants(1, 1), ValidArgsFunction: cobra.NoFileCompletions,
+		Args:    argCount(1, 1), ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	var from api.Date
 	flags, rates := command.Flags(), client.Changes{}
@@ -68,7 +68,7 @@ func priceBefore(prices []api.Price, backend string, from api.Date) (last api.Pr
 }
 
 func priceLsCommand() *cobra.Command {
-	command := &cobra.Command{Use: "ls", Short: "List prices, in US dollars", Args: wants(0, 0)}
+	command := &cobra.Command{Use: "ls", Short: "List prices, in US dollars", Args: argCount(0, 0)}
 	asJSON := jsonFlag(command)
 	command.RunE = connectedOrUp(func(ctx context.Context, server *client.Client, _ []string) error {
 		prices, err := server.Prices(ctx)

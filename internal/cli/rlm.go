@@ -128,7 +128,7 @@ func cancelIfInterrupted(ctx context.Context, server *client.Client, id string) 
 
 func steerRunCommand(verb, short string, steer func(*client.Client, context.Context, string) (api.RLMRun, error)) *cobra.Command {
 	return &cobra.Command{
-		Use: verb + " ID…", Short: short, Args: wants(1, -1), ValidArgsFunction: cobra.NoFileCompletions,
+		Use: verb + " ID…", Short: short, Args: argCount(1, -1), ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: connectedOrUp(func(ctx context.Context, server *client.Client, ids []string) error {
 			errs := make([]error, len(ids))
 			inParallel(ids, func(index int, id string) { _, errs[index] = steer(server, ctx, id) })
@@ -138,7 +138,7 @@ func steerRunCommand(verb, short string, steer func(*client.Client, context.Cont
 }
 
 func rlmWaitCommand() *cobra.Command {
-	command := &cobra.Command{Use: "wait ID", Short: "Follow a run and print its answer; Ctrl-C leaves it running", Args: wants(1, 1), ValidArgsFunction: cobra.NoFileCompletions}
+	command := &cobra.Command{Use: "wait ID", Short: "Follow a run and print its answer; Ctrl-C leaves it running", Args: argCount(1, 1), ValidArgsFunction: cobra.NoFileCompletions}
 	quiet, asJSON := quietFlag(command), jsonFlag(command)
 	command.RunE = connectedOrUp(func(ctx context.Context, server *client.Client, args []string) error {
 		return followRun(ctx, server, args[0], *quiet, *asJSON)
@@ -147,7 +147,7 @@ func rlmWaitCommand() *cobra.Command {
 }
 
 func rlmListCommand() *cobra.Command {
-	command := &cobra.Command{Use: "ls", Short: "List the runs of the last 7 days, newest first", Args: wants(0, 0)}
+	command := &cobra.Command{Use: "ls", Short: "List the runs of the last 7 days, newest first", Args: argCount(0, 0)}
 	team, asJSON := command.Flags().String("team", "", "only this team's"), jsonFlag(command)
 	command.RunE = connectedOrUp(func(ctx context.Context, server *client.Client, _ []string) error {
 		runs, err := server.RLMs(ctx, *team)
@@ -155,7 +155,7 @@ func rlmListCommand() *cobra.Command {
 			return err
 		}
 		return printList(runs, *asJSON, []string{"ID", "TEAM", "STATE", "AGENTS", "CALLS", "COST", "AGE", "QUESTION"}, func(run api.RLMRun) []string {
-			return []string{run.ID, run.Team, string(run.State), fmt.Sprint(run.Agents), fmt.Sprint(run.Calls), fineDollars(run.Cost), age(run.CreatedAt), shorten(run.Request.Query, 60)}
+			return []string{run.ID, run.Team, string(run.State), fmt.Sprint(run.Agents), fmt.Sprint(run.Calls), preciseDollars(run.Cost), age(run.CreatedAt), shorten(run.Request.Query, 60)}
 		})
 	})
 	return command
@@ -163,7 +163,7 @@ func rlmListCommand() *cobra.Command {
 
 func rlmGetCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use: "get ID [AGENT]", Short: "Show a run and its tree, or one agent's code and output", Args: wants(1, 2), ValidArgsFunction: cobra.NoFileCompletions,
+		Use: "get ID [AGENT]", Short: "Show a run and its tree, or one agent's code and output", Args: argCount(1, 2), ValidArgsFunction: cobra.NoFileCompletions,
 		Example: "  godel rlm get $id\n  godel rlm get $id 1.2",
 	}
 	asJSON := jsonFlag(command)
@@ -190,7 +190,7 @@ func rlmGetCommand() *cobra.Command {
 
 func rlmTemplateCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use: "template", Short: "Build the template rlm, with numpy, pandas and regex, which the team's runs then use", Args: wants(0, 0),
+		Use: "template", Short: "Build the template rlm, with numpy, pandas and regex, which the team's runs then use", Args: argCount(0, 0),
 	}
 	recipe := api.NewTemplate{Recipe: api.Recipe{Name: api.RLMTemplate, Setup: []string{
 		"apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends python3 python3-numpy python3-pandas python3-regex && rm -rf /var/lib/apt/lists/*",

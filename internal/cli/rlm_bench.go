@@ -40,7 +40,7 @@ func rlmBenchCommand() *cobra.Command {
 F1, cost and time: of the recursive agent, of the plain model with the context in its prompt, and of the answer
 "every pair". That is 40 runs, to each of which the limits apply. No run uses the cache.`,
 		Example: "  godel rlm bench train_5500.label --model gpt-5 --sub-model gpt-5-mini --budget 2 --timeout 20m",
-		Args:    wants(1, 1),
+		Args:    argCount(1, 1),
 	}
 	request, options := api.RLM{NoCache: true}, client.RLMOptions{}
 	flags := command.Flags()
@@ -140,8 +140,8 @@ func printBench(rows []benchRow, asJSON bool) error {
 	percent := func(share float64) string { return fmt.Sprintf("%.1f%%", 100*share) }
 	add := func(name, pairs string, row benchRow) {
 		table = append(table, []string{
-			name, pairs, percent(row.RLM.F1), fineDollars(row.RLM.Cost), fmt.Sprintf("%.1fs", row.RLM.Seconds),
-			percent(row.Plain.F1), fineDollars(row.Plain.Cost), fmt.Sprintf("%.1fs", row.Plain.Seconds), percent(row.EveryPair),
+			name, pairs, percent(row.RLM.F1), preciseDollars(row.RLM.Cost), fmt.Sprintf("%.1fs", row.RLM.Seconds),
+			percent(row.Plain.F1), preciseDollars(row.Plain.Cost), fmt.Sprintf("%.1fs", row.Plain.Seconds), percent(row.EveryPair),
 		})
 	}
 	var all benchRow

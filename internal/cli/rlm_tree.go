@@ -36,7 +36,7 @@ func followRun(ctx context.Context, server *client.Client, id string, quiet, asJ
 	if asJSON {
 		err = printJSON(run)
 	} else if run.State == api.RLMSucceeded {
-		_, err = fmt.Println(forReader(strings.TrimSuffix(run.Answer, "\n")))
+		_, err = fmt.Println(terminalSafe(strings.TrimSuffix(run.Answer, "\n")))
 	}
 	if err != nil {
 		return err
@@ -53,8 +53,8 @@ func runFault(run api.RLMRun) error {
 	return nil
 }
 
-// forReader keeps a model's text from driving a terminal.
-func forReader(text string) string {
+// terminalSafe keeps a model's text from driving a terminal.
+func terminalSafe(text string) string {
 	if !isTerminal(os.Stdout) {
 		return text
 	}
@@ -88,12 +88,12 @@ func awaitRun(ctx context.Context, server *client.Client, id string, quiet bool)
 			return run, err
 		}
 		view.lines = 0
-		question := fmt.Sprintf("%s has cost %s, and its next call could take it past $%s", id, fineDollars(run.Cost), run.Request.ConfirmAbove)
+		question := fmt.Sprintf("%s has cost %s, and its next call could take it past $%s", id, preciseDollars(run.Cost), run.Request.ConfirmAbove)
 		if !isTerminal(os.Stdin) || !isTerminal(os.Stderr) {
 			return run, fmt.Errorf("%s. It waits for `godel rlm confirm %s`; --yes confirms beforehand", question, id)
 		}
 		steer := server.CancelRLM
-		if agrees(ctx, fmt.Sprintf("%s. Go on, up to $%s?", question, run.Request.Budget)) {
+		if confirm(ctx, fmt.Sprintf("%s. Go on, up to $%s?", question, run.Request.Budget)) {
 			steer = server.ConfirmRLM
 		}
 		if _, err := steer(ctx, id); err != nil {
@@ -102,7 +102,7 @@ func awaitRun(ctx context.Context, server *client.Client, id string, quiet bool)
 	}
 }
 
-func agrees(ctx context.Context, question string) bool {
+func confirm(ctx context.Context, question string) bool {
 	fmt.Fprintf(os.Stderr, "%s [y/N] ", question)
 	typed := make(chan string, 1)
 	go func() {
@@ -178,24 +178,24 @@ func fitTree(agents []api.RLMAgent, room int) (lines []string) {
 
 func agentLine(agent api.RLMAgent) string {
 	name := strings.Repeat("  ", strings.Count(agent.ID, ".")) + agent.ID
-	return plain(fmt.Sprintf("%-10s %-9s turn %-2d %4d calls %9s %7s  %s", name, agent.State, agent.Turns, agent.Calls, fineDollars(agent.Cost),
-		lasted(agent.StartedAt, agent.EndedAt), shorten(cmp.Or(agent.Error, agent.Query), 120)))
+	return plain(fmt.Sprintf("%-10s %-9s turn %-2d %4d calls %9s %7s  %s", name, agent.State, agent.Turns, agent.Calls, preciseDollars(agent.Cost),
+		elapsed(agent.StartedAt, agent.EndedAt), shorten(cmp.Or(agent.Error, agent.Query), 120)))
 }
 
-func lasted(start, end time.Time) string {
+func elapsed(start, end time.Time) string {
 	return fmt.Sprintf("%.1fs", max(cmp.Or(end, time.Now()).Sub(start).Seconds(), 0))
 }
 
-func fineDollars(amount api.Money) string {
+func preciseDollars(amount api.Money) string {
 	return fmt.Sprintf("$%.4f", float64(amount)/float64(api.Dollar))
 }
 
 func summary(run api.RLMRun) string {
-	return fmt.Sprintf("%s %s after %s: %s", run.ID, run.State, lasted(run.CreatedAt, run.EndedAt), describeUse(run))
+	return fmt.Sprintf("%s %s after %s: %s", run.ID, run.State, elapsed(run.CreatedAt, run.EndedAt), describeUse(run))
 }
 
 func describeUse(run api.RLMRun) string {
-	return fmt.Sprintf("agents %d, calls %d (%d cached), tokens %d, cost %s", run.Agents, run.Calls, run.CachedCalls, run.Tokens(), fineDollars(run.Cost))
+	return fmt.Sprintf("agents %d, calls %d (%d cached), tokens %d, cost %s", run.Agents, run.Calls, run.CachedCalls, run.Tokens(), preciseDollars(run.Cost))
 }
 
 func printRun(run api.RLMRun, agents []api.RLMAgent, asJSON bool) error {
@@ -232,13 +232,13 @@ func printSteps(steps []api.RLMStep, asJSON bool) error {
 			if block.EndedAt.IsZero() {
 				fmt.Fprintf(&text, "--- block %d has not ended\n", index+1)
 			} else {
-				fmt.Fprintf(&text, "--- block %d took %s and printed\n%s", index+1, lasted(block.StartedAt, block.EndedAt), block.Output)
+				fmt.Fprintf(&text, "--- block %d took %s and printed\n%s", index+1, elapsed(block.StartedAt, block.EndedAt), block.Output)
 			}
 			if block.Output != "" && !strings.HasSuffix(block.Output, "\n") {
 				text.WriteByte('\n')
 			}
 		}
 	}
-	_, err := fmt.Print(forReader(text.String()))
+	_, err := fmt.Print(terminalSafe(text.String()))
 	return err
 }

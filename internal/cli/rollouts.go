@@ -17,7 +17,7 @@ import (
 )
 
 func rolloutCommand() *cobra.Command {
-	return family(&cobra.Command{
+	return commandGroup(&cobra.Command{
 		Use: "rollout", Short: "Shift a team or the fleet to another backend or template version, in stages",
 		Long: "Shift a team or the fleet to another backend or template version, in stages. The ID can be left out if only one rollout is meant.",
 	},
@@ -47,7 +47,7 @@ func listFlag[T any](command *cobra.Command, name, help string, into *[]T, parse
 
 func rolloutStartCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use: "start --from X --to Y [flags]", Short: "Begin a rollout, and print its id", Args: wants(0, 0),
+		Use: "start --from X --to Y [flags]", Short: "Begin a rollout, and print its id", Args: argCount(0, 0),
 		Long: `Give a rising share of agents the other backend or version: their new sandboxes start there, and their running ones
 move. A stage ends when its gates have passed on a large enough sample and its hold is over. A gate that fails rolls back.`,
 		Example: "  godel rollout start --team research --from worktree --to microvm\n  godel rollout start --team research --template web --from 3 --to 4 --manual",
@@ -107,7 +107,7 @@ func findRollout(ctx context.Context, server *client.Client, args []string) (api
 }
 
 func rolloutStatusCommand() *cobra.Command {
-	command := &cobra.Command{Use: "status [ID]", Short: "List the rollouts, or show one", Args: wants(0, 1), ValidArgsFunction: cobra.NoFileCompletions}
+	command := &cobra.Command{Use: "status [ID]", Short: "List the rollouts, or show one", Args: argCount(0, 1), ValidArgsFunction: cobra.NoFileCompletions}
 	asJSON := jsonFlag(command)
 	command.RunE = connectedOrUp(func(ctx context.Context, server *client.Client, args []string) error {
 		if len(args) == 1 {
@@ -151,7 +151,7 @@ func describeRollout(r api.Rollout) [][]string {
 
 func steerCommand(name string, action api.SteerAction, short string) *cobra.Command {
 	return &cobra.Command{
-		Use: name + " [ID]", Short: short, Args: wants(0, 1), ValidArgsFunction: cobra.NoFileCompletions,
+		Use: name + " [ID]", Short: short, Args: argCount(0, 1), ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: connected(func(ctx context.Context, server *client.Client, args []string) error {
 			rollout, err := steer(ctx, server, args, api.Steer{Action: action})
 			if err == nil && action != api.SteerRemove {
@@ -173,7 +173,7 @@ func steer(ctx context.Context, server *client.Client, args []string, request ap
 
 func rollbackCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use: "rollback [ID]", Short: "Send new sandboxes where they went before, and bring the shifted ones back", Args: wants(0, 1),
+		Use: "rollback [ID]", Short: "Send new sandboxes where they went before, and bring the shifted ones back", Args: argCount(0, 1),
 		Long:              "Send new sandboxes where they went before, bring the shifted ones back, and wait for that. Commands that still run after 5 minutes are ended.",
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}

@@ -23,7 +23,7 @@ The local stack is started if there is none.
 
 The exit code is the command's, 124 after --timeout or --ttl, or 125 if Godel itself failed.`,
 		Example: "  godel run --repo . -- make test\n  godel run --repo . --dirty -it -- bash",
-		Args:    wants(1, -1), Annotations: passesExitCode,
+		Args:    argCount(1, -1), Annotations: passesExitCode,
 	}
 	flags := addSpawnFlags(command)
 	console := addConsoleFlags(command)

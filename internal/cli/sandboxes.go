@@ -16,7 +16,7 @@ import (
 )
 
 func lsCommand() *cobra.Command {
-	command := &cobra.Command{Use: "ls", Short: "List sandboxes", Args: wants(0, 0), ValidArgsFunction: cobra.NoFileCompletions}
+	command := &cobra.Command{Use: "ls", Short: "List sandboxes", Args: argCount(0, 0), ValidArgsFunction: cobra.NoFileCompletions}
 	selector, asJSON := selectorFlags(command), jsonFlag(command)
 	command.Flags().BoolVarP(&selector.All, "all", "a", false, "include those that have ended")
 	quiet := command.Flags().BoolP("quiet", "q", false, "print only ids")
@@ -63,7 +63,7 @@ func exitText(sandbox api.Sandbox) string {
 }
 
 func getCommand() *cobra.Command {
-	command := &cobra.Command{Use: "get ID", Short: "Show a sandbox", Args: wants(1, 1), ValidArgsFunction: completeSandboxes(1, true)}
+	command := &cobra.Command{Use: "get ID", Short: "Show a sandbox", Args: argCount(1, 1), ValidArgsFunction: completeSandboxes(1, true)}
 	asJSON := jsonFlag(command)
 	command.RunE = connected(func(ctx context.Context, server *client.Client, args []string) error {
 		sandbox, err := server.Get(ctx, args[0])

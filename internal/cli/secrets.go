@@ -19,7 +19,7 @@ import (
 )
 
 func secretCommand() *cobra.Command {
-	return family(&cobra.Command{Use: "secret", Short: "Set, list and remove a team's secrets"},
+	return commandGroup(&cobra.Command{Use: "secret", Short: "Set, list and remove a team's secrets"},
 		secretSetCommand(), secretListCommand(),
 		removeCommand("secret", "NAME…", "Remove every version of secrets", (*client.Client).RemoveSecret), rotateKeyCommand())
 }
@@ -38,7 +38,7 @@ replaced in requests to those hosts. Without, --secret NAME is the file $NAME_FI
 			if len(args) > 1 {
 				return errors.New("give the value on standard input, since other users can see a program's arguments")
 			}
-			return wants(1, 1)(cmd, args)
+			return argCount(1, 1)(cmd, args)
 		},
 	}
 	var wanted api.SecretBinding
@@ -86,7 +86,7 @@ func readSecret(name string) ([]byte, error) {
 }
 
 func secretListCommand() *cobra.Command {
-	command := &cobra.Command{Use: "ls", Short: "List secrets, without their values", Args: wants(0, 0)}
+	command := &cobra.Command{Use: "ls", Short: "List secrets, without their values", Args: argCount(0, 0)}
 	team, asJSON := teamFlag(command), jsonFlag(command)
 	command.RunE = connectedOrUp(func(ctx context.Context, server *client.Client, _ []string) error {
 		secrets, err := server.Secrets(ctx, *team)
@@ -101,7 +101,7 @@ func secretListCommand() *cobra.Command {
 }
 
 func rotateKeyCommand() *cobra.Command {
-	command := &cobra.Command{Use: "rotate-key", Short: "Encrypt every team's secrets with a new key", Args: wants(0, 0)}
+	command := &cobra.Command{Use: "rotate-key", Short: "Encrypt every team's secrets with a new key", Args: argCount(0, 0)}
 	stage := command.Flags().Bool("stage", false, "only add the key to the keyring, so that it can first be copied to other hosts")
 	command.RunE = connectedOrUp(func(ctx context.Context, server *client.Client, _ []string) error {
 		rotation, err := server.RotateKey(ctx, *stage)

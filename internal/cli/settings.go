@@ -22,14 +22,14 @@ func (s setting) Type() string          { return s.kind }
 func (setting) String() string          { return "" }
 func (s setting) Set(text string) error { return s.set(text) }
 
-// lifted is the value that takes a setting away.
-const lifted = "none"
+// unsetValue is the value that takes a setting away.
+const unsetValue = "none"
 
 // field is a flag that records a change of the field with that JSON name.
 func field[T any](changes client.Changes, name, kind string, parse func(string) (T, error)) pflag.Value {
 	return setting{kind, func(text string) (err error) {
 		var value T
-		if text != lifted {
+		if text != unsetValue {
 			value, err = parse(text)
 		}
 		changes[name] = value
@@ -42,7 +42,7 @@ func listField(changes client.Changes, name, kind string, parse func(string) ([]
 	list := []string{}
 	return setting{kind, func(text string) (err error) {
 		var items []string
-		if text != lifted && text != "" {
+		if text != unsetValue && text != "" {
 			items, err = parse(text)
 		}
 		list = append(list, items...)

@@ -17,7 +17,7 @@ func teamFlag(command *cobra.Command) *string {
 }
 
 func snapshotCommand() *cobra.Command {
-	return family(&cobra.Command{
+	return commandGroup(&cobra.Command{
 		Use: "snapshot", Short: "Save, list and remove snapshots of sandboxes' files",
 		Example: `  godel snapshot create $id --name before-refactor
   godel restore $id before-refactor
@@ -31,7 +31,7 @@ func snapshotCreateCommand() *cobra.Command {
 		Use: "create ID", Short: "Save a sandbox and print the snapshot's id",
 		Long: `Save the workspace, the home, /tmp and all that differs from the template, as they are at one moment.
 Commands stand still meanwhile and then go on. A VM's running processes are saved too. Volumes are not.`,
-		Args: wants(1, 1), ValidArgsFunction: completeSandboxes(1, false),
+		Args: argCount(1, 1), ValidArgsFunction: completeSandboxes(1, false),
 	}
 	name, asJSON := command.Flags().String("name", "", "keep it under this name until it is removed (default: 7 days)"), jsonFlag(command)
 	filesOnly := command.Flags().Bool("files-only", false, "leave out a VM's memory")
@@ -54,7 +54,7 @@ func printCreated(whole any, id string, asJSON bool) error {
 }
 
 func snapshotListCommand() *cobra.Command {
-	command := &cobra.Command{Use: "ls [ID]", Short: "List snapshots, or one sandbox's", Args: wants(0, 1), ValidArgsFunction: completeSandboxes(1, true)}
+	command := &cobra.Command{Use: "ls [ID]", Short: "List snapshots, or one sandbox's", Args: argCount(0, 1), ValidArgsFunction: completeSandboxes(1, true)}
 	team, asJSON := command.Flags().String("team", "", "list only this team's"), jsonFlag(command)
 	command.RunE = connectedOrUp(func(ctx context.Context, server *client.Client, args []string) error {
 		snapshots, err := server.Snapshots(ctx, client.SnapshotFilter{Team: *team, Sandbox: append(args, "")[0]})
@@ -77,7 +77,7 @@ func errorText(fault *api.Error) string {
 }
 
 func snapshotGetCommand() *cobra.Command {
-	command := &cobra.Command{Use: "get SNAPSHOT", Short: "Show a snapshot", Args: wants(1, 1), ValidArgsFunction: cobra.NoFileCompletions}
+	command := &cobra.Command{Use: "get SNAPSHOT", Short: "Show a snapshot", Args: argCount(1, 1), ValidArgsFunction: cobra.NoFileCompletions}
 	team, asJSON := teamFlag(command), jsonFlag(command)
 	verify := command.Flags().Bool("verify", false, "read all of it from the store, and fail if any part is damaged")
 	command.RunE = connectedOrUp(func(ctx context.Context, server *client.Client, args []string) error {
@@ -105,7 +105,7 @@ func snapshotGetCommand() *cobra.Command {
 
 // removeCommand is the rm of a family of things that have names within a team.
 func removeCommand(noun, arguments, short string, remove func(*client.Client, context.Context, string, string) error) *cobra.Command {
-	command := &cobra.Command{Use: "rm " + arguments, Short: short, Args: wants(1, -1), ValidArgsFunction: cobra.NoFileCompletions}
+	command := &cobra.Command{Use: "rm " + arguments, Short: short, Args: argCount(1, -1), ValidArgsFunction: cobra.NoFileCompletions}
 	team := command.Flags().String("team", "", "the "+noun+"'s team (default: your own)")
 	command.RunE = connectedOrUp(func(ctx context.Context, server *client.Client, names []string) error {
 		errs := make([]error, len(names))

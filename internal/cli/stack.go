@@ -65,9 +65,9 @@ func up(ctx context.Context, flags []string) (home.Stack, error) {
 	return start(ctx, local, nil, flags)
 }
 
-// revive starts the local stack, if need be, with the settings that it last had. With another node
+// restartStack starts the local stack, if need be, with the settings that it last had. With another node
 // name, bus or blob folder it would find neither its sandboxes nor their work.
-func revive(ctx context.Context) error {
+func restartStack(ctx context.Context) error {
 	local, unlock, err := lockHome(ctx)
 	if err != nil {
 		return err
@@ -93,7 +93,7 @@ func lockHome(ctx context.Context) (local home.Home, unlock func(), err error) {
 
 func downCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use: "down", Short: "Stop the local stack and its sandboxes, keeping their work", Args: wants(0, 0),
+		Use: "down", Short: "Stop the local stack and its sandboxes, keeping their work", Args: argCount(0, 0),
 	}
 	grace := api.DefaultGrace
 	command.Flags().Var(durationValue(&grace), "grace", "how long commands get to end by themselves")

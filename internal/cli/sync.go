@@ -21,7 +21,7 @@ func syncCommand() *cobra.Command {
 stays where it is, and so does .git. If both sides changed a file, the local version keeps the name
 and the sandbox's becomes NAME.conflict-TIME on both. A relative PATH starts at /workspace.`,
 		Example: "  godel sync . $id:/workspace --watch",
-		Args:    wants(2, 2),
+		Args:    argCount(2, 2),
 	}
 	var options client.SyncOptions
 	var printer syncPrinter

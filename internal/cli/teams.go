@@ -17,7 +17,7 @@ import (
 )
 
 func teamCommand() *cobra.Command {
-	return family(&cobra.Command{Use: "team", Short: "Set and show teams, their caps and budgets"},
+	return commandGroup(&cobra.Command{Use: "team", Short: "Set and show teams, their caps and budgets"},
 		teamSetCommand(), teamLsCommand(), teamGetCommand())
 }
 
@@ -101,7 +101,7 @@ func teamSetCommand() *cobra.Command {
 		Long: "Create a team, or change the settings that are given and no others. 0 or 'none' lifts a cap.",
 		Example: `  godel team set research --max-sandboxes 50 --max-memory 200Gi --budget 500 --weight 2
   godel team set research --member nightly --budget 50`,
-		Args: wants(1, 1), ValidArgsFunction: cobra.NoFileCompletions,
+		Args: argCount(1, 1), ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	flags, asJSON := addTeamFlags(command.Flags()), jsonFlag(command)
 	command.RunE = connectedOrUp(func(ctx context.Context, server *client.Client, args []string) error {
@@ -123,15 +123,15 @@ func teamSetCommand() *cobra.Command {
 }
 
 func teamLsCommand() *cobra.Command {
-	command := &cobra.Command{Use: "ls", Short: "List teams with what they use of their caps", Args: wants(0, 0)}
+	command := &cobra.Command{Use: "ls", Short: "List teams with what they use of their caps", Args: argCount(0, 0)}
 	asJSON := jsonFlag(command)
 	command.RunE = connectedOrUp(func(ctx context.Context, server *client.Client, _ []string) error {
 		teams, err := server.Teams(ctx)
 		if err != nil {
 			return err
 		}
-		return printList(teams, *asJSON, append([]string{"NAME", "ORGANISATION", "WEIGHT"}, standingHeader()...), func(team api.TeamStatus) []string {
-			return append([]string{team.Name, organisationOf(team.Team), strconv.Itoa(max(team.Weight, 1))}, standingCells(team.Caps, team.Standing)...)
+		return printList(teams, *asJSON, append([]string{"NAME", "ORGANISATION", "WEIGHT"}, quotaHeader()...), func(team api.TeamStatus) []string {
+			return append([]string{team.Name, organisationOf(team.Team), strconv.Itoa(max(team.Weight, 1))}, quotaCells(team.Caps, team.Standing)...)
 		})
 	})
 	return command
@@ -140,7 +140,7 @@ func teamLsCommand() *cobra.Command {
 func organisationOf(team api.Team) string { return cmp.Or(team.Organisation, api.DefaultOrganisation) }
 
 func teamGetCommand() *cobra.Command {
-	command := &cobra.Command{Use: "get NAME", Short: "Show a team", Args: wants(1, 1), ValidArgsFunction: cobra.NoFileCompletions}
+	command := &cobra.Command{Use: "get NAME", Short: "Show a team", Args: argCount(1, 1), ValidArgsFunction: cobra.NoFileCompletions}
 	asJSON := jsonFlag(command)
 	command.RunE = connectedOrUp(func(ctx context.Context, server *client.Client, args []string) error {
 		team, err := server.Team(ctx, args[0])

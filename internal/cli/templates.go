@@ -16,7 +16,7 @@ import (
 )
 
 func templateCommand() *cobra.Command {
-	return family(&cobra.Command{Use: "template", Short: "Build, list and remove what sandboxes start from"},
+	return commandGroup(&cobra.Command{Use: "template", Short: "Build, list and remove what sandboxes start from"},
 		templateBuildCommand(), templateListCommand(), templateGetCommand(), removeCommand("template", "NAME[:VERSION]…",
 			"Remove one version of a template, or all; its sandboxes and snapshots stay whole", (*client.Client).RemoveTemplate))
 }
@@ -29,7 +29,7 @@ No Docker engine is needed. If the latest version has the same recipe, nothing i
 		Example: `  godel template build py --image python:3.13-slim --setup-allow pypi --setup 'pip install pytest' --warm-pool 4
   docker save app > app.tar && godel template build app --image ./app.tar
   godel run --template py -- python --version`,
-		Args: wants(1, 1), ValidArgsFunction: cobra.NoFileCompletions,
+		Args: argCount(1, 1), ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	var request api.NewTemplate
 	flags := command.Flags()
@@ -98,7 +98,7 @@ func showBuild(ctx context.Context, server *client.Client, build string) {
 }
 
 func templateListCommand() *cobra.Command {
-	command := &cobra.Command{Use: "ls", Short: "List every version of the templates", Args: wants(0, 0)}
+	command := &cobra.Command{Use: "ls", Short: "List every version of the templates", Args: argCount(0, 0)}
 	team, asJSON := command.Flags().String("team", "", "list only this team's"), jsonFlag(command)
 	command.RunE = connectedOrUp(func(ctx context.Context, server *client.Client, _ []string) error {
 		templates, err := server.Templates(ctx, *team)
@@ -113,7 +113,7 @@ func templateListCommand() *cobra.Command {
 }
 
 func templateGetCommand() *cobra.Command {
-	command := &cobra.Command{Use: "get NAME[:VERSION]", Short: "Show a template", Args: wants(1, 1), ValidArgsFunction: cobra.NoFileCompletions}
+	command := &cobra.Command{Use: "get NAME[:VERSION]", Short: "Show a template", Args: argCount(1, 1), ValidArgsFunction: cobra.NoFileCompletions}
 	team, asJSON := teamFlag(command), jsonFlag(command)
 	command.RunE = connectedOrUp(func(ctx context.Context, server *client.Client, args []string) error {
 		t, err := server.Template(ctx, *team, args[0])

@@ -20,19 +20,19 @@ func timelineCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use: "timeline ID", Short: "Tell one sandbox's story",
 		Long: "Print who did what to a sandbox and in it, in the order of time. With --json each line is a CloudEvent.",
-		Args: wants(1, 1), ValidArgsFunction: completeSandboxes(1, true),
+		Args: argCount(1, 1), ValidArgsFunction: completeSandboxes(1, true),
 	}
 	since := command.Flags().String("since", "", "look no further back than this `time`, day or duration ago")
 	asJSON := jsonFlag(command)
 	command.RunE = connected(func(ctx context.Context, server *client.Client, args []string) error {
-		facts, err := storyOf(ctx, server, args[0], *since)
+		facts, err := factsOf(ctx, server, args[0], *since)
 		if err != nil {
 			return err
 		}
 		if !*asJSON {
 			return printList(facts, false, []string{"TIME", "ACTOR", "WHAT", "DETAILS"}, func(fact api.Event) []string {
 				name := strings.TrimSuffix(strings.TrimPrefix(fact.Type, "dev.godel."), ".v1")
-				return []string{fact.Time.Local().Format("2006-01-02 15:04:05.000"), fact.Actor, name, narrate(name, fact)}
+				return []string{fact.Time.Local().Format("2006-01-02 15:04:05.000"), fact.Actor, name, describeFact(name, fact)}
 			})
 		}
 		for _, fact := range facts {
@@ -49,7 +49,7 @@ func timelineCommand() *cobra.Command {
 	return command
 }
 
-func storyOf(ctx context.Context, server *client.Client, id, since string) (facts []api.Event, err error) {
+func factsOf(ctx context.Context, server *client.Client, id, since string) (facts []api.Event, err error) {
 	// One that ended long ago is only in the log, all of which must then be read.
 	sandbox, err := server.Get(ctx, id)
 	if err != nil && !api.HasCode(err, api.CodeNotFound) {
@@ -70,8 +70,8 @@ func storyOf(ctx context.Context, server *client.Client, id, since string) (fact
 	return facts, err
 }
 
-// told has the fields of any fact that are worth telling.
-type told struct {
+// timelineFields has the fields of any fact that are worth telling.
+type timelineFields struct {
 	api.Call
 	Name, As, Reason, Message, Node, Backend, Repo, Process, From string
 	Version, Generation                                           int
@@ -80,8 +80,8 @@ type told struct {
 	Decisions                                                     []api.NetworkDecision
 }
 
-func narrate(name string, fact api.Event) string {
-	var data told
+func describeFact(name string, fact api.Event) string {
+	var data timelineFields
 	// A field of another type in some fact leaves the rest read.
 	_ = json.Unmarshal(fact.Data, &data)
 	var parts []string

@@ -14,7 +14,7 @@ import (
 )
 
 func tokenCommand() *cobra.Command {
-	return family(&cobra.Command{Use: "token", Short: "Create, list and revoke tokens"},
+	return commandGroup(&cobra.Command{Use: "token", Short: "Create, list and revoke tokens"},
 		tokenCreateCommand(), tokenLsCommand(), tokenRevokeCommand())
 }
 
@@ -25,7 +25,7 @@ func tokenCreateCommand() *cobra.Command {
 when yours does. Caps and a budget become those of its user or agent.`,
 		Example: `  godel token create --team research --user lead --role admin
   GODEL_TOKEN=$(godel token create --agent reviewer --ttl 8h --max-sandboxes 5 --budget 20)`,
-		Args: wants(0, 0),
+		Args: argCount(0, 0),
 	}
 	var request api.NewToken
 	flags, changes := command.Flags(), client.Changes{}
@@ -59,7 +59,7 @@ when yours does. Caps and a budget become those of its user or agent.`,
 }
 
 func tokenLsCommand() *cobra.Command {
-	command := &cobra.Command{Use: "ls", Short: "List tokens", Args: wants(0, 0)}
+	command := &cobra.Command{Use: "ls", Short: "List tokens", Args: argCount(0, 0)}
 	team, asJSON := command.Flags().String("team", "", "only this team's"), jsonFlag(command)
 	command.RunE = connectedOrUp(func(ctx context.Context, server *client.Client, _ []string) error {
 		tokens, err := server.Tokens(ctx, *team)
@@ -90,7 +90,7 @@ func tokenState(token api.Token) string {
 func tokenRevokeCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "revoke ID|TOKEN…", Aliases: []string{"rm"}, Short: "End tokens, and all that were made with them",
-		Args: wants(1, -1), ValidArgsFunction: cobra.NoFileCompletions,
+		Args: argCount(1, -1), ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: connectedOrUp(func(ctx context.Context, server *client.Client, args []string) (errs error) {
 			for _, named := range args {
 				id, err := tokenID(ctx, server, named)
@@ -122,7 +122,7 @@ func tokenID(ctx context.Context, server *client.Client, named string) (string, 
 }
 
 func whoamiCommand() *cobra.Command {
-	command := &cobra.Command{Use: "whoami", Short: "Show who your token stands for", Args: wants(0, 0)}
+	command := &cobra.Command{Use: "whoami", Short: "Show who your token stands for", Args: argCount(0, 0)}
 	asJSON := jsonFlag(command)
 	command.RunE = connected(func(ctx context.Context, server *client.Client, _ []string) error {
 		caller, err := server.Caller(ctx)

@@ -14,7 +14,7 @@ func ttlCommand() *cobra.Command {
 		Use: "ttl ID DURATION", Short: "Change when a sandbox expires",
 		Long:    "Make a live sandbox expire that long from now, or with 0 never.",
 		Example: "  godel ttl $id 2h --at-least",
-		Args:    wants(2, 2), ValidArgsFunction: completeSandboxes(1, false),
+		Args:    argCount(2, 2), ValidArgsFunction: completeSandboxes(1, false),
 	}
 	atLeast := command.Flags().Bool("at-least", false, "leave it alone if it would live longer")
 	command.RunE = connected(func(ctx context.Context, server *client.Client, args []string) error {

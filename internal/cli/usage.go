@@ -17,7 +17,7 @@ func usageCommand() *cobra.Command {
 		Use: "usage [flags]", Short: "Report what was used and what it cost",
 		Long:    "Report what was used and what it cost, in US dollars. Days and months are those of UTC.",
 		Example: "  godel usage\n  godel usage --month 2026-01 --by team,label:project --csv",
-		Args:    wants(0, 0),
+		Args:    argCount(0, 0),
 	}
 	flags := command.Flags()
 	flags.SortFlags = false
@@ -92,7 +92,7 @@ func usageAddCommand() *cobra.Command {
 		Use: "add ITEM --cost USD [flags]", Short: "Record other spend, such as a model's tokens",
 		Long:    "Record a cost that Godel cannot measure. It counts towards budgets like any other.",
 		Example: "  godel usage add model-tokens --quantity 120000 --cost 0.36 --sandbox $id",
-		Args:    wants(1, 1), ValidArgsFunction: cobra.NoFileCompletions,
+		Args:    argCount(1, 1), ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	var spend api.Spend
 	var options client.SpendOptions

@@ -22,7 +22,7 @@ func verifyCommand() *cobra.Command {
 
 The folder is "audit" in the blob folder, by default the local stack's. Without --head and --key, the
 last head and the keys in $GODEL_HOME are used.`,
-		Example: "  godel audit verify\n  godel audit verify /mnt/copy/audit --head head.json", Args: wants(0, 1),
+		Example: "  godel audit verify\n  godel audit verify /mnt/copy/audit --head head.json", Args: argCount(0, 1),
 	}
 	headFile := command.Flags().String("head", "", "a `file` from 'godel audit head', whose key is trusted and whose segment the archive must reach")
 	keys := command.Flags().StringSlice("key", nil, "trust only these public `keys`, in hex")

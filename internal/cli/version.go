@@ -11,7 +11,7 @@ import (
 
 func versionCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use: "version", Short: "Print the version", Args: wants(0, 0),
+		Use: "version", Short: "Print the version", Args: argCount(0, 0),
 		Long: "Print this program's version, and with --json its platform and compiler. 'godel doctor' has the server's.",
 	}
 	asJSON := jsonFlag(command)

@@ -10,14 +10,14 @@ import (
 )
 
 func volumeCommand() *cobra.Command {
-	return family(&cobra.Command{
+	return commandGroup(&cobra.Command{
 		Use: "volume", Short: "Create, list and remove folders that outlive sandboxes",
 		Example: "  godel volume create cache --size 20Gi\n  godel run --volume cache:/home/agent/.cache -- make",
 	}, volumeCreateCommand(), volumeListCommand(), removeCommand("volume", "NAME…", "Delete volumes that no sandbox has, with their files", (*client.Client).RemoveVolume))
 }
 
 func volumeCreateCommand() *cobra.Command {
-	command := &cobra.Command{Use: "create NAME", Short: "Create a volume, or resize it, and print its name", Args: wants(1, 1), ValidArgsFunction: cobra.NoFileCompletions}
+	command := &cobra.Command{Use: "create NAME", Short: "Create a volume, or resize it, and print its name", Args: argCount(1, 1), ValidArgsFunction: cobra.NoFileCompletions}
 	var request api.NewVolume
 	command.Flags().Var(sizeValue(&request.Size), "size", "how much it may hold (default "+api.DefaultVolumeSize.String()+")")
 	team, asJSON := teamFlag(command), jsonFlag(command)
@@ -33,7 +33,7 @@ func volumeCreateCommand() *cobra.Command {
 }
 
 func volumeListCommand() *cobra.Command {
-	command := &cobra.Command{Use: "ls", Short: "List volumes", Args: wants(0, 0)}
+	command := &cobra.Command{Use: "ls", Short: "List volumes", Args: argCount(0, 0)}
 	team, asJSON := command.Flags().String("team", "", "list only this team's"), jsonFlag(command)
 	command.RunE = connectedOrUp(func(ctx context.Context, server *client.Client, _ []string) error {
 		volumes, err := server.Volumes(ctx, *team)

@@ -21,7 +21,7 @@ func cpCommand() *cobra.Command {
 A missing DST becomes the copy, and a folder receives it. A SRC that ends in /. stands for its
 contents. A local side of - is standard input or output, for one file.`,
 		Example: "  godel cp fixtures $id:/tmp/fixtures\n  godel cp $id:dist ./dist",
-		Args:    wants(2, 2),
+		Args:    argCount(2, 2),
 		RunE: connected(func(ctx context.Context, server *client.Client, args []string) error {
 			fromID, from := splitPlace(args[0])
 			toID, to := splitPlace(args[1])

@@ -49,7 +49,7 @@ var operations = map[guestwire.Operation]operation{
 	guestwire.OpClaim:     {serve: (*guest).claim},
 	guestwire.OpExec:      {serve: (*guest).exec},
 	guestwire.OpTool:      {serve: (*guest).tool},
-	guestwire.OpFedTool:   {serve: (*guest).fedTool, uploads: true},
+	guestwire.OpFedTool:   {serve: (*guest).toolWithStdin, uploads: true},
 	guestwire.OpAttach:    {serve: onProcess((*guest).attach)},
 	guestwire.OpWait:      {serve: onProcess((*guest).wait)},
 	guestwire.OpStdin:     {serve: onProcess((*guest).stdin), uploads: true},
@@ -76,7 +76,7 @@ var operations = map[guestwire.Operation]operation{
 
 	guestwire.OpWritePrivate: {serve: (*guest).writePrivate, uploads: true},
 	guestwire.OpEgress:       {serve: (*guest).adoptEgress},
-	guestwire.OpTell:         {serve: (*guest).tell},
+	guestwire.OpTell:         {serve: (*guest).notify},
 	guestwire.OpDial:         {serve: (*guest).dial, keepsStream: true},
 }
 

@@ -18,8 +18,8 @@ import (
 // A connect waits this long to learn whether the host answers. After that it succeeds, and a
 // failure arrives as a reset. The program's thread is held meanwhile, and with it any event loop.
 const (
-	nonBlockingPatience = 5 * time.Millisecond
-	blockingPatience    = 2 * time.Second
+	nonBlockingTimeout = 5 * time.Millisecond
+	blockingTimeout    = 2 * time.Second
 )
 
 // Intercepts reports whether a program's TCP connection to an address is one for Connect.
@@ -58,7 +58,7 @@ func (n *Network) Connect(pid, socket int, to netip.AddrPort) syscall.Errno {
 	refuse := func(err error) syscall.Errno {
 		errno := errnoOf(err)
 		if errno != syscall.ECONNREFUSED {
-			n.teller.tell(func() int { return pid }, err.Error())
+			n.notifier.notify(func() int { return pid }, err.Error())
 		}
 		return errno
 	}
@@ -72,28 +72,28 @@ func (n *Network) Connect(pid, socket int, to netip.AddrPort) syscall.Errno {
 		failure = asked.answer()
 		close(decided)
 	}()
-	patience := blockingPatience
+	timeout := blockingTimeout
 	if flags, _ := unix.FcntlInt(uintptr(socket), unix.F_GETFL, 0); flags&unix.O_NONBLOCK != 0 && !to.Addr().IsLoopback() {
-		patience = nonBlockingPatience
+		timeout = nonBlockingTimeout
 	}
 	select {
 	case <-decided:
 		if failure != nil {
 			return refuse(failure)
 		}
-	case <-time.After(patience):
+	case <-time.After(timeout):
 	}
 
-	client, errno := n.landing.connect(socket, to.Addr())
+	client, errno := n.interceptListeners.connect(socket, to.Addr())
 	go func() {
 		switch <-decided; {
 		case client == nil:
 			_ = asked.stream.Close()
 		case failure != nil:
-			n.teller.tell(func() int { return pid }, failure.Error())
+			n.notifier.notify(func() int { return pid }, failure.Error())
 			relay.Reset(client)
 		default:
-			n.hand(asked, client)
+			n.handOver(asked, client)
 		}
 	}()
 	return errno
@@ -113,14 +113,14 @@ func errnoOf(err error) syscall.Errno {
 	return syscall.EHOSTUNREACH
 }
 
-// landing has the listeners to which programs' sockets are really connected, one at a time.
-type landing struct {
+// interceptListeners has the listeners to which programs' sockets are really connected, one at a time.
+type interceptListeners struct {
 	lock      sync.Mutex
 	listeners map[netip.Addr]*net.TCPListener
 }
 
 // connect returns the other end of socket, and what the program's call is to return.
-func (l *landing) connect(socket int, wanted netip.Addr) (*net.TCPConn, syscall.Errno) {
+func (l *interceptListeners) connect(socket int, wanted netip.Addr) (*net.TCPConn, syscall.Errno) {
 	address := loopback4
 	if !wanted.Unmap().Is4() {
 		address = netip.IPv6Loopback()
@@ -149,7 +149,7 @@ func (l *landing) connect(socket int, wanted netip.Addr) (*net.TCPConn, syscall.
 	if errno != 0 && errno != syscall.EINPROGRESS {
 		return nil, errno
 	}
-	_ = listener.SetDeadline(time.Now().Add(blockingPatience))
+	_ = listener.SetDeadline(time.Now().Add(blockingTimeout))
 	for {
 		client, err := listener.AcceptTCP()
 		if err != nil {

@@ -19,12 +19,12 @@ const (
 	maxQueries = 64
 	// maxNames is how many names keep their made-up address.
 	maxNames = 8192
-	// addressLife is in seconds. A made-up address lasts far longer, but the rules may change.
-	addressLife = 5
+	// addressTTL is in seconds. A made-up address lasts far longer, but the rules may change.
+	addressTTL = 5
 )
 
-// madeUp is set aside for benchmarks, so no real host is in it.
-var madeUp = netip.MustParsePrefix("198.18.0.0/15")
+// fakeIPRange is set aside for benchmarks, so no real host is in it.
+var fakeIPRange = netip.MustParsePrefix("198.18.0.0/15")
 
 // names gives each name an address that means it. Only the driver knows the real ones.
 type names struct {
@@ -32,14 +32,14 @@ type names struct {
 	issued    uint32
 	addresses map[string]netip.Addr
 	byAddress map[netip.Addr]string
-	// confirmed has the names that the driver has allowed since a time, at most addressLife ago.
+	// confirmed has the names that the driver has allowed since a time, at most addressTTL ago.
 	confirmed map[string]bool
 	since     time.Time
 }
 
 // nthAddress comes round again long after its last name is forgotten.
 func nthAddress(index uint32) netip.Addr {
-	bytes := madeUp.Addr().As4()
+	bytes := fakeIPRange.Addr().As4()
 	binary.BigEndian.PutUint32(bytes[:], binary.BigEndian.Uint32(bytes[:])+1+index%(1<<16))
 	return netip.AddrFrom4(bytes)
 }
@@ -65,13 +65,13 @@ func (n *names) address(name string) netip.Addr {
 func (n *names) isConfirmed(name string) bool {
 	n.lock.Lock()
 	defer n.lock.Unlock()
-	return n.confirmed[name] && time.Since(n.since) < addressLife*time.Second
+	return n.confirmed[name] && time.Since(n.since) < addressTTL*time.Second
 }
 
 func (n *names) confirm(name string) {
 	n.lock.Lock()
 	defer n.lock.Unlock()
-	if n.confirmed == nil || time.Since(n.since) >= addressLife*time.Second || len(n.confirmed) == maxNames {
+	if n.confirmed == nil || time.Since(n.since) >= addressTTL*time.Second || len(n.confirmed) == maxNames {
 		n.confirmed, n.since = map[string]bool{}, time.Now()
 	}
 	n.confirmed[name] = true
@@ -125,7 +125,7 @@ func (n *Network) answerDNS(query []byte, clientPort uint16) ([]byte, error) {
 	builder := dnsmessage.NewBuilder(nil, reply)
 	_, _, _ = builder.StartQuestions(), builder.Question(question), builder.StartAnswers()
 	if wantsAddress && reply.RCode == dnsmessage.RCodeSuccess {
-		record := dnsmessage.ResourceHeader{Name: question.Name, Class: dnsmessage.ClassINET, TTL: addressLife}
+		record := dnsmessage.ResourceHeader{Name: question.Name, Class: dnsmessage.ClassINET, TTL: addressTTL}
 		if err := builder.AResource(record, dnsmessage.AResource{A: n.addressOf(name).As4()}); err != nil {
 			return nil, err
 		}
@@ -156,7 +156,7 @@ func (n *Network) lookup(name string, clientPort uint16) dnsmessage.RCode {
 	}
 	switch api.AsError(err).Code {
 	case api.CodeForbidden:
-		n.teller.tell(userOfPort(clientPort, true), err.Error())
+		n.notifier.notify(userOfPort(clientPort, true), err.Error())
 	case api.CodeNotFound, api.CodeInvalid, api.CodeUnsupported:
 	default:
 		return dnsmessage.RCodeServerFailure

@@ -15,7 +15,7 @@ func TestMadeUpAddressesAreBounded(t *testing.T) {
 	for index := range 10 * maxNames {
 		name := fmt.Sprint(index, ".test")
 		address := table.address(name)
-		require.True(t, madeUp.Contains(address))
+		require.True(t, fakeIPRange.Contains(address))
 		require.Equal(t, name, table.host(address))
 	}
 	assert.Len(t, table.addresses, maxNames)

@@ -149,7 +149,7 @@ func (g *guest) claim(c *call) error {
 	g.claimLock.Lock()
 	defer g.claimLock.Unlock()
 	if c.Inherit || g.sandboxID == guestwire.Rehearsal {
-		g.processes.disown()
+		g.processes.forgetAll()
 		g.sandboxID = ""
 	}
 	if g.sandboxID != "" && g.sandboxID != c.ID {

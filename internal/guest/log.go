@@ -86,8 +86,8 @@ func kindAfter(switches int) frame.Kind {
 	return frame.Stderr
 }
 
-// letGo keeps the writer from ever waiting for a reader again.
-func (l *outputLog) letGo() {
+// makeLossy keeps the writer from ever waiting for a reader again.
+func (l *outputLog) makeLossy() {
 	l.lock.Lock()
 	defer l.lock.Unlock()
 	l.lossy = true

@@ -17,8 +17,8 @@ import (
 )
 
 const (
-	// driverPatience is how long a program waits for a driver that is restarting.
-	driverPatience = 15 * time.Second
+	// driverTimeout is how long a program waits for a driver that is restarting.
+	driverTimeout = 15 * time.Second
 	// maxProxyClients bounds the connections that the guest holds. More wait in the kernel's backlog.
 	maxProxyClients = 1024
 )
@@ -34,12 +34,12 @@ var (
 // Network carries the connections of the sandbox's programs to the driver, which decides about
 // them. Programs come to it as clients of an HTTP proxy, or by way of Intercepts and Connect.
 type Network struct {
-	memory     *memory
-	address    string
-	unanswered chan struct{}
-	names      names
-	landing    landing
-	teller     teller
+	memory             *memory
+	address            string
+	unanswered         chan struct{}
+	names              names
+	interceptListeners interceptListeners
+	notifier           notifier
 
 	lock sync.Mutex
 	// driver is nil until one has offered egress. changed is closed when another does.
@@ -53,7 +53,7 @@ func NewNetwork() *Network {
 	return &Network{
 		unanswered: make(chan struct{}, guestwire.MaxUnanswered),
 		changed:    make(chan struct{}),
-		teller:     teller{turn: make(chan struct{}, 1)},
+		notifier:   notifier{turn: make(chan struct{}, 1)},
 	}
 }
 
@@ -127,8 +127,8 @@ type outbound struct {
 // the next one is asked.
 func (n *Network) ask(request guestwire.Outbound) (outbound, error) {
 	n.memory.used()
-	deadline := time.Now().Add(driverPatience)
-	expiry := time.NewTimer(driverPatience)
+	deadline := time.Now().Add(driverTimeout)
+	expiry := time.NewTimer(driverTimeout)
 	defer expiry.Stop()
 	select {
 	case n.unanswered <- struct{}{}:
@@ -182,7 +182,7 @@ func (n *Network) await(request guestwire.Outbound) (outbound, error) {
 	return asked, err
 }
 
-func (n *Network) hand(asked outbound, client *net.TCPConn) {
+func (n *Network) handOver(asked outbound, client *net.TCPConn) {
 	asked.session.Hand(asked.stream, client)
 	n.memory.used()
 }
@@ -201,20 +201,20 @@ func (n *Network) serveProxyClients(listener *net.TCPListener) {
 			port := portOf(client.RemoteAddr())
 			asked, err := n.await(guestwire.Outbound{Kind: guestwire.OutboundProxy, Port: port})
 			if err != nil {
-				n.teller.tell(userOfPort(port, false), err.Error())
+				n.notifier.notify(userOfPort(port, false), err.Error())
 				relay.Reset(client)
 				return
 			}
-			n.hand(asked, client)
+			n.handOver(asked, client)
 		}()
 	}
 }
 
 func portOf(address net.Addr) uint16 { return address.(*net.TCPAddr).AddrPort().Port() }
 
-func (g *guest) tell(c *call) error {
+func (g *guest) notify(c *call) error {
 	if g.network != nil {
-		g.network.teller.tell(userOfPort(c.Port, false), c.Message)
+		g.network.notifier.notify(userOfPort(c.Port, false), c.Message)
 	}
 	return nil
 }

@@ -84,7 +84,7 @@ func (g *guest) start(request *guestwire.Request, finished func(*process)) (*pro
 			p.stdio.finish(p.log)
 		}
 		g.settle()
-		p.reclaim()
+		p.cancelAbandonment()
 		finished(p)
 		close(p.done)
 		p.log.close()
@@ -177,14 +177,14 @@ func (p *process) abandon(grace time.Duration) {
 	defer p.abandonLock.Unlock()
 	if p.abandonment == nil && !p.detached && !p.log.lingers && !p.finished() {
 		p.abandonment = time.AfterFunc(grace, func() {
-			if p.reclaim(); !p.log.hasReaders() {
+			if p.cancelAbandonment(); !p.log.hasReaders() {
 				p.requestCancel()
 			}
 		})
 	}
 }
 
-func (p *process) reclaim() {
+func (p *process) cancelAbandonment() {
 	p.abandonLock.Lock()
 	defer p.abandonLock.Unlock()
 	if p.abandonment != nil {
@@ -196,7 +196,7 @@ func (p *process) reclaim() {
 func (p *process) attach(offset int64) (*logReader, error) {
 	reader, err := p.log.attach(offset)
 	if err == nil {
-		p.reclaim()
+		p.cancelAbandonment()
 	}
 	return reader, err
 }

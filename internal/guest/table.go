@@ -64,14 +64,14 @@ func (t *table) list() []*process {
 	return slices.SortedFunc(maps.Values(t.byID), func(a, b *process) int { return a.startedAt.Compare(b.startedAt) })
 }
 
-// disown forgets every process, in a clone whose callers are not the ones that started them. Those
+// forgetAll forgets every process, in a clone whose callers are not the ones that started them. Those
 // that run go on as a command's background children do, and their output is dropped.
-func (t *table) disown() {
+func (t *table) forgetAll() {
 	t.lock.Lock()
 	defer t.lock.Unlock()
 	for _, p := range t.byID {
-		p.reclaim()
-		p.log.letGo()
+		p.cancelAbandonment()
+		p.log.makeLossy()
 	}
 	t.byID, t.running, t.unclaimed, t.collected = map[string]*process{}, 0, nil, nil
 }

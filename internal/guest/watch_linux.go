@@ -17,7 +17,7 @@ import (
 
 const watchedEvents = unix.IN_CREATE | unix.IN_MODIFY | unix.IN_DELETE | unix.IN_MOVE | unix.IN_ATTRIB | unix.IN_ONLYDIR | unix.IN_EXCL_UNLINK
 
-var happenings = map[uint32]api.Happening{
+var watchEventKinds = map[uint32]api.Happening{
 	unix.IN_CREATE: api.Created, unix.IN_MOVED_TO: api.Created, unix.IN_MODIFY: api.Written,
 	unix.IN_DELETE: api.Removed, unix.IN_MOVED_FROM: api.MovedAway, unix.IN_ATTRIB: api.Changed,
 }
@@ -99,7 +99,7 @@ func (w *watcher) add(name string, isNew bool) error {
 
 func (w *watcher) handle(watch int32, mask, cookie uint32, base string) error {
 	folder, known := w.folders[watch]
-	name, what := path.Join(folder, base), happenings[mask&^unix.IN_ISDIR]
+	name, what := path.Join(folder, base), watchEventKinds[mask&^unix.IN_ISDIR]
 	switch {
 	case mask&unix.IN_Q_OVERFLOW != 0:
 		return api.Errorf(api.CodeOutputGone, "changes came faster than they were read, and some are lost")

@@ -57,7 +57,7 @@ func (d *e2b) Create(ctx context.Context, name string, key []byte, shape driver.
 	if err := d.withTemplate(ctx, shape, func(template string) error { return d.start(ctx, in, template) }); err != nil {
 		return err
 	}
-	if err := d.cloud.Upload(ctx, in.snapshot().Sandbox, uploadedPath, program); err != nil {
+	if err := d.cloud.Upload(ctx, in.copyState().Sandbox, uploadedPath, program); err != nil {
 		return err
 	}
 	if err := d.launch(ctx, in); err != nil || !shape.Image {
@@ -67,7 +67,7 @@ func (d *e2b) Create(ctx context.Context, name string, key []byte, shape driver.
 	if err != nil {
 		return err
 	}
-	root, err := in.guest.FurnishWholeRoot(ctx, layers)
+	root, err := in.guest.BindWholeRoot(ctx, layers)
 	if err != nil {
 		return err
 	}
@@ -95,13 +95,13 @@ func (d *e2b) start(ctx context.Context, in *instance, template string) error {
 		return err
 	}
 	err = in.store(func(s *state) { s.Sandbox, s.RunningSince = created, began })
-	d.workers.Go(func() { d.keepLeased(in, timeout/3) })
+	d.workers.Go(func() { d.renewLeaseLoop(in, timeout/3) })
 	return err
 }
 
 // launch starts a guest's process, and gives it the key.
 func (d *e2b) launch(ctx context.Context, in *instance) error {
-	stored := in.snapshot()
+	stored := in.copyState()
 	account := hostenv.Account(stored.Shape)
 	if err := d.cloud.Run(ctx, stored.Sandbox, "/bin/sh", "-ec", launchScript, "launch",
 		fmt.Sprint(account.User, ":", account.Group), strconv.FormatBool(stored.Shape.Image), fmt.Sprint(":", guestPort), remoteguest.Digest(stored.Key)); err != nil {
@@ -117,11 +117,11 @@ func (d *e2b) Bind(ctx context.Context, name string, workspace driver.Workspace)
 	if err != nil {
 		return driver.Binding{}, err
 	}
-	stored := in.snapshot()
+	stored := in.copyState()
 	if err := hostenv.CheckTrees(stored.Shape, workspace); err != nil {
 		return driver.Binding{}, err
 	}
-	layout, binding, err := in.guest.Furnish(ctx, in.dir, stored.Layout, workspace)
+	layout, binding, err := in.guest.Bind(ctx, in.dir, stored.Layout, workspace)
 	if err != nil {
 		return binding, err
 	}
@@ -143,7 +143,7 @@ func (d *e2b) bound(in *instance, layout remote.Layout, binding driver.Binding) 
 }
 
 func (d *e2b) watchDisk(in *instance) {
-	stored := in.snapshot()
+	stored := in.copyState()
 	d.workers.Go(func() { in.guest.WatchDisk(in.life, in.name, stored.Layout, stored.Shape.Resources.Disk, d.breaches) })
 }
 
@@ -158,6 +158,6 @@ func (d *e2b) Folders(ctx context.Context, name string) ([]driver.Folder, error)
 			return nil, err
 		}
 	}
-	stored := in.snapshot()
+	stored := in.copyState()
 	return in.guest.Folders(stored.Layout, stored.Shape.Resources.Disk), nil
 }

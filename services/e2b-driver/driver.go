@@ -35,8 +35,8 @@ type e2b struct {
 	packedGuest func() ([]byte, error)
 	breaches    chan driver.Breach
 	building    singleflight.Group
-	// doubted asks for a sweep before its time.
-	doubted chan struct{}
+	// sweepNow asks for a sweep before its time.
+	sweepNow chan struct{}
 	// life ends with Close, which waits for the workers.
 	life    context.Context
 	end     func()
@@ -70,13 +70,13 @@ func (c Config) Open(ctx context.Context, settings driver.Settings) (driver.Driv
 	}
 	d := &e2b{
 		Config: c, dir: settings.Dir, cloud: cloud.New(c.account()), packedGuest: sync.OnceValues(func() ([]byte, error) { return pack(program) }),
-		breaches: make(chan driver.Breach), doubted: make(chan struct{}, 1), instances: map[string]*instance{},
+		breaches: make(chan driver.Breach), sweepNow: make(chan struct{}, 1), instances: map[string]*instance{},
 	}
 	d.life, d.end = context.WithCancel(context.WithoutCancel(ctx))
 	if err := d.loadState(); err != nil {
 		return nil, errors.Join(err, d.Close())
 	}
-	d.workers.Go(d.keepSwept)
+	d.workers.Go(d.sweepLoop)
 	return d, nil
 }
 
@@ -86,7 +86,7 @@ func (d *e2b) loadState() error {
 			return err
 		}
 	}
-	if err := d.identify(); err != nil {
+	if err := d.loadID(); err != nil {
 		return err
 	}
 	return d.adopt()
@@ -113,7 +113,7 @@ func (d *e2b) path(parts ...string) string {
 	return filepath.Join(append([]string{d.dir}, parts...)...)
 }
 
-func (d *e2b) identify() error {
+func (d *e2b) loadID() error {
 	content, err := os.ReadFile(d.path("id"))
 	if d.id = string(content); errors.Is(err, fs.ErrNotExist) {
 		d.id = strings.ToLower(rand.Text()[:12])
@@ -144,7 +144,7 @@ func (d *e2b) all() []*instance {
 
 // running counts what the plan does, to which a paused sandbox is none.
 func (d *e2b) running() int {
-	return len(slices.DeleteFunc(d.all(), func(in *instance) bool { return in.snapshot().Asleep }))
+	return len(slices.DeleteFunc(d.all(), func(in *instance) bool { return in.copyState().Asleep }))
 }
 
 func (d *e2b) Pressure() string {

@@ -43,15 +43,15 @@ type instance struct {
 	// life ends when the instance is destroyed, or the driver closed.
 	life context.Context
 	end  func()
-	// turn is held to pause or resume it at E2B.
-	turn chan struct{}
+	// pauseLock is held to pause or resume it at E2B.
+	pauseLock chan struct{}
 
 	mutex sync.Mutex
 	state state
 }
 
 func (d *e2b) register(name string, stored state) *instance {
-	in := &instance{name: name, dir: d.path(instancesDir, name), state: stored, turn: make(chan struct{}, 1)}
+	in := &instance{name: name, dir: d.path(instancesDir, name), state: stored, pauseLock: make(chan struct{}, 1)}
 	in.life, in.end = context.WithCancel(d.life)
 	in.guest = d.guestOf(in, stored.Key)
 	d.mutex.Lock()
@@ -65,7 +65,7 @@ func (d *e2b) adopt() error {
 	return statefile.Adopt(d.path(instancesDir), stateVersion, func(name string, stored state) {
 		in := d.register(name, stored)
 		if stored.Sandbox.SandboxID != "" {
-			d.workers.Go(func() { d.keepLeased(in, 0) })
+			d.workers.Go(func() { d.renewLeaseLoop(in, 0) })
 		}
 		if stored.Bound {
 			d.watchDisk(in)
@@ -82,7 +82,7 @@ func (d *e2b) find(name string) (*instance, error) {
 	return nil, api.Errorf(api.CodeNotFound, "there is no instance %s", name)
 }
 
-func (in *instance) snapshot() state {
+func (in *instance) copyState() state {
 	in.mutex.Lock()
 	defer in.mutex.Unlock()
 	return in.state
@@ -108,7 +108,7 @@ func (d *e2b) guestOf(in *instance, key []byte) *remote.Guest {
 func (d *e2b) dial(ctx context.Context, in *instance) (net.Conn, error) {
 	const attempts = 7
 	for made, pause := 1, backoff.New(20*time.Millisecond, time.Second); ; made++ {
-		stored := in.snapshot()
+		stored := in.copyState()
 		if stored.Gone || stored.Asleep || stored.Sandbox.SandboxID == "" {
 			return nil, api.Errorf(api.CodeUnavailable, "E2B does not have the sandbox running")
 		}
@@ -152,7 +152,7 @@ func (d *e2b) Inspect(ctx context.Context, name string) (driver.Status, error) {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
 	said, err := in.guest.Status(ctx)
-	stored := in.snapshot()
+	stored := in.copyState()
 	status := driver.Status{
 		Alive: said.Running, Files: api.Workspace + " of E2B's sandbox " + stored.Sandbox.SandboxID,
 		Hits: map[api.Reason]int{api.ReasonOutOfMemory: said.OutOfMemory, api.ReasonDiskLimit: in.guest.DiskBreaches()},
@@ -171,7 +171,7 @@ func (d *e2b) Pause(ctx context.Context, name string, paused bool) error {
 	if err != nil {
 		return err
 	}
-	if err := in.guest.Pause(ctx, paused); err != nil && !in.snapshot().Gone && !in.snapshot().Asleep && !d.hasNoGuest(ctx, in) {
+	if err := in.guest.Pause(ctx, paused); err != nil && !in.copyState().Gone && !in.copyState().Asleep && !d.hasNoGuest(ctx, in) {
 		return err
 	}
 	return nil
@@ -182,10 +182,10 @@ func (d *e2b) Kill(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
-	if in.snapshot().Asleep {
+	if in.copyState().Asleep {
 		return d.renew(ctx, in)
 	}
-	if err := in.guest.Kill(ctx); err == nil || in.snapshot().Gone {
+	if err := in.guest.Kill(ctx); err == nil || in.copyState().Gone {
 		return nil
 	}
 	// A new guest ends what the old one has left, and can read out the files. Or else only the connection broke.
@@ -216,7 +216,7 @@ func (d *e2b) Destroy(ctx context.Context, name string) error {
 	in.end()
 	in.guest.Close()
 	var err error
-	id := in.snapshot().Sandbox.SandboxID
+	id := in.copyState().Sandbox.SandboxID
 	if id != "" {
 		err = d.cloud.Kill(ctx, id)
 	}
@@ -224,7 +224,7 @@ func (d *e2b) Destroy(ctx context.Context, name string) error {
 	delete(d.instances, name)
 	d.mutex.Unlock()
 	if id == "" || err != nil {
-		d.doubt()
+		d.requestSweep()
 	}
 	return errors.Join(err, os.RemoveAll(in.dir))
 }

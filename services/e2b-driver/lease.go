@@ -15,35 +15,35 @@ const runMargin = 5 * time.Minute
 
 func (d *e2b) runLeft(since time.Time) time.Duration { return d.LongestRun - time.Since(since) }
 
-func (d *e2b) untilBreak(since time.Time) time.Duration {
+func (d *e2b) untilForcedPause(since time.Time) time.Duration {
 	return d.runLeft(since) - min(d.LongestRun/10, runMargin)
 }
 
-// keepLeased renews often enough that two renewals in a row may fail.
-func (d *e2b) keepLeased(in *instance, pause time.Duration) {
-	for backoff.Sleep(in.life, pause) == nil && !in.snapshot().Gone {
+// renewLeaseLoop renews often enough that two renewals in a row may fail.
+func (d *e2b) renewLeaseLoop(in *instance, pause time.Duration) {
+	for backoff.Sleep(in.life, pause) == nil && !in.copyState().Gone {
 		var err error
-		if !in.snapshot().Asleep {
+		if !in.copyState().Asleep {
 			err = d.renew(in.life, in)
 		}
-		switch stored := in.snapshot(); {
+		switch stored := in.copyState(); {
 		case err != nil && in.life.Err() == nil:
 			slog.Warn("a sandbox's timeout at E2B was not extended; trying again", "sandbox", stored.Sandbox.SandboxID, "error", err)
 			pause = d.Lease / 10
 		case stored.Asleep:
 			pause = d.Lease / 3
 		default:
-			pause = min(d.Lease/3, d.untilBreak(stored.RunningSince))
+			pause = min(d.Lease/3, d.untilForcedPause(stored.RunningSince))
 		}
 	}
 }
 
-// inTurn runs change while nothing else pauses or resumes the sandbox.
-func (in *instance) inTurn(ctx context.Context, change func(state) error) error {
+// withPauseLock runs change while nothing else pauses or resumes the sandbox.
+func (in *instance) withPauseLock(ctx context.Context, change func(state) error) error {
 	select {
-	case in.turn <- struct{}{}:
-		defer func() { <-in.turn }()
-		return change(in.snapshot())
+	case in.pauseLock <- struct{}{}:
+		defer func() { <-in.pauseLock }()
+		return change(in.copyState())
 	case <-ctx.Done():
 		return ctx.Err()
 	}
@@ -51,9 +51,9 @@ func (in *instance) inTurn(ctx context.Context, change func(state) error) error 
 
 // renew brings the sandbox at E2B to what its state says: paused, or else running with a whole lease.
 func (d *e2b) renew(ctx context.Context, in *instance) error {
-	return in.inTurn(ctx, func(stored state) error {
+	return in.withPauseLock(ctx, func(stored state) error {
 		var err error
-		if stored.Asleep || d.untilBreak(stored.RunningSince) <= 0 {
+		if stored.Asleep || d.untilForcedPause(stored.RunningSince) <= 0 {
 			err = d.cloud.Pause(ctx, stored.Sandbox.SandboxID)
 			stored.RunningSince = time.Time{}
 		}
@@ -74,7 +74,7 @@ func (d *e2b) connect(ctx context.Context, in *instance, since time.Time) error 
 	if !since.IsZero() {
 		left = d.runLeft(since)
 	}
-	resumed, err := d.cloud.Connect(ctx, in.snapshot().Sandbox.SandboxID, min(d.Lease, left))
+	resumed, err := d.cloud.Connect(ctx, in.copyState().Sandbox.SandboxID, min(d.Lease, left))
 	if err != nil || (!resumed && !since.IsZero()) {
 		return err
 	}

@@ -18,8 +18,8 @@ import (
 	"godel.dev/godel/pkg/driver"
 )
 
-// Memory never leaves E2B. What the host stores in its place is a ticket for it.
-type ticket struct {
+// memoryRef is what the node stores in place of a sandbox's memory, which never leaves E2B.
+type memoryRef struct {
 	Version int `json:"version"`
 	// Snapshot is E2B's id, and Key what the guest in it answers to.
 	Snapshot string         `json:"snapshot,omitempty"`
@@ -28,16 +28,16 @@ type ticket struct {
 	Usage    int64          `json:"usage,omitempty"`
 }
 
-const ticketVersion = 1
+const memoryRefVersion = 1
 
-type savedTicket struct{ *bytes.Reader }
+type savedMemoryRef struct{ *bytes.Reader }
 
-func (savedTicket) Close() error { return nil }
+func (savedMemoryRef) Close() error { return nil }
 
-func (t ticket) saved() savedTicket {
-	t.Version = ticketVersion
+func (t memoryRef) saved() savedMemoryRef {
+	t.Version = memoryRefVersion
 	encoded, _ := json.Marshal(t)
-	return savedTicket{bytes.NewReader(encoded)}
+	return savedMemoryRef{bytes.NewReader(encoded)}
 }
 
 func (d *e2b) memoryNote(shape driver.Shape) string {
@@ -50,7 +50,7 @@ func (d *e2b) DescribeMemory(_ context.Context, name string) (driver.MemoryNeeds
 	if err != nil {
 		return driver.MemoryNeeds{}, err
 	}
-	return driver.MemoryNeeds{Note: d.memoryNote(in.snapshot().Shape)}, nil
+	return driver.MemoryNeeds{Note: d.memoryNote(in.copyState().Shape)}, nil
 }
 
 func (d *e2b) CheckMemory(note string, shape driver.Shape, _ driver.Workspace) error {
@@ -68,7 +68,7 @@ func (d *e2b) SaveMemory(ctx context.Context, name, id string) (saved driver.Sav
 	if err != nil {
 		return nil, err
 	}
-	err = in.inTurn(ctx, func(stored state) error {
+	err = in.withPauseLock(ctx, func(stored state) error {
 		// Until E2B has answered, it is known only by the name.
 		own := "godel-" + d.id + "-" + id
 		if err := durable.WriteFile(d.path(snapshotsDir, id), []byte(own)); err != nil {
@@ -80,7 +80,7 @@ func (d *e2b) SaveMemory(ctx context.Context, name, id string) (saved driver.Sav
 		if err != nil {
 			return err
 		}
-		saved = ticket{Snapshot: taken, Key: stored.Key, Binding: stored.Binding, Usage: stored.Layout.Usage}.saved()
+		saved = memoryRef{Snapshot: taken, Key: stored.Key, Binding: stored.Binding, Usage: stored.Layout.Usage}.saved()
 		return durable.WriteFile(d.path(snapshotsDir, id), []byte(taken))
 	})
 	return saved, err
@@ -100,20 +100,20 @@ func (d *e2b) ForgetMemory(ctx context.Context, id string) error {
 	return os.Remove(d.path(snapshotsDir, id))
 }
 
-func readTicket(ctx context.Context, memory driver.Memory) (held ticket, err error) {
+func readMemoryRef(ctx context.Context, memory driver.Memory) (held memoryRef, err error) {
 	opened, err := memory.Open(ctx)
 	if err != nil {
 		return held, err
 	}
 	defer opened.Close()
-	if err := json.NewDecoder(opened).Decode(&held); err != nil || held.Version != ticketVersion {
+	if err := json.NewDecoder(opened).Decode(&held); err != nil || held.Version != memoryRefVersion {
 		return held, api.MemoryCannotRun(memory.ID, "it is damaged, or from a newer Godel")
 	}
 	return held, nil
 }
 
 func (d *e2b) CreateFromMemory(ctx context.Context, name string, key []byte, shape driver.Shape, workspace driver.Workspace, memory driver.Memory) (driver.Binding, error) {
-	held, err := readTicket(ctx, memory)
+	held, err := readMemoryRef(ctx, memory)
 	if err != nil {
 		return driver.Binding{}, err
 	}
@@ -149,7 +149,7 @@ func (d *e2b) Sleep(ctx context.Context, name string, keep func(io.WriterTo) err
 		return err
 	}
 	if err = in.store(func(s *state) { s.Asleep = true }); err == nil {
-		err = keep(ticket{}.saved())
+		err = keep(memoryRef{}.saved())
 	}
 	if err != nil {
 		return errors.Join(err, in.store(func(s *state) { s.Asleep = false }))
@@ -165,7 +165,7 @@ func (d *e2b) Wake(ctx context.Context, name string, _ io.Reader, spent func() e
 	if err != nil {
 		return err
 	}
-	return in.inTurn(ctx, func(stored state) error {
+	return in.withPauseLock(ctx, func(stored state) error {
 		err := d.connect(ctx, in, time.Time{})
 		gone := api.HasCode(err, api.CodeNotFound)
 		if err != nil && !gone {

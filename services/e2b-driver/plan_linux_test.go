@@ -61,7 +61,7 @@ func (r rig) started(d *e2b) (name, id string) {
 	require.NoError(r, err)
 	in, err := d.find(name)
 	require.NoError(r, err)
-	return name, nativeID(in.snapshot().Sandbox)
+	return name, nativeID(in.copyState().Sandbox)
 }
 
 func (r rig) until(what string, condition func() bool) {
@@ -213,7 +213,7 @@ func runIsBroken(r rig) {
 		return nil
 	}))
 	assert.Subset(r, story, []string{"dev.godel.sandbox.paused.v1", "dev.godel.sandbox.resumed.v1"})
-	assert.Greater(r, d.untilBreak(in.snapshot().RunningSince), d.LongestRun/2)
+	assert.Greater(r, d.untilForcedPause(in.copyState().RunningSince), d.LongestRun/2)
 }
 
 func templatesAreManaged(r rig) {

@@ -14,14 +14,14 @@ const (
 	sweepRetry    = 10 * time.Second
 )
 
-func (d *e2b) doubt() {
+func (d *e2b) requestSweep() {
 	select {
-	case d.doubted <- struct{}{}:
+	case d.sweepNow <- struct{}{}:
 	default:
 	}
 }
 
-func (d *e2b) keepSwept() {
+func (d *e2b) sweepLoop() {
 	for followUp := false; ; {
 		pause := sweepInterval
 		if followUp {
@@ -35,12 +35,12 @@ func (d *e2b) keepSwept() {
 		select {
 		case <-d.life.Done():
 			return
-		case <-d.doubted:
+		case <-d.sweepNow:
 			followUp = true
 		case <-time.After(pause):
 			followUp = false
 		}
-		// In an outage each failed create has doubts.
+		// In an outage each failed create requests a sweep.
 		if backoff.Sleep(d.life, time.Second) != nil {
 			return
 		}
@@ -53,7 +53,7 @@ func (d *e2b) sweep(ctx context.Context) error {
 	listed, err := d.cloud.List(ctx, nodeKey, d.id)
 	for _, found := range listed {
 		if in, missing := d.find(found.Metadata[instanceKey]); missing == nil {
-			if own := in.snapshot().Sandbox.SandboxID; own == "" || own == found.SandboxID {
+			if own := in.copyState().Sandbox.SandboxID; own == "" || own == found.SandboxID {
 				continue
 			}
 		}

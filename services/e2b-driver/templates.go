@@ -20,7 +20,7 @@ import (
 const (
 	buildTimeout = time.Hour
 	templateLife = 30 * 24 * time.Hour
-	leastMemory  = 128 * api.MiB
+	minMemory    = 128 * api.MiB
 )
 
 func digest(parts ...any) string {
@@ -30,7 +30,7 @@ func digest(parts ...any) string {
 
 // sizeOf rounds up to whole CPUs and an even number of MiB.
 func sizeOf(limits api.Resources) (cpus, mebibytes int) {
-	return int((limits.CPU + api.Core - 1) / api.Core), 2 * int((max(limits.Memory, leastMemory)+2*api.MiB-1)/(2*api.MiB))
+	return int((limits.CPU + api.Core - 1) / api.Core), 2 * int((max(limits.Memory, minMemory)+2*api.MiB-1)/(2*api.MiB))
 }
 
 // withTemplate calls use with E2B's template for a shape, and again with a new one if that has been deleted there.

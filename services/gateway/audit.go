@@ -64,17 +64,17 @@ func (g *gateway) replay(w http.ResponseWriter, r *http.Request) error {
 	return httpapi.WriteJSON(w, http.StatusOK, replay)
 }
 
-// past is the state at a time. Of known it has the live sandboxes, the directory and the catalog.
-type past struct {
+// pastState is the state at a time. Of known it has the live sandboxes, the directory and the catalog.
+type pastState struct {
 	known
-	books *ledger.Ledger
-	at    time.Time
+	ledger *ledger.Ledger
+	at     time.Time
 }
 
-func (g *gateway) foldUntil(ctx context.Context, at time.Time) (past, error) {
+func (g *gateway) foldUntil(ctx context.Context, at time.Time) (pastState, error) {
 	// skew is how far the cells' clocks may be apart.
 	const skew = time.Minute
-	p := past{known{Sandboxes: map[string]*api.Sandbox{}, Directory: tenancy.New(), Catalog: catalog.New(), RLM: &rlmruns.Registry{}}, ledger.Restore(nil), at.UTC()}
+	p := pastState{known{Sandboxes: map[string]*api.Sandbox{}, Directory: tenancy.New(), Catalog: catalog.New(), RLM: &rlmruns.Registry{}}, ledger.Restore(nil), at.UTC()}
 	reached := errors.New("reached")
 	_, err := g.Bus.Replay(ctx, eventlog.DecisionSubjects("*"), 0, func(entry events.Entry) error {
 		for _, event := range entry.Events {
@@ -94,8 +94,8 @@ func (g *gateway) foldUntil(ctx context.Context, at time.Time) (past, error) {
 }
 
 // apply skips what it cannot read, as the services did at the time.
-func (p past) apply(event events.Event) {
-	_ = p.books.Apply(event)
+func (p pastState) apply(event events.Event) {
+	_ = p.ledger.Apply(event)
 	switch sandbox, carried := events.SandboxOf(event); {
 	case !carried:
 		_, _ = p.Directory.Apply(event), p.Catalog.Apply(event)
@@ -106,7 +106,7 @@ func (p past) apply(event events.Event) {
 	}
 }
 
-func (p past) show(caller api.Caller, only string) (api.Replay, error) {
+func (p pastState) show(caller api.Caller, only string) (api.Replay, error) {
 	replay := api.Replay{At: p.at, Sandboxes: []api.Sandbox{}, Organisations: []api.OrganisationStatus{}, Teams: []api.TeamStatus{}}
 	for _, sandbox := range p.Sandboxes {
 		if p.shows(caller, sandbox) && cmp.Or(only, sandbox.Team) == sandbox.Team {
@@ -128,6 +128,6 @@ func (p past) show(caller api.Caller, only string) (api.Replay, error) {
 		}
 	}
 	var err error
-	replay.Spend, err = p.books.Report(api.UsageQuery{By: []string{"team"}, Team: only}, caller, p.at)
+	replay.Spend, err = p.ledger.Report(api.UsageQuery{By: []string{"team"}, Team: only}, caller, p.at)
 	return replay, err
 }

@@ -8,8 +8,8 @@ import (
 )
 
 const (
-	// confirmPatience is how long a call waits to hear that the view is current.
-	confirmPatience = 2 * time.Second
+	// confirmTimeout is how long a call waits to hear that the view is current.
+	confirmTimeout = 2 * time.Second
 	// confirmationLife, with the time in which a NATS server notices that it is cut off, is less than
 	// a node must be silent before its sandboxes restart elsewhere.
 	confirmationLife = 5 * time.Second
@@ -28,7 +28,7 @@ func (v *view) awaitCurrent(ctx context.Context, id string, condition func(*api.
 	if !inDoubt && sandbox.State != api.Paused {
 		return sandbox, nil
 	}
-	confirming, cancel := context.WithTimeout(ctx, confirmPatience)
+	confirming, cancel := context.WithTimeout(ctx, confirmTimeout)
 	defer cancel()
 	if err := v.CatchUp(confirming); err == nil {
 		v.confirmed.Store(&now)

@@ -16,7 +16,7 @@ const drainTime = time.Second
 // drain is a listener that can stop taking connections while its server goes on.
 type drain struct {
 	net.Listener
-	patience time.Duration
+	timeout  time.Duration
 	draining atomic.Bool
 	calls    atomic.Int64
 	closed   chan struct{}
@@ -24,7 +24,7 @@ type drain struct {
 }
 
 func newDrain(listener net.Listener) *drain {
-	d := &drain{Listener: listener, patience: drainTime, closed: make(chan struct{})}
+	d := &drain{Listener: listener, timeout: drainTime, closed: make(chan struct{})}
 	d.close = sync.OnceFunc(func() { close(d.closed) })
 	return d
 }
@@ -53,7 +53,7 @@ func (d *drain) count(handler http.Handler) http.Handler {
 	})
 }
 
-// after returns a context that ends when ctx has, and the calls with it or its patience.
+// after returns a context that ends after ctx has, once the calls are over or the timeout has passed.
 func (d *drain) after(ctx context.Context) (context.Context, context.CancelFunc) {
 	drained, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	stop := context.AfterFunc(ctx, func() {
@@ -61,7 +61,7 @@ func (d *drain) after(ctx context.Context) (context.Context, context.CancelFunc)
 		d.draining.Store(true)
 		_ = d.Listener.Close()
 		// The first pause lets a connection that was just taken make its call, and the last lets an answer out.
-		for deadline, quiet := time.Now().Add(d.patience), 0; quiet < 2 && time.Now().Before(deadline); quiet++ {
+		for deadline, quiet := time.Now().Add(d.timeout), 0; quiet < 2 && time.Now().Before(deadline); quiet++ {
 			if time.Sleep(5 * time.Millisecond); d.calls.Load() > 0 {
 				quiet = -1
 			}

@@ -18,7 +18,7 @@ func TestAGatewayThatStopsRefusesNewCallsAndAnswersItsOwn(t *testing.T) {
 	require.NoError(t, err)
 	ctx, stop := context.WithCancel(t.Context())
 	calls := newDrain(listener)
-	calls.patience = time.Minute
+	calls.timeout = time.Minute
 	serving, cancel := calls.after(ctx)
 	defer cancel()
 	served := make(chan error, 1)

@@ -15,9 +15,9 @@ import (
 const (
 	// endedInFleet bounds the ended sandboxes that the console is sent. It gets all that are live.
 	endedInFleet = 1000
-	// fleetPause gathers a burst of changes into one line, and fleetPulse tells a quiet stream from a dead one.
-	fleetPause = 250 * time.Millisecond
-	fleetPulse = 10 * time.Second
+	// fleetPause gathers a burst of changes into one line, and fleetHeartbeat tells a quiet stream from a dead one.
+	fleetPause     = 250 * time.Millisecond
+	fleetHeartbeat = 10 * time.Second
 )
 
 // fleetRow is what the console's lists show of a sandbox. A whole one may hold a long prompt and its output.
@@ -112,12 +112,12 @@ func (g *gateway) streamFleet(w http.ResponseWriter, r *http.Request) error {
 	var reader fleetReader
 	var spoke time.Time
 	for r.Context().Err() == nil {
-		seen, stop := g.view.nextDecision(r.Context(), fleetPulse)
+		seen, stop := g.view.nextDecision(r.Context(), fleetHeartbeat)
 		change := reader.next(g.view, callerOf(r))
 		// However large the fleet, a console takes a tenth of a core at most.
 		pause := max(fleetPause, 10*time.Since(change.Now))
 		// Other teams' decisions wake this too, and must not show as lines.
-		if len(change.Changed)+len(change.Removed) > 0 || time.Since(spoke) >= fleetPulse {
+		if len(change.Changed)+len(change.Removed) > 0 || time.Since(spoke) >= fleetHeartbeat {
 			spoke = time.Now()
 			err := json.NewEncoder(w).Encode(change)
 			if err == nil {
@@ -129,7 +129,7 @@ func (g *gateway) streamFleet(w http.ResponseWriter, r *http.Request) error {
 			}
 		}
 		select {
-		case <-time.After(min(pause, fleetPulse)):
+		case <-time.After(min(pause, fleetHeartbeat)):
 		case <-r.Context().Done():
 		}
 		<-seen
@@ -138,9 +138,9 @@ func (g *gateway) streamFleet(w http.ResponseWriter, r *http.Request) error {
 	return r.Context().Err()
 }
 
-// nextDecision returns a channel that is closed at the first entry after the call, or when patience or ctx ends.
-func (v *view) nextDecision(ctx context.Context, patience time.Duration) (seen <-chan struct{}, stop func()) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+// nextDecision returns a channel that is closed at the first entry after the call, or after timeout, or when ctx ends.
+func (v *view) nextDecision(ctx context.Context, timeout time.Duration) (seen <-chan struct{}, stop func()) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	watching := make(chan struct{})
 	go func() {
 		defer cancel()

@@ -61,10 +61,10 @@ func (g *gateway) forward(w http.ResponseWriter, r *http.Request, sandbox *api.S
 	}
 	var response *http.Response
 	err := g.following(r.Context(), sandbox, func(current *api.Sandbox) (repeatable bool, err error) {
-		body := &noticing{Reader: upload}
+		body := &trackedReader{Reader: upload}
 		sandbox = current
 		response, err = g.send(r, sandbox, kept, body) //nolint:bodyclose // It is closed below.
-		return !body.touched.Load(), err
+		return !body.wasRead.Load(), err
 	})
 	if kept == nil {
 		upload.End()
@@ -76,13 +76,13 @@ func (g *gateway) forward(w http.ResponseWriter, r *http.Request, sandbox *api.S
 	return g.answer(w, r, sandbox, response)
 }
 
-type noticing struct {
+type trackedReader struct {
 	io.Reader
-	touched atomic.Bool
+	wasRead atomic.Bool
 }
 
-func (n *noticing) Read(into []byte) (int, error) {
-	n.touched.Store(true)
+func (n *trackedReader) Read(into []byte) (int, error) {
+	n.wasRead.Store(true)
 	return n.Reader.Read(into)
 }
 

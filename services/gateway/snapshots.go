@@ -32,8 +32,8 @@ func capture[T any](g *gateway, r *http.Request, verb events.Type[T]) (api.Snaps
 	return snapshot, err
 }
 
-// whyNot is a snapshot's failure. Sending the same request again would only get it again.
-func whyNot(snapshot api.Snapshot) error {
+// snapshotError is a snapshot's failure. Sending the same request again would only get it again.
+func snapshotError(snapshot api.Snapshot) error {
 	if snapshot.Error == nil {
 		return nil
 	}
@@ -46,7 +46,7 @@ func whyNot(snapshot api.Snapshot) error {
 
 func (g *gateway) createSnapshot(w http.ResponseWriter, r *http.Request) error {
 	snapshot, err := capture(g, r, events.SnapshotRequest)
-	if err = cmp.Or(err, whyNot(snapshot)); err != nil {
+	if err = cmp.Or(err, snapshotError(snapshot)); err != nil {
 		return err
 	}
 	return httpapi.WriteJSON(w, http.StatusCreated, snapshot)
@@ -54,7 +54,7 @@ func (g *gateway) createSnapshot(w http.ResponseWriter, r *http.Request) error {
 
 func (g *gateway) fork(w http.ResponseWriter, r *http.Request) error {
 	snapshot, err := capture(g, r, events.ForkRequest)
-	if err = cmp.Or(err, whyNot(snapshot)); err != nil {
+	if err = cmp.Or(err, snapshotError(snapshot)); err != nil {
 		return err
 	}
 	children := make([]*api.Sandbox, len(snapshot.Forks))
@@ -76,7 +76,7 @@ func (g *gateway) restore(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	if sandbox.Generation == undo.Generation || sandbox.From != undo.Restores {
-		return cmp.Or(whyNot(undo), error(api.Errorf(api.CodeConflict, "sandbox %s was stopped, or restored by another request, meanwhile", sandbox.ID)))
+		return cmp.Or(snapshotError(undo), error(api.Errorf(api.CodeConflict, "sandbox %s was stopped, or restored by another request, meanwhile", sandbox.ID)))
 	}
 	return g.respond(w, r, http.StatusOK, sandbox.ID, "running")
 }

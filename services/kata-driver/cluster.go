@@ -26,8 +26,8 @@ import (
 )
 
 const (
-	// apiPatience covers a restart of the API server. After that the scheduler decides.
-	apiPatience = 15 * time.Second
+	// apiTimeout covers a restart of the API server. After that the scheduler decides.
+	apiTimeout = 15 * time.Second
 	// resync is how often each pod is looked at again, in case deleting it failed.
 	resync = 30 * time.Second
 )
@@ -88,7 +88,7 @@ func (c *cluster) inform(client *rest.RESTClient, resource, namespace string, ki
 		defer c.mutex.Unlock()
 		c.watchFault = err
 	})
-	_, _ = informer.AddEventHandler(onAny(func(any, bool) { c.announce() }))
+	_, _ = informer.AddEventHandler(onAny(func(any, bool) { c.notifyChanged() }))
 	return informer
 }
 
@@ -106,7 +106,7 @@ func onAny(handle func(object any, deleted bool)) cache.ResourceEventHandler {
 	}
 }
 
-func (c *cluster) announce() {
+func (c *cluster) notifyChanged() {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
 	close(c.changed)
@@ -155,17 +155,17 @@ func cached[T any](informer cache.SharedInformer, namespace, name string) *T {
 	return found
 }
 
-// persist repeats a call that the API server could not take, or whose answer was lost.
-func persist(ctx context.Context, call func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(ctx, apiPatience)
+// retry repeats a call that the API server could not take, or whose answer was lost.
+func retry(ctx context.Context, call func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
 	defer cancel()
 	var last error
 	for pause := backoff.New(50*time.Millisecond, 2*time.Second); ; {
 		err := call(ctx)
-		if err == nil || !isPassing(err) {
+		if err == nil || !isTransient(err) {
 			return err
 		}
-		// The end of the patience says less than the failure before it.
+		// The timeout says less than the failure before it.
 		if last == nil || ctx.Err() == nil {
 			last = err
 		}
@@ -175,7 +175,7 @@ func persist(ctx context.Context, call func(context.Context) error) error {
 	}
 }
 
-func isPassing(err error) bool {
+func isTransient(err error) bool {
 	refusal, answered := errors.AsType[*apierrors.StatusError](err)
 	return !answered || refusal.Status().Code == http.StatusTooManyRequests || refusal.Status().Code >= http.StatusInternalServerError
 }
@@ -197,7 +197,7 @@ func (c *cluster) apply(ctx context.Context, manifests ...manifest) error {
 		if err != nil {
 			return err
 		}
-		err = persist(ctx, func(ctx context.Context) error {
+		err = retry(ctx, func(ctx context.Context) error {
 			namespace := m.object.GetNamespace()
 			return c.core.Patch(types.ApplyPatchType).AbsPath(m.group).NamespaceIfScoped(namespace, namespace != "").Resource(m.resource).Name(m.object.GetName()).
 				Param("fieldManager", "godel").Param("force", "true").Body(body).Do(ctx).Error()
@@ -211,7 +211,7 @@ func (c *cluster) apply(ctx context.Context, manifests ...manifest) error {
 
 // createPod takes a pod of that name for its own, from a call whose answer was lost.
 func (c *cluster) createPod(ctx context.Context, pod *corev1.Pod) error {
-	return persist(ctx, func(ctx context.Context) error {
+	return retry(ctx, func(ctx context.Context) error {
 		// client-go's own retries would hide throttling behind a timeout.
 		err := c.core.Post().Namespace(pod.Namespace).Resource("pods").Body(pod).MaxRetries(2).Do(ctx).Error()
 		if apierrors.IsAlreadyExists(err) {
@@ -223,7 +223,7 @@ func (c *cluster) createPod(ctx context.Context, pod *corev1.Pod) error {
 
 // deletePod leaves it to the kubelet to say when the pod is gone, so that its policy outlasts it.
 func (c *cluster) deletePod(ctx context.Context, namespace, name string) error {
-	err := c.core.Delete().Namespace(namespace).Resource("pods").Name(name).Param("gracePeriodSeconds", "1").Timeout(apiPatience).Do(ctx).Error()
+	err := c.core.Delete().Namespace(namespace).Resource("pods").Name(name).Param("gracePeriodSeconds", "1").Timeout(apiTimeout).Do(ctx).Error()
 	if apierrors.IsNotFound(err) {
 		return nil
 	}
@@ -232,5 +232,5 @@ func (c *cluster) deletePod(ctx context.Context, namespace, name string) error {
 
 // lacksPod asks the API server itself, since a first listing may come from a replica that lags.
 func (c *cluster) lacksPod(ctx context.Context, namespace, name string) bool {
-	return apierrors.IsNotFound(c.core.Get().Namespace(namespace).Resource("pods").Name(name).Timeout(apiPatience).Do(ctx).Error())
+	return apierrors.IsNotFound(c.core.Get().Namespace(namespace).Resource("pods").Name(name).Timeout(apiTimeout).Do(ctx).Error())
 }

@@ -1,7 +1,7 @@
 // Package kata is the backend whose sandboxes are pods of a Kubernetes RuntimeClass, in a namespace
 // for each team.
 //
-// A pod has two containers with a guest in each. The sandbox's may be of any image. The annex has
+// A pod has two containers with a guest in each. The sandbox's may be of any image. The sidecar has
 // Godel's own: it brings the guest along, moves files in and out, and runs git to save the work.
 //
 // Ordering: a pod is handed out only after it has been seen to reach nothing. Each pod is labelled

@@ -160,7 +160,7 @@ func teamsAreApart(t *drivertest.T) {
 	quota := func() string {
 		return s.kubectl(t.T, "get", "quota", "team", "-n", "godel-team-red", "-o", `jsonpath={.spec.hard.pods} {.spec.hard.limits\.memory}`)
 	}
-	// 32 spare pods of 2 GiB, and for each of the 34 an annex of 512 MiB and an overhead of 130 MiB.
+	// 32 spare pods of 2 GiB, and for each of the 34 a sidecar of 512 MiB and an overhead of 130 MiB.
 	assert.Equal(t, fmt.Sprintf("34 %dMi", 4096+32*2048+34*(512+130)), quota())
 	configure(api.Caps{MaxSandboxes: 7})
 	t.Until("the quota has followed", func() bool { return quota() == "39" })

@@ -20,11 +20,11 @@ func (d *kata) Create(ctx context.Context, name string, key []byte, shape driver
 	if err := cmp.Or(err, checkVolumes(shape)); err != nil {
 		return err
 	}
-	if _, err := d.awaitFit(ctx); err != nil {
+	if _, err := d.awaitClusterCheck(ctx); err != nil {
 		return err
 	}
 	pod := d.sandboxPod(name, key, shape, root.own)
-	if err := d.provide(ctx, pod, shape); err != nil {
+	if err := d.createPodDependencies(ctx, pod, shape); err != nil {
 		return err
 	}
 	in, err := d.launch(ctx, pod, key, shape)
@@ -34,21 +34,21 @@ func (d *kata) Create(ctx context.Context, name string, key []byte, shape driver
 	if err := d.awaitPolicy(ctx, in); err != nil {
 		return err
 	}
-	if err := in.startAnnex(ctx); err != nil || !shape.Image {
+	if err := in.startSidecar(ctx); err != nil || !shape.Image {
 		return err
 	}
-	layout, err := in.annex.FurnishRoot(ctx, root.layers, root.own)
+	layout, err := in.sidecar.BindRoot(ctx, root.layers, root.own)
 	if err != nil {
 		return err
 	}
 	return in.store(func(s *state) { s.Layout = layout })
 }
 
-// provide makes what a pod refers to.
-func (d *kata) provide(ctx context.Context, pod *corev1.Pod, shape driver.Shape) error {
+// createPodDependencies makes what a pod refers to.
+func (d *kata) createPodDependencies(ctx context.Context, pod *corev1.Pod, shape driver.Shape) error {
 	err := d.claimVolumes(ctx, pod.Namespace, shape.Fixtures.Volumes)
 	if err == nil && shape.Image {
-		err = d.lendCredentials(ctx, pod, shape.Fixtures.Image)
+		err = d.addPullSecret(ctx, pod, shape.Fixtures.Image)
 	}
 	return err
 }
@@ -77,17 +77,17 @@ func (d *kata) launch(ctx context.Context, pod *corev1.Pod, key []byte, shape dr
 		return nil, err
 	}
 	// The policy that lets the driver in may be as late as the one that keeps the pod in.
-	patient, cancel := context.WithTimeout(ctx, max(d.PolicyPatience, 3*dialTimeout))
+	bounded, cancel := context.WithTimeout(ctx, max(d.PolicyPatience, 3*dialTimeout))
 	defer cancel()
-	if err := in.sandbox.Start(patient); err != nil {
+	if err := in.sandbox.Start(bounded); err != nil {
 		return nil, api.Errorf(api.CodeUnavailable, "the driver cannot reach its pod at %s, which it must from the namespace %s or from --kata-driver-cidr: %v",
 			running.Status.PodIP, d.Namespace, err)
 	}
 	return in, nil
 }
 
-// quotaPatience covers pods that are ending, and a controller that has yet to see a new quota.
-const quotaPatience = 5 * time.Second
+// quotaTimeout covers pods that are ending, and a controller that has yet to see a new quota.
+const quotaTimeout = 5 * time.Second
 
 func (d *kata) submit(ctx context.Context, pod *corev1.Pod, shape driver.Shape) error {
 	err := d.cluster.createPod(ctx, pod)
@@ -95,7 +95,7 @@ func (d *kata) submit(ctx context.Context, pod *corev1.Pod, shape driver.Shape) 
 		// Somebody has deleted the namespace.
 		err = d.recreateNamespace(ctx, pod, shape)
 	}
-	for deadline := time.Now().Add(quotaPatience); isOverQuota(err) && time.Now().Before(deadline) && backoff.Sleep(ctx, 250*time.Millisecond) == nil; {
+	for deadline := time.Now().Add(quotaTimeout); isOverQuota(err) && time.Now().Before(deadline) && backoff.Sleep(ctx, 250*time.Millisecond) == nil; {
 		err = d.cluster.createPod(ctx, pod)
 	}
 	return refusal("creating a pod", err)
@@ -106,7 +106,7 @@ func (d *kata) recreateNamespace(ctx context.Context, pod *corev1.Pod, shape dri
 	if err := d.restoreTeam(ctx, shape.Fixtures.Team); err != nil {
 		return err
 	}
-	if err := d.provide(ctx, pod, shape); err != nil {
+	if err := d.createPodDependencies(ctx, pod, shape); err != nil {
 		return err
 	}
 	return d.cluster.createPod(ctx, pod)
@@ -147,14 +147,14 @@ func (d *kata) Bind(ctx context.Context, name string, workspace driver.Workspace
 	if err != nil {
 		return driver.Binding{}, err
 	}
-	stored := in.snapshot()
-	if fate := in.fate(); !fate.Alive {
-		return driver.Binding{}, api.Errorf(api.CodeUnavailable, "%s", fate.Cause)
+	stored := in.copyState()
+	if status := in.podStatus(); !status.Alive {
+		return driver.Binding{}, api.Errorf(api.CodeUnavailable, "%s", status.Cause)
 	}
 	if err := hostenv.CheckTrees(stored.Shape, workspace); err != nil {
 		return driver.Binding{}, err
 	}
-	layout, binding, err := in.annex.Furnish(ctx, in.dir, stored.Layout, workspace)
+	layout, binding, err := in.sidecar.Bind(ctx, in.dir, stored.Layout, workspace)
 	if err != nil {
 		return binding, err
 	}
@@ -169,18 +169,18 @@ func (d *kata) Bind(ctx context.Context, name string, workspace driver.Workspace
 }
 
 func (d *kata) watchDisk(in *instance) {
-	stored := in.snapshot()
-	d.workers.Go(func() { in.annex.WatchDisk(in.life, in.name, stored.Layout, stored.Shape.Resources.Disk, d.breaches) })
+	stored := in.copyState()
+	d.workers.Go(func() { in.sidecar.WatchDisk(in.life, in.name, stored.Layout, stored.Shape.Resources.Disk, d.breaches) })
 }
 
 func (d *kata) Folders(ctx context.Context, name string) ([]driver.Folder, error) {
 	in, err := d.find(name)
 	if err == nil {
-		err = in.startAnnex(ctx)
+		err = in.startSidecar(ctx)
 	}
 	if err != nil {
 		return nil, err
 	}
-	stored := in.snapshot()
-	return in.annex.Folders(stored.Layout, stored.Shape.Resources.Disk), nil
+	stored := in.copyState()
+	return in.sidecar.Folders(stored.Layout, stored.Shape.Resources.Disk), nil
 }

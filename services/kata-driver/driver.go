@@ -17,10 +17,10 @@ import (
 
 type kata struct {
 	Config
-	settings driver.Settings
-	cluster  *cluster
-	breaches chan driver.Breach
-	verdict  verdict
+	settings     driver.Settings
+	cluster      *cluster
+	breaches     chan driver.Breach
+	clusterCheck clusterCheck
 	// life ends with Close, which waits for the workers.
 	life    context.Context
 	end     func()
@@ -53,7 +53,7 @@ func (c Config) Open(ctx context.Context, settings driver.Settings) (driver.Driv
 		return nil, err
 	}
 	d := &kata{
-		Config: c, settings: settings, cluster: connected, breaches: make(chan driver.Breach), verdict: verdict{doubted: make(chan struct{}, 1)},
+		Config: c, settings: settings, cluster: connected, breaches: make(chan driver.Breach), clusterCheck: clusterCheck{recheck: make(chan struct{}, 1)},
 		instances: map[string]*instance{}, teams: map[string]*teamPlace{}, deleting: map[string]bool{},
 	}
 	d.life, d.end = context.WithCancel(context.WithoutCancel(ctx))
@@ -133,7 +133,7 @@ func (d *kata) Close() error {
 	d.mutex.Lock()
 	d.end()
 	for _, in := range d.instances {
-		in.hangUp()
+		in.closeConns()
 	}
 	d.mutex.Unlock()
 	d.workers.Wait()

@@ -104,12 +104,12 @@ func containerFault(image string, waiting *corev1.ContainerStateWaiting, ownImag
 	return api.FieldErrorf(api.CodeUnavailable, "template", "%s", cause)
 }
 
-// fate is the instance as the cluster tells of it.
-func (in *instance) fate() driver.Status {
+// podStatus is the instance as the cluster tells of it.
+func (in *instance) podStatus() driver.Status {
 	in.mutex.Lock()
 	defer in.mutex.Unlock()
 	status := driver.Status{
-		Files: fmt.Sprintf("%s of the pod %s/%s", api.Workspace, in.state.Namespace, in.name), Hits: map[api.Reason]int{api.ReasonDiskLimit: in.annex.DiskBreaches()},
+		Files: fmt.Sprintf("%s of the pod %s/%s", api.Workspace, in.state.Namespace, in.name), Hits: map[api.Reason]int{api.ReasonDiskLimit: in.sidecar.DiskBreaches()},
 	}
 	pod, container := cmp.Or(in.last, &corev1.Pod{}), statusOf(in.last, sandboxContainer)
 	status.Gone = in.deleted || pod.Status.Phase == corev1.PodFailed || pod.Status.Phase == corev1.PodSucceeded

@@ -25,12 +25,12 @@ func TestFateOfAPod(t *testing.T) {
 	}{
 		"out of memory":        {status: corev1.PodStatus{ContainerStatuses: []corev1.ContainerStatus{{Name: sandboxContainer, State: killed}}}, reason: api.ReasonOutOfMemory},
 		"and restarted":        {status: corev1.PodStatus{ContainerStatuses: []corev1.ContainerStatus{{Name: sandboxContainer, RestartCount: 1, LastTerminationState: killed}}}, reason: api.ReasonOutOfMemory},
-		"only the annex":       {status: corev1.PodStatus{ContainerStatuses: []corev1.ContainerStatus{{Name: annexContainer, State: killed}}}, alive: true},
+		"only the sidecar":     {status: corev1.PodStatus{ContainerStatuses: []corev1.ContainerStatus{{Name: sidecarContainer, State: killed}}}, alive: true},
 		"over its disk":        {status: evicted("Pod ephemeral local storage usage exceeds the total limit of containers 52Gi. "), reason: api.ReasonDiskLimit, gone: true},
 		"its node under siege": {status: evicted("The node was low on resource: memory. "), reason: api.ReasonEvicted, gone: true},
 	} {
-		fate := (&instance{annex: new(remote.Guest), state: state{IP: "10.244.0.2"}, last: &corev1.Pod{Status: c.status}}).fate()
-		assert.Equal(t, []any{c.reason, c.alive, c.gone}, []any{fate.Reason, fate.Alive, fate.Gone}, name)
+		status := (&instance{sidecar: new(remote.Guest), state: state{IP: "10.244.0.2"}, last: &corev1.Pod{Status: c.status}}).podStatus()
+		assert.Equal(t, []any{c.reason, c.alive, c.gone}, []any{status.Reason, status.Alive, status.Gone}, name)
 	}
 }
 

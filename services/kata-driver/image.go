@@ -67,14 +67,14 @@ func isFolderOrFree(path string) bool {
 	return err != nil || info.IsDir()
 }
 
-// environment is that of the sandbox's own container, and not the annex's.
+// environment is that of the sandbox's own container, and not the sidecar's.
 func (in *instance) environment(ctx context.Context, layout remote.Layout) (map[string]string, error) {
 	env, err := in.sandbox.Environment(ctx)
 	if err != nil {
 		return nil, err
 	}
 	user := map[string]string{"USER": "agent", "LOGNAME": "agent"}
-	if shape := in.snapshot().Shape; shape.Image {
+	if shape := in.copyState().Shape; shape.Image {
 		user = hostenv.ImageEnv(layout.Lower["/"], shape.User, nil)
 	}
 	for _, variable := range []string{"HOME", "USER", "LOGNAME"} {
@@ -85,8 +85,8 @@ func (in *instance) environment(ctx context.Context, layout remote.Layout) (map[
 	return env, nil
 }
 
-// lendCredentials lets the kubelet pull an image as the driver did. No pod can read them.
-func (d *kata) lendCredentials(ctx context.Context, pod *corev1.Pod, image string) error {
+// addPullSecret lets the kubelet pull an image as the driver did. No pod can read them.
+func (d *kata) addPullSecret(ctx context.Context, pod *corev1.Pod, image string) error {
 	reference, err := name.ParseReference(image)
 	if err != nil {
 		return api.Invalidf("template", "%v", err)

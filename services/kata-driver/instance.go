@@ -35,15 +35,15 @@ type state struct {
 	Restarts int32         `json:"restarts,omitempty"`
 	Layout   remote.Layout `json:"layout"`
 	Bound    bool          `json:"bound,omitempty"`
-	// Killed is the driver's own doing. Revived says that the annex has taken the sandbox's place.
+	// Killed is the driver's own doing. Revived says that the sidecar has taken the sandbox's place.
 	Killed  bool `json:"killed,omitempty"`
 	Revived bool `json:"revived,omitempty"`
 }
 
 // instance is one pod, of the same name.
 type instance struct {
-	name, dir      string
-	sandbox, annex *remote.Guest
+	name, dir        string
+	sandbox, sidecar *remote.Guest
 	// life ends when the instance is destroyed, or the driver closed.
 	life context.Context
 	end  func()
@@ -62,8 +62,8 @@ func (d *kata) instanceDir(name string) string {
 func (d *kata) register(name string, stored state) *instance {
 	in := &instance{name: name, dir: d.instanceDir(name), state: stored}
 	in.life, in.end = context.WithCancel(d.life)
-	in.sandbox, in.annex = remote.New(in.dialer(sandboxPort), stored.Key), remote.New(in.dialer(annexPort), stored.Key)
-	in.annex.Places = annexPlaces
+	in.sandbox, in.sidecar = remote.New(in.dialer(sandboxPort), stored.Key), remote.New(in.dialer(sidecarPort), stored.Key)
+	in.sidecar.Places = sidecarPlaces
 	d.mutex.Lock()
 	defer d.mutex.Unlock()
 	d.instances[name] = in
@@ -88,7 +88,7 @@ func (d *kata) find(name string) (*instance, error) {
 	return nil, api.Errorf(api.CodeNotFound, "there is no instance %s", name)
 }
 
-func (in *instance) snapshot() state {
+func (in *instance) copyState() state {
 	in.mutex.Lock()
 	defer in.mutex.Unlock()
 	return in.state
@@ -105,10 +105,10 @@ func (in *instance) store(change func(*state)) error {
 func (in *instance) dialer(port int) func(context.Context) (net.Conn, error) {
 	return func(ctx context.Context) (net.Conn, error) {
 		// Its address may be another pod's by now.
-		if fate := in.fate(); fate.Gone {
-			return nil, api.Errorf(api.CodeUnavailable, "%s", fate.Cause)
+		if status := in.podStatus(); status.Gone {
+			return nil, api.Errorf(api.CodeUnavailable, "%s", status.Cause)
 		}
-		ip := in.snapshot().IP
+		ip := in.copyState().IP
 		if ip == "" {
 			return nil, api.Errorf(api.CodeUnavailable, "the pod %s has no address", in.name)
 		}
@@ -116,9 +116,9 @@ func (in *instance) dialer(port int) func(context.Context) (net.Conn, error) {
 	}
 }
 
-func (in *instance) hangUp() {
+func (in *instance) closeConns() {
 	in.sandbox.Close()
-	in.annex.Close()
+	in.sidecar.Close()
 }
 
 // follow hangs up on a pod that has ended, of which a connection would not tell for minutes.
@@ -127,23 +127,23 @@ func (d *kata) follow(in *instance, pod *corev1.Pod, deleted bool) {
 	before, started := in.last, in.state.IP != ""
 	in.last, in.deleted = pod, deleted
 	in.mutex.Unlock()
-	switch fate := in.fate(); {
-	case fate.Gone:
-		in.hangUp()
+	switch status := in.podStatus(); {
+	case status.Gone:
+		in.closeConns()
 	case !started:
 	case pod.DeletionTimestamp != nil && (before == nil || before.DeletionTimestamp == nil):
 		in.sandbox.Close()
-	case statusOf(pod, annexContainer).RestartCount > statusOf(before, annexContainer).RestartCount:
-		d.workers.Go(func() { _ = in.startAnnex(in.life) })
+	case statusOf(pod, sidecarContainer).RestartCount > statusOf(before, sidecarContainer).RestartCount:
+		d.workers.Go(func() { _ = in.startSidecar(in.life) })
 	}
-	d.cluster.announce()
+	d.cluster.notifyChanged()
 }
 
-// startAnnex gives the annex its key, which it has forgotten if its container has started anew.
-func (in *instance) startAnnex(ctx context.Context) error {
+// startSidecar gives the sidecar its key, which it has forgotten if its container has started anew.
+func (in *instance) startSidecar(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	return in.annex.Start(ctx)
+	return in.sidecar.Start(ctx)
 }
 
 func (d *kata) Dial(ctx context.Context, name string) (net.Conn, error) {
@@ -151,8 +151,8 @@ func (d *kata) Dial(ctx context.Context, name string) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	if in.snapshot().Revived {
-		return in.annex.Dial(ctx)
+	if in.copyState().Revived {
+		return in.sidecar.Dial(ctx)
 	}
 	return in.sandbox.Dial(ctx)
 }
@@ -160,12 +160,12 @@ func (d *kata) Dial(ctx context.Context, name string) (net.Conn, error) {
 func (d *kata) DialSidecar(ctx context.Context, name string) (net.Conn, error) {
 	in, err := d.find(name)
 	if err == nil {
-		err = in.startAnnex(ctx)
+		err = in.startSidecar(ctx)
 	}
 	if err != nil {
 		return nil, err
 	}
-	return in.annex.Dial(ctx)
+	return in.sidecar.Dial(ctx)
 }
 
 // reportDelay is how long the kubelet gets to say why a container has ended.
@@ -176,25 +176,25 @@ func (d *kata) Inspect(ctx context.Context, name string) (driver.Status, error) 
 	if err != nil {
 		return driver.Status{}, err
 	}
-	stored := in.snapshot()
-	if d.cluster.pods.HasSynced() && cached[corev1.Pod](d.cluster.pods, stored.Namespace, name) == nil && !in.fate().Gone &&
+	stored := in.copyState()
+	if d.cluster.pods.HasSynced() && cached[corev1.Pod](d.cluster.pods, stored.Namespace, name) == nil && !in.podStatus().Gone &&
 		(stored.Namespace == "" || d.cluster.lacksPod(ctx, stored.Namespace, name)) {
 		in.mutex.Lock()
 		in.deleted = true
 		in.mutex.Unlock()
 	}
-	if status := in.fate(); !status.Alive {
+	if status := in.podStatus(); !status.Alive {
 		return status, nil
 	}
-	patient, cancel := context.WithTimeout(ctx, dialTimeout)
+	bounded, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
-	said, err := in.sandbox.Status(patient)
+	said, err := in.sandbox.Status(bounded)
 	if err == nil && !said.Running {
-		patient, cancel := context.WithTimeout(ctx, reportDelay)
+		bounded, cancel := context.WithTimeout(ctx, reportDelay)
 		defer cancel()
-		_ = d.cluster.await(patient, func() (bool, error) { return !in.fate().Alive, nil })
+		_ = d.cluster.await(bounded, func() (bool, error) { return !in.podStatus().Alive, nil })
 	}
-	status := in.fate()
+	status := in.podStatus()
 	if err != nil && status.Alive {
 		return status, err
 	}
@@ -207,7 +207,7 @@ func (d *kata) Pause(ctx context.Context, name string, paused bool) error {
 	if err != nil {
 		return err
 	}
-	if err := in.sandbox.Pause(ctx, paused); in.fate().Alive {
+	if err := in.sandbox.Pause(ctx, paused); in.podStatus().Alive {
 		return err
 	}
 	return nil
@@ -224,16 +224,16 @@ func (d *kata) Kill(ctx context.Context, name string) error {
 	ctx, cancel := context.WithTimeout(ctx, killTimeout)
 	defer cancel()
 	// A container that has ended took its processes along.
-	if err := in.sandbox.Kill(ctx); err != nil && in.fate().Alive {
+	if err := in.sandbox.Kill(ctx); err != nil && in.podStatus().Alive {
 		return err
 	}
-	if in.snapshot().Revived {
-		_ = in.annex.Kill(ctx)
+	if in.copyState().Revived {
+		_ = in.sidecar.Kill(ctx)
 	}
 	return in.store(func(s *state) { s.Killed = true })
 }
 
-// Revive turns to the annex, which has git and limits of its own, and is not waiting for a restart.
+// Revive turns to the sidecar, which has git and limits of its own, and is not waiting for a restart.
 func (d *kata) Revive(ctx context.Context, name string, _ []byte) error {
 	in, err := d.find(name)
 	if err != nil {
@@ -241,7 +241,7 @@ func (d *kata) Revive(ctx context.Context, name string, _ []byte) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	if err := in.annex.Revive(ctx); err != nil {
+	if err := in.sidecar.Revive(ctx); err != nil {
 		return err
 	}
 	return in.store(func(s *state) { s.Revived = true })
@@ -250,7 +250,7 @@ func (d *kata) Revive(ctx context.Context, name string, _ []byte) error {
 // Destroy leaves a pod that it cannot delete now to observe.
 func (d *kata) Destroy(ctx context.Context, name string) (err error) {
 	if in, missing := d.find(name); missing == nil {
-		stored := in.snapshot()
+		stored := in.copyState()
 		if stored.Bound {
 			// A volume's next sandbox may start before the kubelet has ended this one.
 			brief, cancel := context.WithTimeout(ctx, time.Second)
@@ -258,7 +258,7 @@ func (d *kata) Destroy(ctx context.Context, name string) (err error) {
 			cancel()
 		}
 		in.end()
-		if in.hangUp(); stored.Namespace != "" {
+		if in.closeConns(); stored.Namespace != "" {
 			err = d.cluster.deletePod(ctx, stored.Namespace, name)
 		}
 	}

@@ -26,8 +26,8 @@ func (c *Config) teamNamespace(team string) string {
 
 // teamPlace is what was last applied for a team.
 type teamPlace struct {
-	// turn is held while applying, and guards the rest.
-	turn      chan struct{}
+	// applyLock is held while applying, and guards the rest.
+	applyLock chan struct{}
 	team      api.Team
 	applied   []manifest
 	appliedAt time.Time
@@ -38,7 +38,7 @@ const freshFor = 4 * time.Minute
 
 func (d *kata) KeepTeam(ctx context.Context, team api.Team) error {
 	// The quota depends on the RuntimeClass.
-	if _, err := d.awaitFit(ctx); err != nil {
+	if _, err := d.awaitClusterCheck(ctx); err != nil {
 		return err
 	}
 	return d.keep(ctx, team.Name, func(place *teamPlace) { place.team = team })
@@ -52,13 +52,13 @@ func (d *kata) keep(ctx context.Context, name string, change func(*teamPlace)) e
 	d.mutex.Lock()
 	place := d.teams[name]
 	if place == nil {
-		place = &teamPlace{turn: make(chan struct{}, 1), team: api.Team{Name: name}}
+		place = &teamPlace{applyLock: make(chan struct{}, 1), team: api.Team{Name: name}}
 		d.teams[name] = place
 	}
 	d.mutex.Unlock()
 	select {
-	case place.turn <- struct{}{}:
-		defer func() { <-place.turn }()
+	case place.applyLock <- struct{}{}:
+		defer func() { <-place.applyLock }()
 	case <-ctx.Done():
 		return ctx.Err()
 	}
@@ -95,7 +95,7 @@ func (d *kata) closedNamespace(namespace string, labels map[string]string) []man
 		policy(namespace, "default-deny", networkingv1.NetworkPolicySpec{
 			PolicyTypes: []networkingv1.PolicyType{networkingv1.PolicyTypeIngress, networkingv1.PolicyTypeEgress},
 			Ingress: []networkingv1.NetworkPolicyIngressRule{{
-				From: drivers, Ports: []networkingv1.NetworkPolicyPort{{Port: new(intstr.FromInt32(sandboxPort))}, {Port: new(intstr.FromInt32(annexPort))}},
+				From: drivers, Ports: []networkingv1.NetworkPolicyPort{{Port: new(intstr.FromInt32(sandboxPort))}, {Port: new(intstr.FromInt32(sidecarPort))}},
 			}},
 		}),
 		account(serviceAccount), account("default"),
@@ -113,9 +113,9 @@ func policy(namespace, name string, spec networkingv1.NetworkPolicySpec) manifes
 var smallest = api.Resources{CPU: api.Core / 10, Memory: 64 * api.MiB}
 
 // quota backs the team's caps up, which the scheduler enforces exactly. It is wider by what the
-// cluster charges beside the sandboxes' own limits: each pod's overhead and annex, and the spare pods.
+// cluster charges beside the sandboxes' own limits: each pod's overhead and sidecar, and the spare pods.
 func (d *kata) quota(namespace string, team api.Team) manifest {
-	extra, usual := annexLimits, team.Defaults.Or(api.DefaultResources)
+	extra, usual := sidecarLimits, team.Defaults.Or(api.DefaultResources)
 	if class := cached[nodev1.RuntimeClass](d.cluster.classes, "", d.RuntimeClass); class != nil && class.Overhead != nil {
 		extra.CPU += api.CPU(class.Overhead.PodFixed.Cpu().MilliValue())
 		extra.Memory += api.Size(class.Overhead.PodFixed.Memory().Value())
@@ -150,10 +150,10 @@ func limitRange(namespace string, team api.Team) manifest {
 		Default: corev1.ResourceList{corev1.ResourceCPU: cpuOf(usual.CPU), corev1.ResourceMemory: bytesOf(usual.Memory)},
 	}
 	if team.MaxCPU > 0 {
-		limits.Max[corev1.ResourceCPU] = cpuOf(max(team.MaxCPU, usual.CPU, annexLimits.CPU))
+		limits.Max[corev1.ResourceCPU] = cpuOf(max(team.MaxCPU, usual.CPU, sidecarLimits.CPU))
 	}
 	if team.MaxMemory > 0 {
-		limits.Max[corev1.ResourceMemory] = bytesOf(max(team.MaxMemory, usual.Memory, annexLimits.Memory))
+		limits.Max[corev1.ResourceMemory] = bytesOf(max(team.MaxMemory, usual.Memory, sidecarLimits.Memory))
 	}
 	return manifest{coreGroup, "limitranges", &corev1.LimitRange{
 		TypeMeta: typeOf("LimitRange"), ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "team"},

@@ -23,15 +23,16 @@ const (
 	teamLabel         = "godel.dev/team"
 	volumeLabel       = "godel.dev/volume"
 
-	sandboxContainer, annexContainer = "sandbox", "annex"
+	// Operators and running pods know the sidecar as annex.
+	sandboxContainer, sidecarContainer = "sandbox", "annex"
 	// The ports lie beside the proxy's, above those that Linux hands out by itself.
-	sandboxPort, annexPort = 61081, 61082
+	sandboxPort, sidecarPort = 61081, 61082
 
-	// imageGuest is where the guest image has the guest. The annex copies it to guestDir.
+	// imageGuest is where the guest image has the guest. The sidecar copies it to guestDir.
 	imageGuest = "/usr/local/bin/godel-guest"
 	guestDir   = "/.godel"
-	// annexRoot is where the annex sees the sandbox's own folders, but for the workspace.
-	annexRoot = "/sandbox"
+	// sidecarRoot is where the sidecar sees the sandbox's own folders, but for the workspace.
+	sidecarRoot = "/sandbox"
 
 	serviceAccount = "sandbox"
 	// defaultUser also takes the place of an image's root, which Pod Security forbids.
@@ -44,8 +45,8 @@ const (
 )
 
 var (
-	annexLimits = api.Resources{CPU: api.Core, Memory: 512 * api.MiB, Disk: diskHeadroom}
-	annexPlaces = map[string]string{"/": annexRoot, driver.HomePath: annexRoot + driver.HomePath, driver.TempPath: annexRoot + driver.TempPath}
+	sidecarLimits = api.Resources{CPU: api.Core, Memory: 512 * api.MiB, Disk: diskHeadroom}
+	sidecarPlaces = map[string]string{"/": sidecarRoot, driver.HomePath: sidecarRoot + driver.HomePath, driver.TempPath: sidecarRoot + driver.TempPath}
 )
 
 // labelValue is the name itself, unless that ends in a dash.
@@ -120,13 +121,13 @@ func (d *kata) sandboxPod(name string, key []byte, shape driver.Shape, own []str
 	limits.Disk = 2*limits.Disk + diskHeadroom
 	pod := d.barePod(d.teamNamespace(shape.Fixtures.Team), name, "sandbox", user, group)
 	sandbox := restricted(sandboxContainer, image, guestCommand(program, key, sandboxPort, guestDir), resourcesOf(limits, d.CPURequest, d.MemoryRequest))
-	annex := restricted(annexContainer, d.GuestImage, append(guestCommand(imageGuest, key, annexPort, guestDir), "annex"), resourcesOf(annexLimits, 0, 5))
-	annex.SecurityContext.ReadOnlyRootFilesystem = new(true)
+	sidecar := restricted(sidecarContainer, d.GuestImage, append(guestCommand(imageGuest, key, sidecarPort, guestDir), "annex"), resourcesOf(sidecarLimits, 0, 5))
+	sidecar.SecurityContext.ReadOnlyRootFilesystem = new(true)
 
-	share := func(inSandbox, inAnnex string, readOnly bool) {
+	share := func(inSandbox, inSidecar string, readOnly bool) {
 		volume := fmt.Sprint("files-", len(pod.Spec.Volumes))
 		pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: volume, VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}})
-		annex.VolumeMounts = append(annex.VolumeMounts, corev1.VolumeMount{Name: volume, MountPath: inAnnex})
+		sidecar.VolumeMounts = append(sidecar.VolumeMounts, corev1.VolumeMount{Name: volume, MountPath: inSidecar})
 		if inSandbox != "" {
 			sandbox.VolumeMounts = append(sandbox.VolumeMounts, corev1.VolumeMount{Name: volume, MountPath: inSandbox, ReadOnly: readOnly})
 		}
@@ -137,12 +138,12 @@ func (d *kata) sandboxPod(name string, key []byte, shape driver.Shape, own []str
 	share("", driver.TempPath, false)
 	own = slices.Compact(slices.Sorted(slices.Values(append([]string{"home", "tmp"}, own...))))
 	for _, top := range own {
-		share("/"+top, annexRoot+"/"+top, false)
+		share("/"+top, sidecarRoot+"/"+top, false)
 	}
 
 	// The kubelet starts the next container only when this hook is over, and so without the second
 	// round of its own that an init container would cost. A mount point that the runtime made would be root's.
-	install := []string{imageGuest, "install", program, annexRoot + driver.HomePath}
+	install := []string{imageGuest, "install", program, sidecarRoot + driver.HomePath}
 	for _, volume := range shape.Fixtures.Volumes {
 		claim := corev1.Volume{Name: claimName(volume.ID), VolumeSource: corev1.VolumeSource{
 			PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: claimName(volume.ID)},
@@ -154,12 +155,12 @@ func (d *kata) sandboxPod(name string, key []byte, shape driver.Shape, own []str
 		if top := topFolder(volume.Path); "/"+top == api.Workspace {
 			install = append(install, volume.Path)
 		} else if slices.Contains(own, top) {
-			install = append(install, path.Join(annexRoot, volume.Path))
+			install = append(install, path.Join(sidecarRoot, volume.Path))
 		}
 		pod.Spec.SecurityContext.FSGroup, pod.Spec.SecurityContext.FSGroupChangePolicy = new(int64(defaultUser)), new(corev1.FSGroupChangeOnRootMismatch)
 	}
-	annex.Lifecycle = &corev1.Lifecycle{PostStart: &corev1.LifecycleHandler{Exec: &corev1.ExecAction{Command: install}}}
-	pod.Spec.Containers = []corev1.Container{annex, sandbox}
+	sidecar.Lifecycle = &corev1.Lifecycle{PostStart: &corev1.LifecycleHandler{Exec: &corev1.ExecAction{Command: install}}}
+	pod.Spec.Containers = []corev1.Container{sidecar, sandbox}
 	pod.Annotations = map[string]string{"kubectl.kubernetes.io/default-container": sandboxContainer}
 	return pod
 }

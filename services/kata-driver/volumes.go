@@ -55,7 +55,7 @@ func (d *kata) claimVolumes(ctx context.Context, namespace string, volumes []dri
 }
 
 func (d *kata) RemoveVolume(ctx context.Context, id string) error {
-	return persist(ctx, func(ctx context.Context) error {
+	return retry(ctx, func(ctx context.Context) error {
 		var found corev1.PersistentVolumeClaimList
 		err := d.cluster.core.Get().Resource(claims).Param("labelSelector", installationLabel+"="+d.Namespace+","+volumeLabel+"="+labelValue(id)).Do(ctx).Into(&found)
 		for _, claim := range found.Items {

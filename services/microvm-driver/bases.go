@@ -53,7 +53,7 @@ func guestOf(shape driver.Shape) *vmwire.Guest {
 	return &vmwire.Guest{User: account.User, Group: account.Group, Image: shape.Image, Memory: shape.Resources.Memory, Pids: shape.Resources.Pids}
 }
 
-func greeting(operation vmwire.Operation) vmwire.Request {
+func requestWithEntropy(operation vmwire.Operation) vmwire.Request {
 	entropy := make([]byte, 64)
 	_, _ = rand.Read(entropy)
 	return vmwire.Request{Operation: operation, Entropy: entropy}
@@ -97,7 +97,7 @@ func (d *microvm) bootBase(ctx context.Context, shape driver.Shape, system strin
 }
 
 func (d *microvm) bootAndWarmUp(ctx context.Context, in *instance, shape driver.Shape) error {
-	start := greeting(vmwire.OpStart)
+	start := requestWithEntropy(vmwire.OpStart)
 	start.Guest = guestOf(shape)
 	if err := d.start(in, func(machine monitor.Machine) error { return d.monitor.Boot(ctx, machine, d.kernel) }); err != nil {
 		return err
@@ -106,7 +106,7 @@ func (d *microvm) bootAndWarmUp(ctx context.Context, in *instance, shape driver.
 		return err
 	}
 	// What these read stays in the page cache, which the clones share.
-	return d.rehearse(ctx, in, []string{"sh", "-c", "true; cat /dev/null; git version"}, []string{"true"})
+	return d.warmUp(ctx, in, []string{"sh", "-c", "true; cat /dev/null; git version"}, []string{"true"})
 }
 
 // formatDisk makes a disk with that much room, of which next to nothing is written yet.
@@ -179,7 +179,7 @@ func (d *microvm) load(ctx context.Context, in *instance, from saved, shared dis
 	}
 	// On vsock the first connection can fall victim to the guest's reset of the old ones.
 	for range 2 {
-		if _, err = d.call(ctx, in, greeting(vmwire.OpGreet)); err == nil {
+		if _, err = d.call(ctx, in, requestWithEntropy(vmwire.OpGreet)); err == nil {
 			return nil
 		}
 	}

@@ -47,7 +47,7 @@ func (d *microvm) Bind(ctx context.Context, name string, workspace driver.Worksp
 	if err != nil {
 		return driver.Binding{}, err
 	}
-	bound := in.snapshot()
+	bound := in.copyState()
 	if err := hostenv.CheckTrees(bound.Shape, workspace); err != nil {
 		return driver.Binding{}, err
 	}
@@ -171,7 +171,7 @@ func (d *microvm) rescue(ctx context.Context, in *instance, of layout) error {
 		return err
 	}
 	rescuer := guestOf(of.Shape)
-	size := in.snapshot().Size
+	size := in.copyState().Size
 	rescuer.Image, rescuer.Memory, rescuer.Pids = false, size.Memory, size.Pids
 	bind := &vmwire.Bind{Trees: of.Bind.Trees, Branch: of.Bind.Branch, Rescue: rescuer}
 	return d.attach(ctx, in, disks{vmwire.FilesDisk: of.Disks[vmwire.FilesDisk]}, bind)
@@ -183,7 +183,7 @@ func (d *microvm) Revive(ctx context.Context, name string, key []byte) error {
 	if err != nil {
 		return err
 	}
-	old := in.snapshot()
+	old := in.copyState()
 	if old.Bind == nil {
 		return errors.New("the VM never had a workspace")
 	}
@@ -216,7 +216,7 @@ func (d *microvm) BindBeside(ctx context.Context, name, other string) (driver.Bi
 	if err := d.whileStopped(ctx, owner, func(monitor.Machine) error { return sparse.Copy(in.path(workFile), owner.workPath()) }); err != nil {
 		return driver.Binding{}, err
 	}
-	return driver.Binding{Env: hostenv.TemplateEnv(nil)}, d.rescue(ctx, in, owner.snapshot().layout)
+	return driver.Binding{Env: hostenv.TemplateEnv(nil)}, d.rescue(ctx, in, owner.copyState().layout)
 }
 
 // Folders revives an instance that has been killed, since only a VM may read its disk.
@@ -225,7 +225,7 @@ func (d *microvm) Folders(ctx context.Context, name string) (folders []driver.Fo
 	if err != nil {
 		return nil, err
 	}
-	now := in.snapshot()
+	now := in.copyState()
 	if !now.Process.Alive() {
 		if err := errors.Join(in.kill(ctx), d.Revive(ctx, name, now.Key)); err != nil {
 			return nil, err

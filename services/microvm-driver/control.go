@@ -162,7 +162,7 @@ func (d *microvm) Dial(ctx context.Context, name string) (net.Conn, error) {
 	in.mutex.Lock()
 	in.guestConn = conn
 	in.mutex.Unlock()
-	if err := vmwire.OfferKey(conn, in.snapshot().Key); err != nil {
+	if err := vmwire.OfferKey(conn, in.copyState().Key); err != nil {
 		return nil, errors.Join(err, conn.Close())
 	}
 	// Package guestwire would try to pass descriptors over a Unix socket.
@@ -172,7 +172,7 @@ func (d *microvm) Dial(ctx context.Context, name string) (net.Conn, error) {
 // Pause freezes the commands inside the VM, whose guest goes on answering.
 func (d *microvm) Pause(ctx context.Context, name string, paused bool) error {
 	in, err := d.find(name)
-	if err != nil || !in.snapshot().Process.Alive() {
+	if err != nil || !in.copyState().Process.Alive() {
 		return err
 	}
 	_, err = d.call(ctx, in, vmwire.Request{Operation: map[bool]vmwire.Operation{true: vmwire.OpFreeze, false: vmwire.OpThaw}[paused]})

@@ -91,7 +91,7 @@ func (in *instance) path(name string) string { return filepath.Join(in.dir, name
 
 func (in *instance) diskPath(slot int) string { return monitor.Machine{Dir: in.dir}.DiskPath(slot) }
 
-func (in *instance) snapshot() state {
+func (in *instance) copyState() state {
 	in.mutex.Lock()
 	defer in.mutex.Unlock()
 	return in.state
@@ -160,7 +160,7 @@ func (d *microvm) find(name string) (*instance, error) {
 }
 
 func (in *instance) machine() monitor.Machine {
-	now, writable := in.snapshot(), make([]bool, vmwire.Disks)
+	now, writable := in.copyState(), make([]bool, vmwire.Disks)
 	writable[vmwire.OwnDisk], writable[vmwire.RescueDisk] = true, true
 	return monitor.Machine{
 		Name: in.name, Dir: in.dir, CPUs: cpusOf(now.Size), RAM: ramOf(now.Size), Writable: writable, Cgroup: now.Cgroup,
@@ -200,7 +200,7 @@ func relink(from, to string) error { return errors.Join(os.RemoveAll(to), os.Lin
 
 // start runs a monitor. Its cgroup is in the instance's state before it can be left behind.
 func (d *microvm) start(in *instance, run func(monitor.Machine) error) error {
-	now := in.snapshot()
+	now := in.copyState()
 	// The monitor's own threads need some of a CPU too.
 	limits := api.Resources{CPU: now.Size.CPU + now.Size.CPU/2, Memory: ramOf(now.Size) + monitorRAM}
 	if err := in.store(func(*state) {}); err != nil {
@@ -220,10 +220,10 @@ func (d *microvm) whileStopped(ctx context.Context, in *instance, work func(moni
 	defer in.stopping.Unlock()
 	machine := in.machine()
 	defer func() {
-		if in.misses.Store(0); in.snapshot().Process.Alive() {
-			patient, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
+		if in.misses.Store(0); in.copyState().Process.Alive() {
+			bounded, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
 			defer cancel()
-			err = errors.Join(err, d.monitor.Pause(patient, machine, false))
+			err = errors.Join(err, d.monitor.Pause(bounded, machine, false))
 		}
 	}()
 	if err := d.monitor.Pause(ctx, machine, true); err != nil {
@@ -258,16 +258,16 @@ func (d *microvm) Kill(ctx context.Context, name string) error {
 		return err
 	}
 	if in.isLinked() {
-		patient, cancel := context.WithTimeout(ctx, d.config.Probe)
+		bounded, cancel := context.WithTimeout(ctx, d.config.Probe)
 		defer cancel()
 		// A VM that does not answer has the disk as it is.
-		_, _ = d.call(patient, in, vmwire.Request{Operation: vmwire.OpSync})
+		_, _ = d.call(bounded, in, vmwire.Request{Operation: vmwire.OpSync})
 	}
 	return in.kill(ctx)
 }
 
 func (in *instance) kill(ctx context.Context) error {
-	now := in.snapshot()
+	now := in.copyState()
 	if err := now.Process.End(ctx, syscall.SIGKILL); err != nil {
 		return fmt.Errorf("ending the VM: %w", err)
 	}

@@ -37,7 +37,7 @@ func (d *microvm) DescribeMemory(_ context.Context, name string) (needs driver.M
 	if err != nil {
 		return needs, err
 	}
-	now := in.snapshot()
+	now := in.copyState()
 	if now.Bind == nil || !now.Process.Alive() || exists(in.path(workFile)) {
 		return needs, api.Errorf(api.CodeNotRunning, "the VM is gone, and its memory with it")
 	}
@@ -93,7 +93,7 @@ func (d *microvm) SaveMemory(ctx context.Context, name, id string) (driver.Saved
 	}); err != nil {
 		return nil, errors.Join(err, copied.Close())
 	}
-	copied.offer(id)
+	copied.register(id)
 	return copied, nil
 }
 
@@ -170,11 +170,11 @@ func (d *microvm) Sleep(ctx context.Context, name string, keep func(io.WriterTo)
 			return err
 		}
 		kept = true
-		patient, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
+		bounded, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
 		defer cancel()
-		return in.kill(patient)
+		return in.kill(bounded)
 	})
-	if err != nil && kept && !in.snapshot().Process.Alive() {
+	if err != nil && kept && !in.copyState().Process.Alive() {
 		// An error would have the host drop what is now the only copy of the memory.
 		slog.Warn("tidying up after a VM that fell asleep failed", "instance", name, "error", err)
 		return nil
@@ -201,7 +201,7 @@ func (d *microvm) Wake(ctx context.Context, name string, memory io.Reader, spent
 	if err := spent(); err != nil {
 		return err
 	}
-	if err := d.load(ctx, in, from.saved, in.snapshot().Disks); err != nil {
+	if err := d.load(ctx, in, from.saved, in.copyState().Disks); err != nil {
 		return errors.Join(err, in.kill(context.WithoutCancel(ctx)))
 	}
 	return nil

@@ -16,7 +16,7 @@ func (d *microvm) Measure(_ context.Context, name string, sample *api.Sample) er
 	if err != nil {
 		return err
 	}
-	now := in.snapshot()
+	now := in.copyState()
 	var work cgroup.Work
 	work.Add(strconv.Itoa(now.Process.Pid))
 	sample.CPUSeconds, sample.DiskReadBytes, sample.DiskWrittenBytes = work.CPUSeconds, work.BytesRead, work.BytesWritten

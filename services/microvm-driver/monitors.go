@@ -160,7 +160,7 @@ func (d *microvm) bootTrial(ctx context.Context) error {
 		})
 	}
 	for ; err == nil; time.Sleep(20 * time.Millisecond) {
-		switch alive := in.snapshot().Process.Alive(); {
+		switch alive := in.copyState().Process.Alive(); {
 		case strings.Contains(in.console(), "godel: the VM's init"):
 			return nil
 		case !alive:

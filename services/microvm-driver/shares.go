@@ -80,7 +80,7 @@ func (d *microvm) serveShares(in *instance, session *yamux.Session) {
 			return
 		}
 		var served []sharefs.Share
-		for _, shared := range in.snapshot().Shares {
+		for _, shared := range in.copyState().Shares {
 			if served = append(served, sharefs.Share{Path: shared.Source, Writable: shared.Writable}); shared.Size > 0 {
 				served[len(served)-1].Quota = d.quota(shared)
 			}
@@ -98,7 +98,7 @@ func (d *microvm) RemoveVolume(_ context.Context, id string) error {
 	}
 	dir := d.path(volumesDir, id)
 	for _, in := range d.all() {
-		if now := in.snapshot(); now.Process.Alive() && slices.ContainsFunc(now.Shares, func(shared share) bool { return shared.Source == dir }) {
+		if now := in.copyState(); now.Process.Alive() && slices.ContainsFunc(now.Shares, func(shared share) bool { return shared.Source == dir }) {
 			return api.Errorf(api.CodeConflict, "a running sandbox has the volume")
 		}
 	}

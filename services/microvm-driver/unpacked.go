@@ -33,8 +33,8 @@ func (d *microvm) newUnpacked() (*unpacked, error) {
 	return &unpacked{saved: saved(dir), driver: d, users: 1}, err
 }
 
-// offer lets others find it.
-func (u *unpacked) offer(id string) {
+// register lets others find it.
+func (u *unpacked) register(id string) {
 	u.driver.mutex.Lock()
 	defer u.driver.mutex.Unlock()
 	u.id, u.driver.unpacked[id] = id, u
@@ -90,7 +90,7 @@ func (d *microvm) fetchMemory(ctx context.Context, memory driver.Memory) error {
 	}
 	defer packed.Close()
 	if _, err = fetched.ReadFrom(packed); err == nil {
-		fetched.offer(memory.ID)
+		fetched.register(memory.ID)
 	}
 	return err
 }

@@ -24,11 +24,11 @@ func (d *microvm) Warm(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
-	return d.rehearse(ctx, in, []string{"true"})
+	return d.warmUp(ctx, in, []string{"true"})
 }
 
-func (d *microvm) rehearse(ctx context.Context, in *instance, commands ...[]string) error {
-	now := in.snapshot()
+func (d *microvm) warmUp(ctx context.Context, in *instance, commands ...[]string) error {
+	now := in.copyState()
 	if err := writeStage(ctx, in.diskPath(vmwire.RescueDisk), now.Shape); err != nil {
 		return err
 	}

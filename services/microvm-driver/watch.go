@@ -34,7 +34,7 @@ func (d *microvm) watch() {
 			d.workers.Go(d.prune)
 		case <-probes.C:
 			for _, in := range d.all() {
-				if now := in.snapshot(); now.Bind != nil && now.Process.Alive() {
+				if now := in.copyState(); now.Bind != nil && now.Process.Alive() {
 					d.workers.Go(func() { d.probe(in) })
 				}
 			}
@@ -47,7 +47,7 @@ func (d *microvm) probe(in *instance) {
 	if info, err := os.Stat(console); err == nil && info.Size() > maxConsole {
 		_ = os.Truncate(console, 0)
 	}
-	process := in.snapshot().Process
+	process := in.copyState().Process
 	if d.askStatus(d.life, in) == nil {
 		in.misses.Store(0)
 		return
@@ -57,7 +57,7 @@ func (d *microvm) probe(in *instance) {
 		return
 	}
 	defer in.stopping.Unlock()
-	if in.misses.Add(1) < allowedMisses || in.snapshot().Process != process || !process.Alive() {
+	if in.misses.Add(1) < allowedMisses || in.copyState().Process != process || !process.Alive() {
 		return
 	}
 	_ = in.store(func(s *state) { s.Hung = true })
@@ -108,7 +108,7 @@ func (d *microvm) whyEnded(in *instance) (api.Reason, string) {
 	console := in.console()
 	_, panicked, hasPanicked := strings.Cut(console, "Kernel panic - not syncing: ")
 	switch firstLine, _, _ := strings.Cut(panicked, "\n"); {
-	case in.snapshot().Hung:
+	case in.copyState().Hung:
 		return api.ReasonGuestHung, fmt.Sprintf("the VM gave no sign of life for %s, and was ended", allowedMisses*d.config.Probe)
 	case hasPanicked:
 		return api.ReasonKernelPanic, fmt.Sprintf("the VM's kernel panicked: %.200q", strings.TrimSpace(firstLine))

@@ -10,8 +10,8 @@ import (
 	"godel.dev/godel/internal/base/backoff"
 	"godel.dev/godel/internal/store/rlmstore"
 	"godel.dev/godel/pkg/api"
+	"godel.dev/godel/services/rlm/internal/budget"
 	"godel.dev/godel/services/rlm/internal/llm"
-	"godel.dev/godel/services/rlm/internal/purse"
 	"godel.dev/godel/services/rlm/internal/repl"
 	"godel.dev/godel/services/rlm/internal/source"
 )
@@ -33,7 +33,7 @@ type agent struct {
 	task
 	id      string
 	depth   int
-	account *purse.Account
+	account *budget.Account
 	// lender is its parent's worker, or nil.
 	lender *worker
 }
@@ -97,8 +97,8 @@ func (a *agent) answerPlainly(ctx context.Context) (string, error) {
 // converse goes through the agent's turns from the first. Those that the journal has cost nothing, but
 // their code runs again, to bring the variables back.
 func (a *agent) converse(ctx context.Context) (string, error) {
-	w := a.hire(ctx)
-	defer w.dismiss()
+	w := a.startWorker(ctx)
+	defer w.stop()
 	prompt := llm.Prompt{System: a.instructions(), Turns: []string{a.opening()}}
 	for turn := 1; ; turn++ {
 		reply, err := a.ask(ctx, call{rlmstore.TurnKey(a.id, turn), a.model, turn, prompt})

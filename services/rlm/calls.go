@@ -47,7 +47,7 @@ func (a *agent) ask(ctx context.Context, c call) (*rlmstore.Call, error) {
 	var made *rlmstore.Call
 	if text, found := entry.Get(); found {
 		made, err = a.reuse(ctx, text)
-	} else if made, err = a.pay(ctx, model, c); err == nil && entry != "" && !made.Cut && made.Text != "" {
+	} else if made, err = a.callModel(ctx, model, c); err == nil && entry != "" && !made.Cut && made.Text != "" {
 		entry.Put(made.Text)
 	}
 	if err != nil {
@@ -70,7 +70,7 @@ func (a *agent) reuse(ctx context.Context, text string) (*rlmstore.Call, error) 
 // No tokenizer makes more tokens than there are bytes, but for a few that frame each message.
 const tokensPerMessage, bytesPerToken = 64, 4
 
-func (a *agent) pay(ctx context.Context, model api.Model, c call) (*rlmstore.Call, error) {
+func (a *agent) callModel(ctx context.Context, model api.Model, c call) (*rlmstore.Call, error) {
 	prompt := c.prompt
 	owner, key, err := a.key(ctx, model)
 	if err != nil {

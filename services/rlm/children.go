@@ -76,7 +76,7 @@ func (a *agent) taskOf(ctx context.Context, wanted repl.Child) (task, api.Money,
 // Delegate implements repl.Caller. A child that has answered before answers from the journal.
 func (w *worker) Delegate(ctx context.Context, wanted repl.Child) (func(context.Context) repl.Result, error) {
 	parent := w.agent
-	assigned, budget, err := parent.taskOf(ctx, wanted)
+	assigned, allowance, err := parent.taskOf(ctx, wanted)
 	if err != nil {
 		return nil, err
 	}
@@ -96,7 +96,7 @@ func (w *worker) Delegate(ctx context.Context, wanted repl.Child) (func(context.
 	}
 	child := &agent{
 		run: parent.run, task: assigned, id: cmp.Or(before.ID, fmt.Sprint(parent.id, ".", siblings+1)), depth: parent.depth + 1,
-		account: parent.account.Child(budget, spent), lender: w,
+		account: parent.account.Child(allowance, spent), lender: w,
 	}
 	if before.State == api.RLMSucceeded || before.State == api.RLMFailed {
 		ended, err := parent.journal.Find(rlmstore.EndKey(child.id))

@@ -21,8 +21,8 @@ import (
 const (
 	// watchInterval is how far the ledger and the tree lag behind a run, and a run behind its cancellation.
 	watchInterval = 200 * time.Millisecond
-	// confirmPatience is how long a run waits for its confirmation.
-	confirmPatience = time.Hour
+	// confirmTimeout is how long a run waits for its confirmation.
+	confirmTimeout = time.Hour
 )
 
 // watch reports on the run, and passes on what the log says about it, until ctx ends.
@@ -33,7 +33,7 @@ func (r *run) watch(ctx context.Context) {
 	resume := func() {}
 	for ; ctx.Err() == nil; _ = backoff.Sleep(ctx, watchInterval) {
 		state := api.RLMRunning
-		if confirmed := r.checkStanding(); confirmed {
+		if confirmed := r.checkMayContinue(); confirmed {
 			r.account.Confirm()
 		} else if r.account.NeedsConfirmation() {
 			state = api.RLMWaiting
@@ -44,8 +44,8 @@ func (r *run) watch(ctx context.Context) {
 			resume()
 		case waitingSince.IsZero():
 			waitingSince, resume = time.Now(), r.clock.Hold()
-		case time.Since(waitingSince) > confirmPatience:
-			r.fail(api.FieldErrorf(api.CodeOverBudget, "confirm_above", "the run waited for %s, and nobody confirmed that it may cost more than $%s", confirmPatience, r.request.ConfirmAbove))
+		case time.Since(waitingSince) > confirmTimeout:
+			r.fail(api.FieldErrorf(api.CodeOverBudget, "confirm_above", "the run waited for %s, and nobody confirmed that it may cost more than $%s", confirmTimeout, r.request.ConfirmAbove))
 		}
 		written = r.writeTree(written)
 		if standing := r.standing(state); !reflect.DeepEqual(standing, reported) && r.report(ctx, standing) == nil {
@@ -54,8 +54,8 @@ func (r *run) watch(ctx context.Context) {
 	}
 }
 
-// checkStanding ends the run if it may not go on.
-func (r *run) checkStanding() (confirmed bool) {
+// checkMayContinue ends the run if it may not go on.
+func (r *run) checkMayContinue() (confirmed bool) {
 	r.fold.Read(func(k known) {
 		view, now := k.RLM.Runs[r.id].View, time.Now()
 		if confirmed = view.Request.Confirmed; view.State == api.RLMStopping {

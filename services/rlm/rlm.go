@@ -69,8 +69,8 @@ type service struct {
 	vault   *vault.Vault
 	library *source.Library
 	gates   models.Gates
-	// news says that there may be a run to take up.
-	news chan struct{}
+	// wakeUp says that there may be a run to take up.
+	wakeUp chan struct{}
 
 	mutex sync.Mutex
 	// active has the team of each run that this process carries out.
@@ -82,7 +82,7 @@ func Run(ctx context.Context, config Config) (err error) {
 	if err := config.Bus.SetUp(ctx); err != nil {
 		return err
 	}
-	s := &service{Config: config, store: rlmstore.In(config.BlobDir), news: make(chan struct{}, 1), active: map[string]string{}}
+	s := &service{Config: config, store: rlmstore.In(config.BlobDir), wakeUp: make(chan struct{}, 1), active: map[string]string{}}
 	s.library, s.gates.Complete = source.NewLibrary(s.store.IndexDir(), config.Private), llm.Complete
 	if s.vault, err = vault.Open(blob.VaultDir(config.BlobDir), config.Keyring); err != nil {
 		return err
@@ -106,13 +106,13 @@ func (s *service) apply(k known, event events.Event) {
 		slog.Error("skipping an event that cannot be read", "error", err)
 	}
 	if event.Type == control.RLMAdmitted.Name || event.Type == events.RLMStopping.Name {
-		s.nudge()
+		s.wake()
 	}
 }
 
-func (s *service) nudge() {
+func (s *service) wake() {
 	select {
-	case s.news <- struct{}{}:
+	case s.wakeUp <- struct{}{}:
 	default:
 	}
 }
@@ -126,30 +126,30 @@ func (s *service) dispatch(ctx context.Context) error {
 	var runs sync.WaitGroup
 	defer runs.Wait()
 	for {
-		for _, id := range s.takeUp() {
+		for _, id := range s.activateRuns() {
 			runs.Go(func() {
-				err := s.carryOut(ctx, id)
+				err := s.executeRun(ctx, id)
 				if err != nil && ctx.Err() == nil && !errors.Is(err, rlmstore.ErrClaimed) {
 					slog.Error("a run cannot go on; trying again", "run", id, "error", err)
 				}
 				s.mutex.Lock()
 				delete(s.active, id)
 				if s.mutex.Unlock(); err == nil {
-					s.nudge()
+					s.wake()
 				}
 			})
 		}
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
-		case <-s.news:
+		case <-s.wakeUp:
 		case <-time.After(claimInterval):
 		}
 	}
 }
 
-// takeUp marks the oldest open runs that there is room for as active.
-func (s *service) takeUp() (ids []string) {
+// activateRuns marks the oldest open runs that there is room for as active.
+func (s *service) activateRuns() (ids []string) {
 	var open []api.RLMRun
 	s.fold.Read(func(k known) {
 		for _, run := range k.RLM.Runs {

@@ -13,8 +13,8 @@ import (
 	"godel.dev/godel/internal/store/rlmstore"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/client"
+	"godel.dev/godel/services/rlm/internal/budget"
 	"godel.dev/godel/services/rlm/internal/clock"
-	"godel.dev/godel/services/rlm/internal/purse"
 	"godel.dev/godel/services/rlm/internal/repl"
 )
 
@@ -35,7 +35,7 @@ type run struct {
 	request      api.RLM
 	journal      *rlmstore.Journal
 	gateway      *client.Client
-	account      *purse.Account
+	account      *budget.Account
 	interpreters *repl.Interpreters
 	// clock times the agents. It stands still while the run waits for a confirmation.
 	clock clock.Clock
@@ -49,8 +49,8 @@ type run struct {
 	usedKeys sync.Map
 }
 
-// carryOut returns nil once the log has the run's end.
-func (s *service) carryOut(ctx context.Context, id string) error {
+// executeRun returns nil once the log has the run's end.
+func (s *service) executeRun(ctx context.Context, id string) error {
 	journal, err := s.store.Claim(id)
 	if err != nil {
 		return err
@@ -74,7 +74,7 @@ func (s *service) carryOut(ctx context.Context, id string) error {
 		if err := r.stopWorkers(ctx); err != nil {
 			return err
 		}
-		ended.End = r.think(ctx)
+		ended.End = r.produceEnd(ctx)
 	}
 	// Workers would run on and be billed while the service is down.
 	tidying, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
@@ -88,18 +88,18 @@ func (s *service) carryOut(ctx context.Context, id string) error {
 	return r.finish(ctx, *ended.End)
 }
 
-// think returns nil if ctx has ended first.
-func (r *run) think(ctx context.Context) *rlmstore.End {
+// produceEnd returns nil if ctx has ended first.
+func (r *run) produceEnd(ctx context.Context) *rlmstore.End {
 	thinking, fail := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer context.AfterFunc(ctx, func() { fail(errSuspended) })()
 	r.journal.Read(func(tree *rlmstore.Tree) {
 		before := tree.Charged(rlmstore.FirstAgent)
-		r.fail, r.account = fail, purse.New(r.request.RLMLimits, r.request.ConfirmAbove, before.Calls, before.Cost)
+		r.fail, r.account = fail, budget.New(r.request.RLMLimits, r.request.ConfirmAbove, before.Calls, before.Cost)
 	})
 	if r.request.Confirmed {
 		r.account.Confirm()
 	}
-	r.checkStanding()
+	r.checkMayContinue()
 	var watching sync.WaitGroup
 	watching.Go(func() { r.watch(thinking) })
 	defer watching.Wait()
@@ -108,7 +108,7 @@ func (r *run) think(ctx context.Context) *rlmstore.End {
 	first := &agent{run: r, id: rlmstore.FirstAgent, depth: 1, account: r.account, task: task{
 		query: r.request.Query, model: r.request.Model, maxTurns: r.request.MaxTurns, timeout: r.request.Timeout,
 	}}
-	answer, err := r.lead(thinking, first)
+	answer, err := r.runFirstAgent(thinking, first)
 	if errors.Is(context.Cause(thinking), errSuspended) && err != nil {
 		return nil
 	}
@@ -118,8 +118,8 @@ func (r *run) think(ctx context.Context) *rlmstore.End {
 	return &end
 }
 
-// lead runs the first agent on the run's context.
-func (r *run) lead(ctx context.Context, first *agent) (answer string, err error) {
+// runFirstAgent runs the first agent on the run's context.
+func (r *run) runFirstAgent(ctx context.Context, first *agent) (answer string, err error) {
 	defer func() {
 		if err != nil {
 			err = cmp.Or(context.Cause(ctx), err)

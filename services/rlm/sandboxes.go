@@ -16,14 +16,14 @@ import (
 )
 
 const (
-	// queuePatience is how long a child stays in the queue of a full cluster before it would rather borrow.
-	queuePatience = 500 * time.Millisecond
-	callTimeout   = 30 * time.Second
+	// queueTimeout is how long a child stays in the queue of a full cluster before it would rather borrow.
+	queueTimeout = 500 * time.Millisecond
+	callTimeout  = 30 * time.Second
 )
 
-// findRoom spawns the agent's sandbox. While that has to wait, the agent's ancestors may hold the very
+// acquireSandbox spawns the agent's sandbox. While that has to wait, the agent's ancestors may hold the very
 // room that it waits for. So each lends its own sandbox to one child at a time, and the tree always moves.
-func (a *agent) findRoom(ctx context.Context) (rlmstore.Place, error) {
+func (a *agent) acquireSandbox(ctx context.Context) (rlmstore.Place, error) {
 	sandbox, err := a.spawn(ctx)
 	if err != nil {
 		return rlmstore.Place{}, err
@@ -35,11 +35,11 @@ func (a *agent) findRoom(ctx context.Context) (rlmstore.Place, error) {
 	go func() { started <- a.awaitRunning(waiting, own.Sandbox) }()
 	for isStuck := sandbox.State == api.Queued && sandbox.Reason == api.ReasonNoQuota; ; {
 		var loan chan<- struct{}
-		var patience <-chan time.Time
+		var timeout <-chan time.Time
 		if a.lender != nil && isStuck {
 			loan = a.lender.loan
 		} else if a.lender != nil {
-			patience = time.After(queuePatience)
+			timeout = time.After(queueTimeout)
 		}
 		select {
 		case err := <-started:
@@ -47,7 +47,7 @@ func (a *agent) findRoom(ctx context.Context) (rlmstore.Place, error) {
 		case loan <- struct{}{}:
 			a.stopSoon(own.Sandbox)
 			return rlmstore.Place{Sandbox: a.lender.place.Sandbox, Borrowed: true}, nil
-		case <-patience:
+		case <-timeout:
 			sandbox, err := a.gateway.Get(ctx, own.Sandbox)
 			isStuck = err == nil && sandbox.State == api.Queued
 		}
@@ -58,7 +58,7 @@ func (a *agent) findRoom(ctx context.Context) (rlmstore.Place, error) {
 func (a *agent) spawn(ctx context.Context) (api.Sandbox, error) {
 	request, options := a.request.Worker(a.run.id), client.SpawnOptions{Key: rand.Text(), NoWait: true}
 	// This ends it if the service does not come back.
-	request.TTL, request.Note = a.timeout+api.Duration(2*confirmPatience), map[string]string{"agent": a.id}
+	request.TTL, request.Note = a.timeout+api.Duration(2*confirmTimeout), map[string]string{"agent": a.id}
 	for pause := backoff.New(100*time.Millisecond, 2*time.Second); ; {
 		if err := context.Cause(ctx); err != nil {
 			return api.Sandbox{}, err
@@ -106,7 +106,7 @@ func (r *run) stopWorkers(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	patient, cancel := context.WithTimeout(ctx, callTimeout)
+	bounded, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	var stops errgroup.Group
 	stops.SetLimit(32)
@@ -116,7 +116,7 @@ func (r *run) stopWorkers(ctx context.Context) error {
 				_, err = r.gateway.Stop(ctx, sandbox.ID, client.StopOptions{Grace: new(api.Duration), NoWait: true})
 			}
 			if err == nil {
-				_, _ = r.gateway.Wait(patient, sandbox.ID)
+				_, _ = r.gateway.Wait(bounded, sandbox.ID)
 			}
 			return err
 		})

@@ -15,8 +15,8 @@ type worker struct {
 	// ctx ends when the worker is dismissed.
 	ctx    context.Context
 	cancel context.CancelFunc
-	// hired is closed once place, repl and fault are first set.
-	hired chan struct{}
+	// ready is closed once place, repl and fault are first set.
+	ready chan struct{}
 	place rlmstore.Place
 	repl  *repl.REPL
 	fault error
@@ -26,13 +26,13 @@ type worker struct {
 	asked map[string]int
 }
 
-// hire gets a worker ready while the model thinks about its first reply.
-func (a *agent) hire(ctx context.Context) *worker {
-	w := &worker{agent: a, hired: make(chan struct{}), loan: make(chan struct{}, 1), asked: map[string]int{}}
+// startWorker gets a worker ready while the model thinks about its first reply.
+func (a *agent) startWorker(ctx context.Context) *worker {
+	w := &worker{agent: a, ready: make(chan struct{}), loan: make(chan struct{}, 1), asked: map[string]int{}}
 	w.ctx, w.cancel = context.WithCancel(ctx)
 	go func() {
-		defer close(w.hired)
-		if w.place, w.fault = a.findRoom(w.ctx); w.fault == nil {
+		defer close(w.ready)
+		if w.place, w.fault = a.acquireSandbox(w.ctx); w.fault == nil {
 			w.fault = w.start()
 		}
 		if w.fault == nil {
@@ -51,7 +51,7 @@ func (w *worker) start() (err error) {
 
 // await returns when there is a REPL, which is a new one if the last has gone.
 func (w *worker) await() error {
-	if <-w.hired; w.fault == nil && w.repl == nil {
+	if <-w.ready; w.fault == nil && w.repl == nil {
 		w.fault = w.start()
 	}
 	return w.fault
@@ -67,15 +67,15 @@ func (w *worker) run(code string) (repl.Outcome, error) {
 
 // forget ends the REPL, with all that it has started.
 func (w *worker) forget() {
-	if <-w.hired; w.repl != nil {
+	if <-w.ready; w.repl != nil {
 		w.repl.Kill()
 		w.repl = nil
 	}
 }
 
-func (w *worker) dismiss() {
+func (w *worker) stop() {
 	w.cancel()
-	if <-w.hired; w.place.Borrowed {
+	if <-w.ready; w.place.Borrowed {
 		w.forget()
 		<-w.agent.lender.loan
 		return

@@ -56,10 +56,10 @@ func (n needs) apply(event events.Event) (freed bool, err error) {
 		delete(n.Sandboxes, sandbox.ID)
 		after = pin{}
 	}
-	return n.isLetGo(before.Team, before.Origin, after) || n.isLetGo(before.Team, before.Saved, after), nil
+	return n.isReleased(before.Team, before.Origin, after) || n.isReleased(before.Team, before.Saved, after), nil
 }
 
-func (n needs) isLetGo(team, manifest string, after pin) bool {
+func (n needs) isReleased(team, manifest string, after pin) bool {
 	return manifest != "" && manifest != after.Origin && manifest != after.Saved &&
 		n.Catalog.Snapshots[manifest].ID == "" && !slices.Contains(n.templates(team), manifest)
 }

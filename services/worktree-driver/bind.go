@@ -41,7 +41,7 @@ func (w *worktree) bindConfined(ctx context.Context, bound instance, workspace d
 		return binding, err
 	}
 	bound.Volumes = workspace.Volumes
-	if err := w.layOut(ctx, &bound, workspace); err != nil {
+	if err := w.planMounts(ctx, &bound, workspace); err != nil {
 		return binding, err
 	}
 	gitConfig := workspace.GitConfig

@@ -19,8 +19,8 @@ import (
 // treeDirs names the folder that takes an instance's writes to each tree.
 var treeDirs = map[string]string{"/": rootDir, api.Workspace: workspaceDir, driver.HomePath: homeDir, driver.TempPath: tmpDir}
 
-// layOut sets a confined instance's Mounts, and makes the folders that they need.
-func (w *worktree) layOut(ctx context.Context, bound *instance, workspace driver.Workspace) error {
+// planMounts sets a confined instance's Mounts, and makes the folders that they need.
+func (w *worktree) planMounts(ctx context.Context, bound *instance, workspace driver.Workspace) error {
 	paths := []string{api.Workspace, driver.HomePath, driver.TempPath}
 	if bound.Shape.Image {
 		paths = slices.Insert(paths, 0, "/")

@@ -39,11 +39,11 @@ func (g *Guest) greet(ctx context.Context, purpose remoteguest.Purpose) (net.Con
 	g.mutex.Lock()
 	g.conns[dialed] = true
 	g.mutex.Unlock()
-	patient, cancel := context.WithTimeout(ctx, greetingTimeout)
+	bounded, cancel := context.WithTimeout(ctx, greetingTimeout)
 	defer cancel()
-	stop := context.AfterFunc(patient, func() { _ = conn.Close() })
+	stop := context.AfterFunc(bounded, func() { _ = conn.Close() })
 	if err = remoteguest.Greet(conn, g.key, purpose); !stop() {
-		err = patient.Err()
+		err = bounded.Err()
 	}
 	if err != nil {
 		_ = conn.Close()
@@ -123,13 +123,13 @@ func (g *Guest) transfer(ctx context.Context, request remoteguest.Request, uploa
 	}
 }
 
-// sink tells the failures of writing from those of its source.
-type sink struct {
+// trackedWriter tells the failures of writing from those of its source.
+type trackedWriter struct {
 	to  io.Writer
 	err error
 }
 
-func (s *sink) Write(data []byte) (count int, _ error) {
+func (s *trackedWriter) Write(data []byte) (count int, _ error) {
 	count, s.err = s.to.Write(data)
 	return count, s.err
 }
@@ -167,7 +167,7 @@ func exchange(ctx context.Context, fail func(error), session *guestwire.Session,
 	if upload != nil {
 		go func() {
 			// If the guest gives up, its reply says why.
-			sink := &sink{to: stream}
+			sink := &trackedWriter{to: stream}
 			if err := upload(sink); err != nil && sink.err == nil {
 				fail(err)
 			}

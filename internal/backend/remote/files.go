@@ -34,22 +34,22 @@ type Layout struct {
 	Usage int64 `json:"usage,omitempty"`
 }
 
-// notOfTheRoot are the other trees, and what a container's runtime provides.
-var notOfTheRoot = []string{
+// excludedFromRoot are the other trees, and what a container's runtime provides.
+var excludedFromRoot = []string{
 	"proc", "sys", "dev", "run", "etc/hosts", "etc/hostname", "etc/resolv.conf", api.Workspace[1:], driver.HomePath[1:], driver.TempPath[1:],
 }
 
 // CanOwn reports whether a top folder of an image can be one of Layout.RootFolders.
-func CanOwn(name string) bool { return !slices.Contains(notOfTheRoot, name) }
+func CanOwn(name string) bool { return !slices.Contains(excludedFromRoot, name) }
 
 func (g *Guest) place(tree string) string { return cmp.Or(g.Places[tree], tree) }
 
 func (g *Guest) part(layout Layout, tree string) overlaystream.Part {
 	part := overlaystream.Part{Dir: g.place(tree), Sticky: tree == driver.TempPath}
 	if tree == "/" && layout.WholeRoot {
-		part.Except = append([]string{OwnFolder[1:]}, notOfTheRoot...)
+		part.Except = append([]string{OwnFolder[1:]}, excludedFromRoot...)
 	} else if tree == "/" {
-		part.Only, part.Except = append([]string{}, layout.RootFolders...), notOfTheRoot
+		part.Only, part.Except = append([]string{}, layout.RootFolders...), excludedFromRoot
 	}
 	return part
 }
@@ -81,17 +81,17 @@ func (g *Guest) send(ctx context.Context, part overlaystream.Part, layers []stri
 	return nil
 }
 
-// FurnishRoot copies those top folders of an image's root that are to be the sandbox's own. The rest
-// of the root must be there by other means. It comes before Furnish, and may do so in the pool.
-func (g *Guest) FurnishRoot(ctx context.Context, layers, folders []string) (Layout, error) {
+// BindRoot copies those top folders of an image's root that are to be the sandbox's own. The rest
+// of the root must be there by other means. It comes before Bind, and may do so in the pool.
+func (g *Guest) BindRoot(ctx context.Context, layers, folders []string) (Layout, error) {
 	layout := Layout{Lower: map[string][]string{"/": layers}, RootFolders: folders}
 	return layout, g.send(ctx, g.part(layout, "/"), layers)
 }
 
-// Furnish is driver.Driver's Bind, but for volumes and a tree for "/". root is zero, or what
-// FurnishRoot returned. dir is a folder on the node, which must stay as long as the Layout.
-func (g *Guest) Furnish(ctx context.Context, dir string, root Layout, workspace driver.Workspace) (Layout, driver.Binding, error) {
-	layout, err := layOut(ctx, dir, root, workspace)
+// Bind does driver.Driver's Bind, except for volumes and a tree for "/". root is zero, or what
+// BindRoot returned. dir is a folder on the node, which must stay as long as the Layout.
+func (g *Guest) Bind(ctx context.Context, dir string, root Layout, workspace driver.Workspace) (Layout, driver.Binding, error) {
+	layout, err := planLayout(ctx, dir, root, workspace)
 	if err != nil {
 		return layout, driver.Binding{}, err
 	}
@@ -151,7 +151,7 @@ func (g *Guest) setUpAccount(ctx context.Context, workspace driver.Workspace, sy
 	return err
 }
 
-func layOut(ctx context.Context, dir string, root Layout, workspace driver.Workspace) (layout Layout, err error) {
+func planLayout(ctx context.Context, dir string, root Layout, workspace driver.Workspace) (layout Layout, err error) {
 	layout = Layout{Lower: map[string][]string{}, RootFolders: root.RootFolders, WholeRoot: root.WholeRoot}
 	if layers := root.Lower["/"]; layers != nil {
 		layout.Lower["/"] = layers
@@ -175,7 +175,7 @@ func layOut(ctx context.Context, dir string, root Layout, workspace driver.Works
 	return layout, workspace.Checkout.BranchLayer(branch, workspace.Branch)
 }
 
-// Environment is that of Furnish's Binding, for a second guest on the same files.
+// Environment is that of Bind's Binding, for a second guest on the same files.
 func (g *Guest) Environment(ctx context.Context) (map[string]string, error) {
 	marked, err := g.call(ctx, remoteguest.Request{Operation: remoteguest.OpMark})
 	return environment(marked), err
@@ -197,7 +197,7 @@ func environment(marked remoteguest.Reply) map[string]string {
 // Where there is no git, nothing needs it.
 func (g *Guest) refreshIndex(ctx context.Context) error {
 	workspace := g.place(api.Workspace)
-	return g.rehearse(ctx, map[string]string{"PATH": environment(remoteguest.Reply{})["PATH"]}, func(client *guestclient.Client) error {
+	return g.withTrialClient(ctx, map[string]string{"PATH": environment(remoteguest.Reply{})["PATH"]}, func(client *guestclient.Client) error {
 		output, err := client.Exec(ctx, api.Exec{
 			Command: []string{"git", "--git-dir=.git", "update-index", "-q", "--ignore-submodules", "--refresh"}, Workdir: workspace,
 		})
@@ -211,8 +211,8 @@ func (g *Guest) refreshIndex(ctx context.Context) error {
 	})
 }
 
-// stall is how long a guest may take over the next piece of its changes.
-const stall = 5 * time.Minute
+// stallTimeout is how long a guest may take over the next piece of its changes.
+const stallTimeout = 5 * time.Minute
 
 // Folders is driver.Snapshotter's. Only what has changed travels, of which disk is the sandbox's limit.
 func (g *Guest) Folders(layout Layout, disk api.Size) (folders []driver.Folder) {
@@ -223,8 +223,8 @@ func (g *Guest) Folders(layout Layout, disk api.Size) (folders []driver.Folder) 
 			go func() {
 				ctx, cancel := context.WithCancelCause(ctx)
 				defer cancel(nil)
-				bounded := &boundedWriter{sending, 2*int64(disk) + layout.Usage + int64(api.GiB), time.AfterFunc(stall, func() {
-					cancel(api.Errorf(api.CodeTimeout, "the sandbox sent none of its files for %s", stall))
+				bounded := &boundedWriter{sending, 2*int64(disk) + layout.Usage + int64(api.GiB), time.AfterFunc(stallTimeout, func() {
+					cancel(api.Errorf(api.CodeTimeout, "the sandbox sent none of its files for %s", stallTimeout))
 				})}
 				defer bounded.timer.Stop()
 				_, err := g.transfer(ctx, request, nil, bounded)
@@ -249,7 +249,7 @@ func (b *boundedWriter) Write(data []byte) (int, error) {
 	if b.left -= int64(len(data)); b.left < 0 {
 		return 0, api.Errorf(api.CodeTooLarge, "the sandbox sent more than its disk can hold")
 	}
-	defer b.timer.Reset(stall)
+	defer b.timer.Reset(stallTimeout)
 	return b.to.Write(data)
 }
 

@@ -13,13 +13,13 @@ import (
 // OwnFolder is where such a sandbox's driver can keep files that are no part of the root.
 const OwnFolder = "/.godel"
 
-// FurnishWholeRoot is FurnishRoot for a root that is all writable, and has the lowest layer already.
-func (g *Guest) FurnishWholeRoot(ctx context.Context, layers []string) (Layout, error) {
+// BindWholeRoot is BindRoot for a root that is all writable, and has the lowest layer already.
+func (g *Guest) BindWholeRoot(ctx context.Context, layers []string) (Layout, error) {
 	layout := Layout{Lower: map[string][]string{"/": layers}, WholeRoot: true}
 	return layout, g.send(ctx, g.part(layout, "/"), layers[:len(layers)-1])
 }
 
-// LayoutOfCopy takes the place of Furnish in a copy of a machine. The workspace has the trees that the
+// LayoutOfCopy takes the place of Bind in a copy of a machine. The workspace has the trees that the
 // original was given, and usage is that of its Layout.
 func LayoutOfCopy(ctx context.Context, workspace driver.Workspace, usage int64) (layout Layout, err error) {
 	layout = Layout{Lower: map[string][]string{}, WholeRoot: true, Usage: usage}

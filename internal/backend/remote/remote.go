@@ -76,11 +76,11 @@ func (g *Guest) Revive(ctx context.Context) error {
 	if err := g.start(ctx, []overlaystream.Part{{Dir: g.place(api.Workspace)}}); err != nil {
 		return err
 	}
-	return g.rehearse(ctx, nil, func(*guestclient.Client) error { return nil })
+	return g.withTrialClient(ctx, nil, func(*guestclient.Client) error { return nil })
 }
 
-// rehearse uses the guest under a claim that gives way to the next.
-func (g *Guest) rehearse(ctx context.Context, env map[string]string, use func(*guestclient.Client) error) error {
+// withTrialClient uses the guest under a claim that gives way to the next.
+func (g *Guest) withTrialClient(ctx context.Context, env map[string]string, use func(*guestclient.Client) error) error {
 	conn, err := g.Dial(ctx)
 	if err != nil {
 		return err
@@ -129,8 +129,8 @@ func (g *Guest) Kill(ctx context.Context) error {
 }
 
 // Reach has the guest connect to an address, and returns how long that took, or 0 if it failed.
-func (g *Guest) Reach(ctx context.Context, address string, patience time.Duration) (time.Duration, error) {
-	reply, err := g.call(ctx, remoteguest.Request{Operation: remoteguest.OpReach, Path: address, Patience: patience})
+func (g *Guest) Reach(ctx context.Context, address string, timeout time.Duration) (time.Duration, error) {
+	reply, err := g.call(ctx, remoteguest.Request{Operation: remoteguest.OpReach, Path: address, Patience: timeout})
 	return reply.Reached, err
 }
 

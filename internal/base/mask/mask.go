@@ -62,13 +62,13 @@ func (s *Set) String(text string) string {
 func (s *Set) Stream() *Stream { return &Stream{set: s} }
 
 // Blotter is a Stream that keeps the length, by putting a star for each byte of a value.
-func (s *Set) Blotter() *Stream { return &Stream{set: s, blot: true} }
+func (s *Set) Blotter() *Stream { return &Stream{set: s, keepLength: true} }
 
 // Stream masks one sequence of bytes. It is not safe for concurrent use.
 type Stream struct {
-	set  *Set
-	blot bool
-	held []byte
+	set        *Set
+	keepLength bool
+	held       []byte
 	// done is how much of held is already replaced, and kept since another value may start in it.
 	done int
 }
@@ -100,7 +100,7 @@ func (s *Stream) scan(out, text []byte, final bool) []byte {
 			continue
 		}
 		start := max(at, done)
-		if out = append(out, text[done:start]...); s.blot {
+		if out = append(out, text[done:start]...); s.keepLength {
 			out = append(out, bytes.Repeat([]byte{'*'}, end-start)...)
 		} else {
 			out = append(out, found.replacement...)

@@ -15,9 +15,9 @@ import (
 )
 
 const (
-	smallSize = 4 << 10
-	largeSize = 256 << 10
-	lastWords = 5 * time.Second
+	smallSize    = 4 << 10
+	largeSize    = 256 << 10
+	drainTimeout = 5 * time.Second
 )
 
 var errUnwritable = errors.New("the peer takes no more")
@@ -29,11 +29,11 @@ var largeBuffers = sync.Pool{New: func() any { return new([largeSize]byte) }}
 func Join(a, b net.Conn) {
 	var broken atomic.Bool
 	oneWay := func(to, from net.Conn) {
-		switch err := pour(to, from); {
+		switch err := copyConn(to, from); {
 		case errors.Is(err, errUnwritable):
 			// What a peer said before it went, such as why it refuses an upload, still gets through.
 			broken.Store(true)
-			_, _ = to.SetReadDeadline(time.Now().Add(lastWords)), from.SetWriteDeadline(time.Now().Add(lastWords))
+			_, _ = to.SetReadDeadline(time.Now().Add(drainTimeout)), from.SetWriteDeadline(time.Now().Add(drainTimeout))
 		case err != nil || broken.Load():
 			Reset(a)
 			Reset(b)
@@ -80,12 +80,12 @@ func socketOf(conn net.Conn) *net.TCPConn {
 	return socket
 }
 
-func pour(to, from net.Conn) error {
+func copyConn(to, from net.Conn) error {
 	small := make([]byte, smallSize)
 	for {
 		count, err := move(to, from, small)
 		for count >= smallSize && err == nil {
-			count, err = moveMuch(to, from, math.MaxInt)
+			count, err = moveBulk(to, from, math.MaxInt)
 		}
 		if errors.Is(err, io.EOF) {
 			return nil
@@ -100,13 +100,13 @@ func pour(to, from net.Conn) error {
 func CopyN(to, from net.Conn, size int64) (copied int64, err error) {
 	for copied < size && err == nil {
 		var count int
-		count, err = moveMuch(to, from, int(size-copied))
+		count, err = moveBulk(to, from, int(size-copied))
 		copied += int64(count)
 	}
 	return copied, err
 }
 
-func moveMuch(to, from net.Conn, most int) (int, error) {
+func moveBulk(to, from net.Conn, most int) (int, error) {
 	wrapper, wraps := from.(Wrapper)
 	if sink, source := socketOf(to), socketOf(from); sink != nil && source != nil && (!wraps || !wrapper.Buffered()) {
 		if count, err := splice(sink, source, most); count > 0 || err != nil {

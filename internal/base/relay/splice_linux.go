@@ -30,7 +30,7 @@ var kernelPipes = func() chan *kernelPipe {
 	return pool
 }()
 
-func borrowPipe() *kernelPipe {
+func getPipe() *kernelPipe {
 	select {
 	case pipe := <-kernelPipes:
 		if !pipe.open && unix.Pipe2(pipe.ends[:], unix.O_CLOEXEC|unix.O_NONBLOCK) == nil {
@@ -46,7 +46,7 @@ func borrowPipe() *kernelPipe {
 	return nil
 }
 
-func (p *kernelPipe) giveBack(empty bool) {
+func (p *kernelPipe) release(empty bool) {
 	if !empty {
 		_, _, p.open = unix.Close(p.ends[0]), unix.Close(p.ends[1]), false
 	}
@@ -64,12 +64,12 @@ func splice(to, from *net.TCPConn, most int) (count int, err error) {
 	var pipe *kernelPipe
 	var failure error
 	err = source.Read(func(socket uintptr) bool {
-		if pipe = borrowPipe(); pipe == nil {
+		if pipe = getPipe(); pipe == nil {
 			failure = nil
 			return true
 		}
 		if count, failure = spliceSome(int(socket), pipe.ends[1], min(most, pipeSize)); count == 0 {
-			pipe.giveBack(true)
+			pipe.release(true)
 		}
 		return !errors.Is(failure, unix.EAGAIN)
 	})
@@ -85,7 +85,7 @@ func splice(to, from *net.TCPConn, most int) (count int, err error) {
 		}
 		return !errors.Is(failure, unix.EAGAIN)
 	})
-	if pipe.giveBack(left == 0); err != nil || failure != nil {
+	if pipe.release(left == 0); err != nil || failure != nil {
 		return 0, errUnwritable
 	}
 	return count, nil

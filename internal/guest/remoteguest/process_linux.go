@@ -11,9 +11,9 @@ import (
 	"godel.dev/godel/internal/guest"
 )
 
-// shield keeps commands, which have the guest's user, out of its memory, and has the kernel pick
+// protectFromCommands keeps commands, which have the guest's user, out of its memory, and has the kernel pick
 // them first when memory runs out.
-func shield() (aroundFork func(func()), err error) {
+func protectFromCommands() (aroundFork func(func()), err error) {
 	// The file is root's once the process is closed.
 	if score, err := unix.Open("/proc/self/oom_score_adj", unix.O_RDWR|unix.O_CLOEXEC, 0); err == nil {
 		own := make([]byte, 16)

@@ -12,7 +12,7 @@ import (
 
 // reach returns 0 if a connection fails or gets no answer. It asks the kernel, since a deadline of
 // Go's can pass while the process waits for a CPU, and that must not pass for a closed network.
-func reach(address string, patience time.Duration) (time.Duration, error) {
+func reach(address string, timeout time.Duration) (time.Duration, error) {
 	to, err := netip.ParseAddrPort(address)
 	if err != nil {
 		return 0, err
@@ -36,7 +36,7 @@ func reach(address string, patience time.Duration) (time.Duration, error) {
 	}
 	began := time.Now()
 	for waiting := errors.Is(unix.Connect(socket, target), unix.EINPROGRESS); waiting; {
-		_, err := unix.Poll([]unix.PollFd{{Fd: int32(socket), Events: unix.POLLOUT}}, int(patience.Milliseconds()))
+		_, err := unix.Poll([]unix.PollFd{{Fd: int32(socket), Events: unix.POLLOUT}}, int(timeout.Milliseconds()))
 		waiting = errors.Is(err, unix.EINTR)
 	}
 	if peer, _ := unix.Getpeername(socket); peer == nil {

@@ -25,8 +25,8 @@ type Config struct {
 	KeyDigest string
 	// Dir is the guest's own folder, which commands can read.
 	Dir string
-	// Annex is for a second guest on the same loopback, which leaves the proxy's ports to the first.
-	Annex bool
+	// Sidecar is for a second guest on the same loopback, which leaves the proxy's ports to the first.
+	Sidecar bool
 }
 
 type server struct {
@@ -52,14 +52,14 @@ func Serve(listener net.Listener, config Config) error {
 	if err := os.MkdirAll(config.Dir, 0o755); err != nil {
 		return err
 	}
-	aroundFork, err := shield()
+	aroundFork, err := protectFromCommands()
 	if err != nil {
 		return fmt.Errorf("closing the guest to its commands: %w", err)
 	}
 	s := &server{Config: config, Listener: listener, admitted: make(chan net.Conn), closed: make(chan struct{})}
 	guest.KillTagged(s.tagKey())
 	inner := guest.Config{Key: s.tagKey(), AroundFork: aroundFork, KeyOf: func(net.Conn) ([]byte, error) { return s.heldKey(), nil }}
-	if !config.Annex {
+	if !config.Sidecar {
 		inner.Network = guest.NewNetwork()
 	}
 	go s.listen()

@@ -42,7 +42,7 @@ func (m *machine) bind(wanted *vmwire.Bind) error {
 	if err := errors.Join(append(errs, g.writeBranch(wanted.Branch))...); err != nil {
 		return err
 	}
-	mounts, err := g.layOut(wanted)
+	mounts, err := g.planMounts(wanted)
 	if err != nil {
 		return err
 	}
@@ -106,7 +106,7 @@ func (g *guest) lower(wanted *vmwire.Bind, tree string) (layers []string) {
 	return layers
 }
 
-func (g *guest) layOut(wanted *vmwire.Bind) (mounts []jail.Mount, err error) {
+func (g *guest) planMounts(wanted *vmwire.Bind) (mounts []jail.Mount, err error) {
 	for _, tree := range writtenTrees {
 		if tree == vmwire.Root && (!g.Image || wanted.Rehearsal) {
 			continue

@@ -16,21 +16,21 @@ import (
 // bulkSize is the length from which not copying a body is worth the loss of a kept connection.
 const bulkSize = 4 << 20
 
-// loan is a connection that the transport has until it is recalled. Then it seems to have ended.
-type loan struct {
+// detachableConn can be taken back from the transport, to which it then seems to have ended.
+type detachableConn struct {
 	*heldConn
-	recalled atomic.Bool
+	detached atomic.Bool
 }
 
-func (l *loan) Read(into []byte) (int, error) {
-	if l.recalled.Load() {
+func (l *detachableConn) Read(into []byte) (int, error) {
+	if l.detached.Load() {
 		return 0, io.EOF
 	}
 	return l.heldConn.Read(into)
 }
 
-func (l *loan) Close() error {
-	if l.recalled.Load() {
+func (l *detachableConn) Close() error {
+	if l.detached.Load() {
 		return nil
 	}
 	return l.heldConn.Close()
@@ -38,12 +38,12 @@ func (l *loan) Close() error {
 
 // serveDownload is proxy.ServeHTTP for a GET, but leaves a large body that is not encrypted to the kernel.
 func serveDownload(proxy *httputil.ReverseProxy, w http.ResponseWriter, r *http.Request) {
-	var lent *loan
+	var lent *detachableConn
 	var rest *readAhead
-	trace := &httptrace.ClientTrace{GotConn: func(got httptrace.GotConnInfo) { lent, _ = got.Conn.(*loan) }}
+	trace := &httptrace.ClientTrace{GotConn: func(got httptrace.GotConnInfo) { lent, _ = got.Conn.(*detachableConn) }}
 	proxy.ModifyResponse = func(response *http.Response) error {
 		if lent != nil && response.StatusCode == http.StatusOK && response.ContentLength >= bulkSize {
-			lent.recalled.Store(true)
+			lent.detached.Store(true)
 			rest = &readAhead{ReadCloser: response.Body, left: response.ContentLength}
 			response.Body = rest
 		}
@@ -62,7 +62,7 @@ func serveDownload(proxy *httputil.ReverseProxy, w http.ResponseWriter, r *http.
 	}
 }
 
-// readAhead is the part of a body that the transport had read when its loan was recalled.
+// readAhead is the part of a body that the transport had read when its connection was detached.
 type readAhead struct {
 	io.ReadCloser
 	left int64

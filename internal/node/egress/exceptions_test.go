@@ -20,7 +20,7 @@ func TestAnExceptionNarrowsOnlyInternet(t *testing.T) {
 		parsed, err := Policy{Allow: strings.Fields(rules)}.parse()
 		require.NoError(t, err)
 		way := route{target: netrule.Target{Name: "a.test", Port: 80}, addresses: []netip.Addr{address}}
-		assert.Equal(t, allowed, way.judge(parsed, node{}) == nil, rules)
+		assert.Equal(t, allowed, way.evaluate(parsed, node{}) == nil, rules)
 	}
 	for _, rule := range []string{"!example.com", "!internet", "!!44.0.0.1", "!"} {
 		_, err := netrule.Parse("allow", []string{rule})

@@ -23,14 +23,14 @@ type forwarder struct {
 	transport *http.Transport
 }
 
-// leg is how one request goes on. It is in the request's context, under legKey.
-type leg struct {
+// nextHop is how one request goes on. It is in the request's context, under nextHopKey.
+type nextHop struct {
 	route *route
-	// asksCompany says that the company's proxy gets the request itself. Most refuse a tunnel to port 80.
-	asksCompany bool
+	// sendsToUpstream says that the upstream proxy gets the request itself. Most refuse a tunnel to port 80.
+	sendsToUpstream bool
 }
 
-type legKey struct{}
+type nextHopKey struct{}
 
 func (f *forwarder) forward(w http.ResponseWriter, r *http.Request, scheme string, target netrule.Target) {
 	planned, err := f.plan(r.Context(), target)
@@ -41,7 +41,7 @@ func (f *forwarder) forward(w http.ResponseWriter, r *http.Request, scheme strin
 	if f.transport == nil {
 		f.transport = f.newTransport()
 	}
-	next := leg{planned, planned.viaCompany && scheme == "http" && !f.inTunnel}
+	next := nextHop{planned, planned.viaUpstream && scheme == "http" && !f.inTunnel}
 	var secrets *exchange
 	proxy := &httputil.ReverseProxy{
 		Transport: f.transport, FlushInterval: -1, BufferPool: sharedBodyBuffers, ErrorLog: noLog,
@@ -56,8 +56,8 @@ func (f *forwarder) forward(w http.ResponseWriter, r *http.Request, scheme strin
 				}
 			}
 			out.Header.Del("Expect")
-			// A connection to the company's proxy must serve one target, to be reset with its rule.
-			out.Close = next.asksCompany && out.Header.Get("Upgrade") == ""
+			// A connection to the upstream proxy must serve one target, to be reset with its rule.
+			out.Close = next.sendsToUpstream && out.Header.Get("Upgrade") == ""
 			// net/http logs what arrives on an idle connection, such as an echo that wrongly follows a HEAD.
 			out.Close = out.Close || r.Method == http.MethodHead && secrets != nil
 			if secrets == nil && out.Header.Get("Accept-Encoding") == "" {
@@ -68,7 +68,7 @@ func (f *forwarder) forward(w http.ResponseWriter, r *http.Request, scheme strin
 	}
 	// Without this, net/http would guess a type that the server did not send.
 	w.Header()["Content-Type"] = nil
-	r = r.WithContext(context.WithValue(r.Context(), legKey{}, next))
+	r = r.WithContext(context.WithValue(r.Context(), nextHopKey{}, next))
 	switch secrets, err = f.addSecrets(r.Header, scheme, target); {
 	case err != nil:
 		fail(w, err, f.tell)
@@ -84,7 +84,7 @@ func (f *forwarder) forward(w http.ResponseWriter, r *http.Request, scheme strin
 // plan does not count a tunnel's first request as a second decision.
 func (f *forwarder) plan(ctx context.Context, target netrule.Target) (*route, error) {
 	if spare := f.spare.Load(); spare != nil {
-		if refused := spare.route.judge(f.sandbox.policy.Load(), spare.route.on); refused == nil {
+		if refused := spare.route.evaluate(f.sandbox.policy.Load(), spare.route.on); refused == nil {
 			return spare.route, nil
 		}
 	}
@@ -95,8 +95,8 @@ func (f *forwarder) newTransport() *http.Transport {
 	proxy := f.sandbox.proxy
 	return &http.Transport{
 		Proxy: func(r *http.Request) (*url.URL, error) {
-			if r.Context().Value(legKey{}).(leg).asksCompany {
-				return proxy.company.url, nil
+			if r.Context().Value(nextHopKey{}).(nextHop).sendsToUpstream {
+				return proxy.upstream.url, nil
 			}
 			return nil, nil
 		},
@@ -109,24 +109,24 @@ func (f *forwarder) newTransport() *http.Transport {
 // dial goes where the request's route leads, whatever address the transport has in mind.
 func (f *forwarder) dial(ctx context.Context, _, _ string) (net.Conn, error) {
 	if spare := f.spare.Swap(nil); spare != nil {
-		return lend(spare, nil)
+		return detachable(spare, nil)
 	}
-	next := ctx.Value(legKey{}).(leg)
-	if !next.asksCompany {
-		return lend(f.sandbox.follow(ctx, *next.route))
+	next := ctx.Value(nextHopKey{}).(nextHop)
+	if !next.sendsToUpstream {
+		return detachable(f.sandbox.follow(ctx, *next.route))
 	}
-	conn, err := f.sandbox.proxy.company.dial(ctx)
+	conn, err := f.sandbox.proxy.upstream.dial(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return lend(f.sandbox.hold(conn, next.route))
+	return detachable(f.sandbox.hold(conn, next.route))
 }
 
-func lend(held *heldConn, err error) (net.Conn, error) {
+func detachable(held *heldConn, err error) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &loan{heldConn: held}, nil
+	return &detachableConn{heldConn: held}, nil
 }
 
 func (f *forwarder) close() {

@@ -105,19 +105,19 @@ func (r *refusal) Unwrap() error {
 	return api.Errorf(api.CodeForbidden, "%s", r.message)
 }
 
-// judge decides about what a program asked for, and returns the rule that allows it. A name still
-// has to pass judgeAddress, and must not even be resolved before it has passed this.
-func (p *policy) judge(target netrule.Target, on node) (rule string, refused *refusal) {
+// evaluate decides about what a program asked for, and returns the rule that allows it. A name still
+// has to pass evaluateAddress, and must not even be resolved before it has passed this.
+func (p *policy) evaluate(target netrule.Target, on node) (rule string, refused *refusal) {
 	if target.Name == "" {
-		if refused := p.judgeAddress(target, target.Address, on); refused != nil {
+		if refused := p.evaluateAddress(target, target.Address, on); refused != nil {
 			return "", refused
 		}
 	}
 	return p.require(target, api.RefusedNoRule, target.String()+" is not allowed", netrule.Rules.Match)
 }
 
-// judgeAddress is the guard on an address to which an allowed target leads.
-func (p *policy) judgeAddress(target netrule.Target, address netip.Addr, on node) (refused *refusal) {
+// evaluateAddress is the guard on an address to which an allowed target leads.
+func (p *policy) evaluateAddress(target netrule.Target, address netip.Addr, on node) (refused *refusal) {
 	address = address.Unmap().WithZone("")
 	reached := netrule.Target{Address: address, Port: target.Port}
 	subject := target.String() + " is "
@@ -143,7 +143,7 @@ func (p *policy) judgeAddress(target netrule.Target, address netip.Addr, on node
 		_, refused = p.require(reached, api.RefusedGuardedAddress, subject+what, netrule.Rules.Match)
 	}
 	if inner, translated := netrule.Embedded(address); translated && refused == nil {
-		return p.judgeAddress(target, inner, on)
+		return p.evaluateAddress(target, inner, on)
 	}
 	return refused
 }

@@ -56,7 +56,7 @@ func TestAddressGuard(t *testing.T) {
 		resolved := netip.MustParseAddrPort(c.resolved)
 		way := route{target: netrule.Target{Name: "a.test", Port: resolved.Port()}, addresses: []netip.Addr{resolved.Addr()}}
 		got := allowed
-		if refused := way.judge(parsed, on); refused != nil {
+		if refused := way.evaluate(parsed, on); refused != nil {
 			got = refused.why
 		}
 		assert.Equal(t, c.want, got, "%+v", c)

@@ -58,7 +58,7 @@ type Config struct {
 // Proxy is what a node's sandboxes share.
 type Proxy struct {
 	config      Config
-	company     *companyProxy
+	upstream    *upstreamProxy
 	authority   lazyAuthority
 	upstreamTLS func() *tls.Config
 	systemRoots func() []byte
@@ -77,7 +77,7 @@ func New(config Config) (*Proxy, error) {
 	if len(config.ExtraCAs) > 0 && !x509.NewCertPool().AppendCertsFromPEM(config.ExtraCAs) {
 		return nil, errors.New("the extra certificate authorities have no certificate in PEM form")
 	}
-	company, err := parseCompanyProxy(config.CompanyProxy, config.NoProxy)
+	company, err := parseUpstreamProxy(config.CompanyProxy, config.NoProxy)
 	if err != nil {
 		return nil, err
 	}
@@ -94,7 +94,7 @@ func New(config Config) (*Proxy, error) {
 		config.OwnAddresses = interfaceAddresses
 	}
 	return &Proxy{
-		config: config, company: company, authority: lazyAuthority{dir: config.Dir}, systemRoots: sync.OnceValue(readSystemRoots),
+		config: config, upstream: company, authority: lazyAuthority{dir: config.Dir}, systemRoots: sync.OnceValue(readSystemRoots),
 		upstreamTLS: sync.OnceValue(func() *tls.Config {
 			roots, err := x509.SystemCertPool()
 			if err != nil {

@@ -27,20 +27,20 @@ const (
 type route struct {
 	target netrule.Target
 	on     node
-	// addresses is empty for a link, and for a name that only the company's proxy can resolve.
+	// addresses is empty for a link, and for a name that only the upstream proxy can resolve.
 	addresses   []netip.Addr
-	viaCompany  bool
+	viaUpstream bool
 	toCollector bool
 }
 
-func (r *route) judge(by *policy, on node) *refusal {
+func (r *route) evaluate(by *policy, on node) *refusal {
 	if r.toCollector {
 		return nil
 	}
-	_, refused := by.judge(r.target, on)
+	_, refused := by.evaluate(r.target, on)
 	for _, address := range r.addresses {
 		if refused == nil {
-			refused = by.judgeAddress(r.target, address, on)
+			refused = by.evaluateAddress(r.target, address, on)
 		}
 	}
 	return refused
@@ -52,7 +52,7 @@ func (s *Sandbox) permit(target netrule.Target) (rule string, err error) {
 	if err != nil {
 		return "", err
 	}
-	rule, refused := s.policy.Load().judge(target, on)
+	rule, refused := s.policy.Load().evaluate(target, on)
 	if refused != nil {
 		return "", s.refuse(target, refused)
 	}
@@ -80,7 +80,7 @@ func (s *Sandbox) plan(ctx context.Context, target netrule.Target, permitted fun
 		return nil, err
 	}
 	if _, isLink := target.Link(); !isLink {
-		planned.viaCompany = s.proxy.company.serves(target)
+		planned.viaUpstream = s.proxy.upstream.serves(target)
 		if err := s.findAddresses(ctx, planned); err != nil {
 			return nil, err
 		}
@@ -95,20 +95,20 @@ func (s *Sandbox) findAddresses(ctx context.Context, planned *route) error {
 		planned.addresses = []netip.Addr{target.Address}
 		return nil
 	}
-	found, err := s.resolve(ctx, target.Name, planned.viaCompany)
-	if err != nil && (!planned.viaCompany || !api.HasCode(err, api.CodeNotFound)) {
+	found, err := s.resolve(ctx, target.Name, planned.viaUpstream)
+	if err != nil && (!planned.viaUpstream || !api.HasCode(err, api.CodeNotFound)) {
 		return err
 	}
 	var first *refusal
 	for _, address := range found {
-		if refused := s.policy.Load().judgeAddress(target, address, planned.on); refused == nil {
+		if refused := s.policy.Load().evaluateAddress(target, address, planned.on); refused == nil {
 			planned.addresses = append(planned.addresses, address.Unmap().WithZone(""))
 		} else if first == nil {
 			first = refused
 		}
 	}
-	// The company's proxy may pick any of the addresses.
-	if first != nil && (len(planned.addresses) == 0 || planned.viaCompany) {
+	// The upstream proxy may pick any of the addresses.
+	if first != nil && (len(planned.addresses) == 0 || planned.viaUpstream) {
 		return s.refuse(target, first)
 	}
 	return nil
@@ -179,8 +179,8 @@ func (s *Sandbox) follow(ctx context.Context, taken route) (*heldConn, error) {
 		err = api.Errorf(api.CodeUnsupported, "this node does not link sandboxes")
 	case isLink:
 		conn, err = s.hooks.Link(ctx, link, taken.target.Port)
-	case taken.viaCompany:
-		conn, err = s.proxy.company.connect(ctx, taken.target, s.proxy.upstreamTLS)
+	case taken.viaUpstream:
+		conn, err = s.proxy.upstream.connect(ctx, taken.target, s.proxy.upstreamTLS)
 	default:
 		var address netip.Addr
 		conn, address, err = s.proxy.dialAny(ctx, taken.addresses, taken.target.Port)

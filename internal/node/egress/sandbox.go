@@ -71,7 +71,7 @@ func (s *Sandbox) SetPolicy(next Policy) error {
 		return err
 	}
 	s.policy.Store(parsed)
-	s.reset(func(held *heldConn) bool { return held.route != nil && held.route.judge(s.policy.Load(), on) != nil })
+	s.reset(func(held *heldConn) bool { return held.route != nil && held.route.evaluate(s.policy.Load(), on) != nil })
 	return nil
 }
 
@@ -109,7 +109,7 @@ func (s *Sandbox) Lookup(name string) error {
 	if _, err := s.permit(target); err != nil {
 		return err
 	}
-	if _, isLink := target.Link(); isLink || s.proxy.company.serves(target) {
+	if _, isLink := target.Link(); isLink || s.proxy.upstream.serves(target) {
 		return nil
 	}
 	_, err = s.resolve(s.ctx, target.Name, false)
@@ -198,7 +198,7 @@ func (s *Sandbox) hold(conn net.Conn, taken *route) (*heldConn, error) {
 	if s.ctx.Err() != nil {
 		err = errClosed
 	} else if taken != nil {
-		if refused := taken.judge(s.policy.Load(), taken.on); refused != nil {
+		if refused := taken.evaluate(s.policy.Load(), taken.on); refused != nil {
 			err = refused
 		}
 	}

@@ -28,7 +28,7 @@ func (s *Sandbox) tunnel(client, upstream *heldConn, target netrule.Target, tell
 		bound = append(bound, binding{plainHTTP: true})
 	}
 	if len(bound) > 0 && len(client.early) == 0 {
-		awaitFirstWords(client, upstream)
+		awaitFirstBytes(client, upstream)
 	}
 	switch {
 	case len(bound) == 0 || len(client.early) == 0 || len(upstream.early) > 0:
@@ -42,8 +42,8 @@ func (s *Sandbox) tunnel(client, upstream *heldConn, target netrule.Target, tell
 	}
 }
 
-// awaitFirstWords reads ahead from whichever side speaks first. In many protocols that is the server.
-func awaitFirstWords(sides ...*heldConn) {
+// awaitFirstBytes reads ahead from whichever side speaks first. In many protocols that is the server.
+func awaitFirstBytes(sides ...*heldConn) {
 	spoke := make(chan struct{})
 	for _, side := range sides {
 		go func() {

@@ -8,11 +8,11 @@ import (
 	"godel.dev/godel/internal/base/mask"
 )
 
-// maskedWebSocket blots secrets out of each frame that a server sends. A placeholder would change
+// maskedWebSocket masks the secrets in each frame that a server sends. A placeholder would change
 // a length that has already been passed on.
 type maskedWebSocket struct {
 	io.ReadWriteCloser
-	blotter *mask.Stream
+	masker *mask.Stream
 	// unread is what is left of the current frame's payload.
 	unread      uint64
 	out, buffer []byte
@@ -62,9 +62,9 @@ func (m *maskedWebSocket) readPayload(scratch []byte) ([]byte, error) {
 	if count == 0 {
 		return nil, err
 	}
-	out := m.blotter.Append(m.buffer[:0], scratch[:count])
+	out := m.masker.Append(m.buffer[:0], scratch[:count])
 	if m.unread -= uint64(count); m.unread == 0 {
-		out = m.blotter.Flush(out)
+		out = m.masker.Flush(out)
 	}
 	return out, nil
 }

@@ -78,7 +78,7 @@ type repository struct {
 	cache   *Cache
 	id, dir string
 	// fetching guards the store and the records; building guards the layers.
-	fetching, building *lane
+	fetching, building *jobQueue
 	packed             packedRefs
 
 	// The cache's lock guards these two.
@@ -136,13 +136,13 @@ func (c *Cache) Resolve(ctx context.Context, source Source) (*Checkout, error) {
 	k := &Checkout{repo: r, from: from}
 	var commit string
 	if k.view, commit, err = r.resolveRef(ctx, from, source.Ref); err != nil {
-		return nil, from.blame(err)
+		return nil, from.userError(err)
 	}
 	if k.resolved, err = r.content(ctx, from, commit); err != nil {
-		return nil, from.blame(err)
+		return nil, from.userError(err)
 	}
 	if err := r.confirmSubmodules(ctx, from, k.resolved.Remotes); err != nil {
-		return nil, from.blame(err)
+		return nil, from.userError(err)
 	}
 	k.name = k.resolved.TreeID + "-" + k.view.ID
 	if err := r.markUsed(k.name); err != nil {
@@ -177,7 +177,7 @@ func (c *Cache) acquire(team string, from origin) (r *repository, release func()
 func (c *Cache) repository(id string) *repository {
 	if c.repos[id] == nil {
 		c.repos[id] = &repository{
-			cache: c, id: id, dir: filepath.Join(c.reposDir, id), fetching: newLane(), building: newLane(),
+			cache: c, id: id, dir: filepath.Join(c.reposDir, id), fetching: newJobQueue(), building: newJobQueue(),
 			views: map[string]*view{}, contents: map[string]*resolved{}, uses: map[string]*use{},
 		}
 	}

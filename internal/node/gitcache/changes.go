@@ -37,7 +37,7 @@ func (k *Checkout) Changes(ctx context.Context) (Changes, error) {
 	defer os.RemoveAll(temp)
 	c := comparer{index: filepath.Join(temp, "index"), objects: filepath.Join(k.Store(), "objects")}
 	if err := c.compare(ctx, *k.from.local, "", k.resolved.Content); err != nil {
-		return Changes{}, k.from.blame(err)
+		return Changes{}, k.from.userError(err)
 	}
 	return Changes{Root: k.from.local.WorkTree, Changed: sortedSet(c.changed), Deleted: sortedSet(c.deleted)}, nil
 }
@@ -49,7 +49,7 @@ type comparer struct {
 }
 
 func (c *comparer) compare(ctx context.Context, source git.Layout, prefix string, base content) error {
-	suspects, err := c.suspects(ctx, source, base.Commit)
+	suspects, err := c.possiblyChanged(ctx, source, base.Commit)
 	if err != nil {
 		return err
 	}
@@ -85,8 +85,8 @@ func (c *comparer) compare(ctx context.Context, source git.Layout, prefix string
 	return nil
 }
 
-// suspects maps each path that may differ from commit to its mode there.
-func (c *comparer) suspects(ctx context.Context, source git.Layout, commit string) (map[string]string, error) {
+// possiblyChanged maps each path that may differ from commit to its mode there.
+func (c *comparer) possiblyChanged(ctx context.Context, source git.Layout, commit string) (map[string]string, error) {
 	if err := os.RemoveAll(c.index); err != nil {
 		return nil, err
 	}

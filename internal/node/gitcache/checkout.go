@@ -40,7 +40,7 @@ func (k *Checkout) Layers(ctx context.Context) ([]string, error) {
 		return layers, nil
 	}
 	layers, err := share(ctx, k.repo.building, k.name, k.buildLayers)
-	return slices.Clone(layers), k.from.blame(err)
+	return slices.Clone(layers), k.from.userError(err)
 }
 
 // BranchLayer writes into dir a layer that goes on top of Layers and puts HEAD on a new branch.
@@ -52,7 +52,7 @@ func (k *Checkout) BranchLayer(dir, branch string) error {
 	if err := git.WriteFiles(filepath.Join(dir, ".git"), branchFiles(branch, k.Commit())); err != nil {
 		return err
 	}
-	return settle(dir, k.repo.cache.options.Owner)
+	return normalise(dir, k.repo.cache.options.Owner)
 }
 
 // Write makes an ordinary checkout in dir, on a new branch, for use outside any mount namespace.
@@ -74,7 +74,7 @@ func (k *Checkout) Write(ctx context.Context, dir, branch string) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(k.from.blame(w.writeFull(ctx, k.resolved.Content)), os.Chmod(dir, before.Mode()))
+	return errors.Join(k.from.userError(w.writeFull(ctx, k.resolved.Content)), os.Chmod(dir, before.Mode()))
 }
 
 func checkBranch(branch string) error {

@@ -77,7 +77,7 @@ func (r *repository) content(ctx context.Context, from origin, commit string) (*
 			return nil, err
 		}
 		defer s.remove()
-		g := gatherer{repo: r, git: s.isolated()}
+		g := contentBuilder{repo: r, git: s.isolated()}
 		var found content
 		if commit != "" {
 			if found, err = g.gather(ctx, from, commit); err != nil {
@@ -96,8 +96,8 @@ func (r *repository) content(ctx context.Context, from origin, commit string) (*
 	})
 }
 
-// gatherer fetches a commit with its submodules and LFS objects.
-type gatherer struct {
+// contentBuilder fetches a commit with its submodules and LFS objects.
+type contentBuilder struct {
 	repo       *repository
 	git        git.Runner
 	awaited    []string
@@ -105,7 +105,7 @@ type gatherer struct {
 	submodules int
 }
 
-func (g *gatherer) gather(ctx context.Context, from origin, commit string) (content, error) {
+func (g *contentBuilder) gather(ctx context.Context, from origin, commit string) (content, error) {
 	shallow, err := g.repo.fetch(ctx, from, []string{commit}, addTips)
 	if err != nil {
 		return content{}, err
@@ -126,7 +126,7 @@ func (g *gatherer) gather(ctx context.Context, from origin, commit string) (cont
 
 func isFile(entry git.Entry) bool { return strings.HasPrefix(entry.Mode, "100") }
 
-func (g *gatherer) gatherSubmodules(ctx context.Context, from origin, entries []git.Entry) ([]submodule, error) {
+func (g *contentBuilder) gatherSubmodules(ctx context.Context, from origin, entries []git.Entry) ([]submodule, error) {
 	at := slices.IndexFunc(entries, func(entry git.Entry) bool { return entry.Path == ".gitmodules" && isFile(entry) })
 	if at < 0 {
 		return nil, nil
@@ -173,7 +173,7 @@ func isSafeName(name string, taken []submodule) bool {
 }
 
 // submoduleOrigin says where to get a submodule, unless it is to stay empty.
-func (g *gatherer) submoduleOrigin(ctx context.Context, from origin, link git.Entry, module git.Submodule) (sub origin, wanted bool, err error) {
+func (g *contentBuilder) submoduleOrigin(ctx context.Context, from origin, link git.Entry, module git.Submodule) (sub origin, wanted bool, err error) {
 	if from.local != nil && from.local.WorkTree != "" {
 		dir := filepath.Join(from.local.WorkTree, link.Path)
 		if !git.Exists(dir, ".git") {

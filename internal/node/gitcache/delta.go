@@ -74,7 +74,7 @@ func (w *treeWriter) writeDelta(ctx context.Context, of content) (base string, e
 		return "", err
 	}
 	maps.DeleteFunc(below.entries, func(name string, _ []byte) bool { return d.written[name] })
-	if err := settle(w.root, w.owner); err != nil {
+	if err := normalise(w.root, w.owner); err != nil {
 		return "", err
 	}
 	return d.base, stampIndex(top, w.seenAs, below.entries)

@@ -50,7 +50,7 @@ func (r *repository) listRemote(ctx context.Context, from origin, patterns ...st
 }
 
 // fetch brings objects and their history into the store, and returns the commits at which that
-// history is cut off. It runs in the fetching lane.
+// history is cut off. It runs in the fetching queue.
 func (r *repository) fetch(ctx context.Context, from origin, ids []string, policy tipPolicy) (shallow []string, err error) {
 	known := r.fetched(from)
 	ids = sortedSet(ids)

@@ -34,7 +34,7 @@ func (r *repository) builtLayers(name string) []string {
 	return nil
 }
 
-// buildLayers runs in the building lane.
+// buildLayers runs in the building queue.
 func (k *Checkout) buildLayers(ctx context.Context) ([]string, error) {
 	r := k.repo
 	trees, err := r.buildTree(ctx, k.resolved)
@@ -47,7 +47,7 @@ func (k *Checkout) buildLayers(ctx context.Context) ([]string, error) {
 			if err := git.WriteFiles(filepath.Join(dir, ".git"), k.gitDirFiles(StoreMount, "")); err != nil {
 				return err
 			}
-			return settle(dir, r.cache.options.Owner)
+			return normalise(dir, r.cache.options.Owner)
 		})
 		if err != nil {
 			return nil, err

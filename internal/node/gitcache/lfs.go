@@ -22,7 +22,7 @@ type lfsFile struct{ Path, OID string }
 
 // gatherLFS stores the objects that a commit points at. A file whose object a local source does
 // not have stays a pointer, as it is there.
-func (g *gatherer) gatherLFS(ctx context.Context, from origin, commit string, entries []git.Entry) ([]lfsFile, error) {
+func (g *contentBuilder) gatherLFS(ctx context.Context, from origin, commit string, entries []git.Entry) ([]lfsFile, error) {
 	files, err := g.findPointers(ctx, commit, entries)
 	if err != nil {
 		return nil, err
@@ -75,7 +75,7 @@ func (r *repository) runLFS(ctx context.Context, s scratch, from origin, commit 
 	})
 }
 
-func (g *gatherer) findPointers(ctx context.Context, commit string, entries []git.Entry) ([]lfsFile, error) {
+func (g *contentBuilder) findPointers(ctx context.Context, commit string, entries []git.Entry) ([]lfsFile, error) {
 	if !slices.ContainsFunc(entries, func(entry git.Entry) bool { return path.Base(entry.Path) == ".gitattributes" }) {
 		return nil, nil
 	}

@@ -221,8 +221,8 @@ func (o origin) redact(err error) string {
 	return message
 }
 
-// blame turns a failure into one that users may see.
-func (o origin) blame(err error) error {
+// userError turns a failure into one that users may see.
+func (o origin) userError(err error) error {
 	if err == nil || errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) || api.HasCode(err, api.CodeRepository) {
 		return err
 	}

@@ -25,7 +25,7 @@ func (c *Cache) Push(ctx context.Context, source Source, base, branch, bundlePat
 	}
 	r, release := c.acquire(source.Team, to)
 	defer release()
-	return to.blame(r.push(ctx, to, base, branch, bundlePath))
+	return to.userError(r.push(ctx, to, base, branch, bundlePath))
 }
 
 func (r *repository) push(ctx context.Context, to origin, base, branch, bundlePath string) error {

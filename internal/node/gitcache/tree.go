@@ -53,7 +53,7 @@ func (w *treeWriter) writeFull(ctx context.Context, of content) error {
 			return err
 		}
 	}
-	if err := settle(w.root, w.owner); err != nil {
+	if err := normalise(w.root, w.owner); err != nil {
 		return err
 	}
 	for _, checkout := range w.checkouts {
@@ -108,9 +108,9 @@ func (w *treeWriter) initSubmodule(super git.Layout, sub submodule) (git.Layout,
 		git.WriteFiles(layout.WorkTree, map[string]string{".git": "gitdir: " + toGitDir + "\n"}))
 }
 
-// settle gives all below root its owner, the modes of umask 022, and a time in the past: git does
+// normalise gives all below root its owner, the modes of umask 022, and a time in the past: git does
 // not trust the stat data of a file that is as new as the index.
-func settle(root string, owner int) error {
+func normalise(root string, owner int) error {
 	past := unix.NsecToTimeval(time.Now().Add(-5 * time.Second).UnixNano())
 	return filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
 		if err != nil {

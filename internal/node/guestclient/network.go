@@ -16,8 +16,8 @@ const (
 	// maxOutbound bounds the streams that a guest has open. It lies above an Egress's own limit, which
 	// explains itself. Further streams wait.
 	maxOutbound = 640
-	// tellTimeout keeps a slow guest from holding up a refusal.
-	tellTimeout = 2 * time.Second
+	// notifyTimeout keeps a slow guest from holding up a refusal.
+	notifyTimeout = 2 * time.Second
 )
 
 // Egress serves the network of a sandbox's programs. Its methods return when they are done with
@@ -86,7 +86,7 @@ func (c *Client) serveOutbound(stream net.Conn) {
 	case request.Kind == guestwire.OutboundProxy:
 		trying()
 		if _, err = accept(); err == nil {
-			egress.ServeProxy(client, func(message string) { c.tell(request.Port, message) })
+			egress.ServeProxy(client, func(message string) { c.notify(request.Port, message) })
 		}
 	case request.Kind == guestwire.OutboundConnect:
 		err = egress.Connect(request.Host, request.Port, trying, accept)
@@ -111,8 +111,8 @@ func (c *Client) serveOutbound(stream net.Conn) {
 	}
 }
 
-func (c *Client) tell(port uint16, message string) {
-	ctx, cancel := context.WithTimeout(context.Background(), tellTimeout)
+func (c *Client) notify(port uint16, message string) {
+	ctx, cancel := context.WithTimeout(context.Background(), notifyTimeout)
 	defer cancel()
 	_ = c.do(ctx, guestwire.Request{Operation: guestwire.OpTell, Port: port, Message: message})
 }

@@ -10,7 +10,7 @@ import (
 	"godel.dev/godel/pkg/api"
 )
 
-const maxComplaint = 2000
+const maxStderr = 2000
 
 // Sync runs filesync.Tool in the sandbox on one request.
 func (c *Client) Sync(ctx context.Context, request io.Reader, answer io.Writer) error {
@@ -25,7 +25,7 @@ func (c *Client) Sync(ctx context.Context, request io.Reader, answer io.Writer) 
 		case err != nil:
 			return err
 		case kind == frame.Stderr:
-			complaint = append(complaint, data[:min(len(data), maxComplaint-len(complaint))]...)
+			complaint = append(complaint, data[:min(len(data), maxStderr-len(complaint))]...)
 		default:
 			if _, err := answer.Write(data); err != nil {
 				return err

@@ -37,8 +37,8 @@ func readFile(ctx context.Context, layers []layer, name string) (string, error) 
 	return "", nil
 }
 
-// finding is what one layer says about a path.
-type finding struct {
+// layerLookup is what one layer says about a path.
+type layerLookup struct {
 	// isFinal says that the layers below do not matter.
 	isFinal bool
 	content string
@@ -47,7 +47,7 @@ type finding struct {
 	isHard bool
 }
 
-func (l layer) find(ctx context.Context, wanted string) (found finding, err error) {
+func (l layer) find(ctx context.Context, wanted string) (found layerLookup, err error) {
 	stream, err := l.open()
 	if err != nil {
 		return found, err
@@ -73,15 +73,15 @@ func (l layer) find(ctx context.Context, wanted string) (found finding, err erro
 			found.isFinal = found.isFinal || (removed != "" && covers(dir+removed))
 		case !covers(name) || name == "/" || (header.Typeflag == tar.TypeDir && name != wanted):
 		case header.Typeflag == tar.TypeSymlink || header.Typeflag == tar.TypeLink:
-			found = finding{isFinal: true, link: path.Join(linkTarget(name, header), wanted[len(name):]), isHard: header.Typeflag == tar.TypeLink}
+			found = layerLookup{isFinal: true, link: path.Join(linkTarget(name, header), wanted[len(name):]), isHard: header.Typeflag == tar.TypeLink}
 		case name == wanted:
 			content, err := readDocument(archive, name)
 			if err != nil {
 				return found, err
 			}
-			found = finding{isFinal: true, content: string(content)}
+			found = layerLookup{isFinal: true, content: string(content)}
 		default:
-			found = finding{isFinal: true}
+			found = layerLookup{isFinal: true}
 		}
 	}
 }

@@ -22,8 +22,8 @@ import (
 
 const (
 	parallelDownloads = 3
-	// patience is how long a registry may be silent.
-	patience = 2 * time.Minute
+	// silenceTimeout is how long a registry may be silent.
+	silenceTimeout = 2 * time.Minute
 )
 
 type registry struct {
@@ -49,8 +49,8 @@ func (i *Image) pull(ctx context.Context, source string) (contents, error) {
 		return contents{}, api.Errorf(api.CodeInternal, "Docker's credentials for %s cannot be read on the node: %v", r.name.RegistryStr(), err)
 	}
 	connections := &http.Transport{
-		Proxy: http.ProxyFromEnvironment, DialContext: (&net.Dialer{Timeout: patience / 4}).DialContext,
-		TLSHandshakeTimeout: patience / 4, ResponseHeaderTimeout: patience, ForceAttemptHTTP2: true,
+		Proxy: http.ProxyFromEnvironment, DialContext: (&net.Dialer{Timeout: silenceTimeout / 4}).DialContext,
+		TLSHandshakeTimeout: silenceTimeout / 4, ResponseHeaderTimeout: silenceTimeout, ForceAttemptHTTP2: true,
 	}
 	defer connections.CloseIdleConnections()
 	if r.puller, err = remote.NewPuller(remote.WithAuth(credentials), remote.WithTransport(tlsOnly{connections}), remote.WithUserAgent("godel")); err != nil {
@@ -122,7 +122,7 @@ func (r *registry) download(ctx context.Context, layer v1.Descriptor, title stri
 func (r *registry) readBlob(ctx context.Context, digest v1.Hash, read func(io.Reader) error) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	silence := time.AfterFunc(patience, func() { cancel(fmt.Errorf("it sent nothing for %s", patience)) })
+	silence := time.AfterFunc(silenceTimeout, func() { cancel(fmt.Errorf("it sent nothing for %s", silenceTimeout)) })
 	defer silence.Stop()
 	blob, err := r.puller.Layer(ctx, r.name.Digest(digest.String()))
 	if err != nil {
@@ -131,7 +131,7 @@ func (r *registry) readBlob(ctx context.Context, digest v1.Hash, read func(io.Re
 	stream, err := blob.Compressed()
 	if err == nil {
 		defer stream.Close()
-		err = read(watchedReader{ctx, stream, func(int) { silence.Reset(patience) }})
+		err = read(watchedReader{ctx, stream, func(int) { silence.Reset(silenceTimeout) }})
 	}
 	return r.explain(err)
 }

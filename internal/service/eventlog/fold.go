@@ -35,7 +35,7 @@ func LoadFold[T any](ctx context.Context, bus *Bus, name string, version int, re
 		return nil, err
 	}
 	f.state, f.sequence = restore(stored), sequence
-	if _, err := bus.Replay(ctx, allDecisions, sequence, f.folder(ctx)); err != nil {
+	if _, err := bus.Replay(ctx, allDecisions, sequence, f.applyFunc(ctx)); err != nil {
 		f.checkpoints.Wait()
 		return nil, err
 	}
@@ -45,11 +45,11 @@ func LoadFold[T any](ctx context.Context, bus *Bus, name string, version int, re
 // Follow applies new decisions until ctx ends.
 func (f *Fold[T]) Follow(ctx context.Context) error {
 	defer f.checkpoints.Wait()
-	return retry.Until(ctx, "following the log", func() error { return f.bus.Follow(ctx, allDecisions, f.sequence, f.folder(ctx)) })
+	return retry.Until(ctx, "following the log", func() error { return f.bus.Follow(ctx, allDecisions, f.sequence, f.applyFunc(ctx)) })
 }
 
-// folder returns the only writer of state and sequence, which may so read them without the lock.
-func (f *Fold[T]) folder(ctx context.Context) func(events.Entry) error {
+// applyFunc returns the only writer of state and sequence, which may so read them without the lock.
+func (f *Fold[T]) applyFunc(ctx context.Context) func(events.Entry) error {
 	return func(entry events.Entry) error {
 		f.mutex.Lock()
 		for _, event := range entry.Events {

@@ -51,7 +51,7 @@ const maxLayers = 5
 
 // Capture stores a snapshot. If it fails there is no manifest, and Collect frees what it had stored.
 func (n *Node) Capture(ctx context.Context, c Capture) (summary Summary, err error) {
-	to, err := n.shelf(c.Team)
+	to, err := n.teamStore(c.Team)
 	if err != nil {
 		return Summary{}, err
 	}

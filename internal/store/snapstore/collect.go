@@ -23,16 +23,16 @@ const partialLife = time.Hour
 // roots is called twice. The second time it must first wait until every Capture and Import of the
 // team that was in flight at the call, on any node, has ended and been named if it is to be kept.
 func (s *Store) Collect(ctx context.Context, team string, roots func(context.Context) ([]string, error)) (stored api.Size, err error) {
-	from, err := s.shelf(team)
+	from, err := s.teamStore(team)
 	if err != nil {
 		return 0, err
 	}
-	c := collector{shelf: from, chunksOf: map[LayerID][]digest{}}
+	c := collector{teamStore: from, chunksOf: map[LayerID][]digest{}}
 	kept, err := roots(ctx)
 	if err != nil {
 		return 0, err
 	}
-	fossils, err := c.condemn(ctx, kept)
+	fossils, err := c.fossilizeUnneeded(ctx, kept)
 	if err != nil {
 		return 0, storeFault(err)
 	}
@@ -51,7 +51,7 @@ func (s *Store) Collect(ctx context.Context, team string, roots func(context.Con
 }
 
 type collector struct {
-	shelf
+	teamStore
 	chunksOf map[LayerID][]digest
 }
 
@@ -118,9 +118,9 @@ func (c *collector) load(ctx context.Context, layer LayerID, users []string) err
 	return nil
 }
 
-// condemn makes fossils of the objects that the snapshots do not need. It returns them with those
+// fossilizeUnneeded makes fossils of the objects that the snapshots do not need. It returns them with those
 // that others left behind.
-func (c *collector) condemn(ctx context.Context, snapshots []string) ([]fossil, error) {
+func (c *collector) fossilizeUnneeded(ctx context.Context, snapshots []string) ([]fossil, error) {
 	left, err := c.backend.list(ctx, c.key(fossilsDir), "")
 	if err != nil {
 		return nil, err

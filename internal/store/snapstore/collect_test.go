@@ -99,8 +99,8 @@ func TestASlowCollectorSparesLaterFossils(t *testing.T) {
 	_, err := f.store.Collect(t.Context(), team, rootsLater(func() []string {
 		f.capture("new", plain(dir))
 		// A second collector has not heard of it yet, condemns the same objects, and dies.
-		second := collector{shelf: shelf{Store: f.store, team: team}, chunksOf: map[LayerID][]digest{}}
-		_, err := second.condemn(t.Context(), nil)
+		second := collector{teamStore: teamStore{Store: f.store, team: team}, chunksOf: map[LayerID][]digest{}}
+		_, err := second.fossilizeUnneeded(t.Context(), nil)
 		require.NoError(t, err)
 		return nil
 	}))

@@ -8,7 +8,7 @@ import (
 
 // chunkReader reads files, one at a time. It keeps the last chunk, which the next file often shares.
 type chunkReader struct {
-	from  shelf
+	from  teamStore
 	space *buffer
 	last  chunk
 	data  []byte

@@ -23,7 +23,7 @@ const (
 // Diff writes the changes from one snapshot's tree at path to another's, as git would. It leaves out
 // .git, and what git does not track: empty folders, FIFOs, times and attributes.
 func (s *Store) Diff(ctx context.Context, team, idA, idB, path string, to io.Writer) error {
-	from, err := s.shelf(team)
+	from, err := s.teamStore(team)
 	if err != nil {
 		return err
 	}

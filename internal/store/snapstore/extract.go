@@ -28,7 +28,7 @@ const (
 // by chunk, so each is read once however its bytes are spread. Every folder on a path is one that it
 // made, so no path leads through a link.
 type extractor struct {
-	from     shelf
+	from     teamStore
 	owner    int
 	marks    marks
 	gitStore string
@@ -137,7 +137,7 @@ func (x *extractor) write(ctx context.Context) error {
 	for _, c := range x.chunks {
 		group.Go(func() error { return x.writeChunk(running, c) })
 	}
-	group.Go(func() error { return spread(running, x.others, x.writeOther) })
+	group.Go(func() error { return eachInBatches(running, x.others, x.writeOther) })
 	if err := group.Wait(); err != nil {
 		return err
 	}
@@ -156,7 +156,7 @@ func (x *extractor) write(ctx context.Context) error {
 			shut = append(shut, folder)
 		}
 	}
-	if err := spread(ctx, open, x.finish); err != nil {
+	if err := eachInBatches(ctx, open, x.finish); err != nil {
 		return err
 	}
 	return each(ctx, shut, x.finish)
@@ -236,7 +236,7 @@ func (x *extractor) writeChunk(ctx context.Context, c chunk) error {
 	if err != nil {
 		return err
 	}
-	return spread(ctx, x.pieces[c], func(p piece) error {
+	return eachInBatches(ctx, x.pieces[c], func(p piece) error {
 		part := data[p.offset : p.offset+p.size]
 		if len(p.file.extents) == 1 {
 			return x.writeFile(p.file, part, p.at)

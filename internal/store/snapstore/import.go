@@ -18,7 +18,7 @@ import (
 // the tree "/", as one base layer, which the Summary describes. Devices, set-id bits and owners are
 // dropped. Room is as in a Capture.
 func (n *Node) Import(ctx context.Context, team, id string, layers []func() (io.ReadCloser, error), notes map[string]string, room api.Size) (summary Summary, err error) {
-	to, err := n.shelf(team)
+	to, err := n.teamStore(team)
 	if err != nil {
 		return Summary{}, err
 	}

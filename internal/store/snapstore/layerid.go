@@ -40,7 +40,7 @@ func inlineLayer(listing []byte) LayerID {
 	return LayerID(inlinePrefix + base64.RawURLEncoding.EncodeToString(listing))
 }
 
-func (s shelf) readLayer(ctx context.Context, id LayerID) (*entry, error) {
+func (s teamStore) readLayer(ctx context.Context, id LayerID) (*entry, error) {
 	if object, stored := id.object(); stored {
 		listing, err := s.readObject(ctx, object, largeDecoder(), nil)
 		if err != nil {
@@ -57,7 +57,7 @@ func (s shelf) readLayer(ctx context.Context, id LayerID) (*entry, error) {
 }
 
 // stack merges layers, bottom first, into one that still has whiteouts.
-func (s shelf) stack(ctx context.Context, layers []LayerID) (*entry, error) {
+func (s teamStore) stack(ctx context.Context, layers []LayerID) (*entry, error) {
 	root := &entry{kind: kindFolder, mode: 0o755}
 	for _, id := range layers {
 		layer, err := s.readLayer(ctx, id)
@@ -70,7 +70,7 @@ func (s shelf) stack(ctx context.Context, layers []LayerID) (*entry, error) {
 }
 
 // flatten returns what an overlay of the layers shows.
-func (s shelf) flatten(ctx context.Context, layers []LayerID) (*entry, error) {
+func (s teamStore) flatten(ctx context.Context, layers []LayerID) (*entry, error) {
 	root, err := s.stack(ctx, layers)
 	if err != nil {
 		return nil, err

@@ -21,7 +21,7 @@ const (
 // Layers returns an overlay's lower folders, topmost first, for layers that are given bottom first.
 // Each is made once, and stays until Prune. Nobody may change them.
 func (n *Node) Layers(ctx context.Context, team string, layers []LayerID) ([]string, error) {
-	from, err := n.shelf(team)
+	from, err := n.teamStore(team)
 	if err != nil {
 		return nil, err
 	}
@@ -44,7 +44,7 @@ func (n *Node) Layers(ctx context.Context, team string, layers []LayerID) ([]str
 
 func touch(path string) error { return os.Chtimes(path, time.Time{}, time.Now()) }
 
-func (n *Node) makeLayer(ctx context.Context, from shelf, id LayerID, home string) (err error) {
+func (n *Node) makeLayer(ctx context.Context, from teamStore, id LayerID, home string) (err error) {
 	unlock, err := n.locks.lock(ctx, home)
 	if err != nil {
 		return err
@@ -91,7 +91,7 @@ func (n *Node) madeFrom(dir string) (LayerID, bool) {
 // are this process's. Unless gitStore is "", git looks there in place of StoreMount. A failure
 // leaves the folder empty.
 func (n *Node) Write(ctx context.Context, team string, layers []LayerID, dir, gitStore string) error {
-	from, err := n.shelf(team)
+	from, err := n.teamStore(team)
 	if err != nil {
 		return err
 	}

@@ -23,7 +23,7 @@ type folderIdentity struct {
 	Seconds, Nanoseconds int64
 }
 
-func identify(dir string) (folderIdentity, error) {
+func identityOf(dir string) (folderIdentity, error) {
 	var stat unix.Stat_t
 	err := unix.Lstat(dir, &stat)
 	seconds, nanoseconds := stat.Ctim.Unix()
@@ -36,7 +36,7 @@ func readRecord(path string) (record lowerRecord, current bool) {
 	if err != nil || json.Unmarshal(content, &record) != nil || record.Version != Version {
 		return record, false
 	}
-	identity, err := identify(record.Dir)
+	identity, err := identityOf(record.Dir)
 	return record, err == nil && identity == record.Folder
 }
 
@@ -67,7 +67,7 @@ func (n *Node) storeLower(u *upload, dir string, original LayerID, below []layer
 	if err != nil {
 		return layer{}, err
 	}
-	if identity, err := identify(dir); err == nil {
+	if identity, err := identityOf(dir); err == nil {
 		if record, err := json.Marshal(lowerRecord{Version, dir, identity, stored.id}); err == nil {
 			_ = os.WriteFile(path, record, 0o600)
 		}

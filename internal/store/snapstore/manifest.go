@@ -55,14 +55,14 @@ type Summary struct {
 
 // Manifest reads a snapshot's manifest. The error has api.CodeNotFound if there is none.
 func (s *Store) Manifest(ctx context.Context, team, id string) (Manifest, error) {
-	from, err := s.shelf(team)
+	from, err := s.teamStore(team)
 	if err != nil {
 		return Manifest{}, err
 	}
 	return from.manifest(ctx, id)
 }
 
-func (s shelf) manifest(ctx context.Context, id string) (Manifest, error) {
+func (s teamStore) manifest(ctx context.Context, id string) (Manifest, error) {
 	if err := checkName("snapshot", id); err != nil {
 		return Manifest{}, err
 	}

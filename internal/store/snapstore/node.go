@@ -89,8 +89,8 @@ func (n *Node) prepare() error {
 
 func (n *Node) path(parts ...string) string { return filepath.Join(n.dir, filepath.Join(parts...)) }
 
-func (n *Node) shelf(team string) (shelf, error) {
-	s, err := n.store.shelf(team)
+func (n *Node) teamStore(team string) (teamStore, error) {
+	s, err := n.store.teamStore(team)
 	s.recent = &n.recent
 	return s, err
 }

@@ -62,10 +62,10 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-func (s shelf) objectKey(id digest) string { return s.key(objectsDir, id.String()) }
+func (s teamStore) objectKey(id digest) string { return s.key(objectsDir, id.String()) }
 
 // readChunk returns bytes that the caller must not change, usually in into.
-func (s shelf) readChunk(ctx context.Context, c chunk, into *buffer) ([]byte, error) {
+func (s teamStore) readChunk(ctx context.Context, c chunk, into *buffer) ([]byte, error) {
 	data, err := s.readObject(ctx, c.id, chunkDecoder(), into[:0])
 	if err == nil && len(data) != c.size {
 		return nil, damagedf("chunk %s has %d bytes, not %d", c.id, len(data), c.size)
@@ -75,7 +75,7 @@ func (s shelf) readChunk(ctx context.Context, c chunk, into *buffer) ([]byte, er
 
 // readObject falls back on fossils. It sees to it that later snapshots do not rely on an object that
 // it finds corrupt or missing.
-func (s shelf) readObject(ctx context.Context, id digest, decoder *zstd.Decoder, into []byte) ([]byte, error) {
+func (s teamStore) readObject(ctx context.Context, id digest, decoder *zstd.Decoder, into []byte) ([]byte, error) {
 	if data := s.recent.get(s.team, id); data != nil {
 		return data, nil
 	}
@@ -136,7 +136,7 @@ type fossil struct {
 	made time.Time
 }
 
-func (s shelf) fossilize(ctx context.Context, id digest) (fossil, error) {
+func (s teamStore) fossilize(ctx context.Context, id digest) (fossil, error) {
 	now := time.Now()
 	f := fossil{fmt.Sprintf("%s.%d.%s", id, now.Unix(), rand.Text()[:12]), id, now}
 	return f, s.backend.move(ctx, s.objectKey(id), s.key(fossilsDir, f.name))

@@ -34,9 +34,9 @@ func inParallel[T any](ctx context.Context, atOnce int, items []T, do func(conte
 	return group.Wait()
 }
 
-// spread is each on two threads, for items that take a few system calls. The threads get runs of
+// eachInBatches is each on two threads, for items that take a few system calls. The threads get runs of
 // neighbours, so they seldom wait for one folder's lock.
-func spread[T any](ctx context.Context, items []T, do func(T) error) error {
+func eachInBatches[T any](ctx context.Context, items []T, do func(T) error) error {
 	const run = 12
 	if len(items) <= run {
 		return each(ctx, items, do)

@@ -10,7 +10,7 @@ import (
 // Rebase rewrites a snapshot that nobody has read yet. In the trees at the paths, the layers of the
 // snapshot from give way to those of the snapshot onto.
 func (s *Store) Rebase(ctx context.Context, team, id, from, onto string, paths []string, notes map[string]string) error {
-	to, err := s.shelf(team)
+	to, err := s.teamStore(team)
 	if err != nil {
 		return err
 	}

@@ -37,7 +37,7 @@ func (s stamp) settled(now time.Time) bool {
 // statCache is the files that a successful capture read. It never changes afterwards.
 type statCache struct {
 	// known vouches for the files' chunks.
-	known *knowledge
+	known *objectCache
 	files map[stamp]*entry
 }
 

@@ -25,7 +25,7 @@ type Store struct {
 	backend backend
 
 	mutex sync.Mutex
-	known map[string]*knowledge // by team
+	known map[string]*objectCache // by team
 }
 
 // Open opens a folder, which it creates if need be, or the bucket at a gocloud.dev/blob URL.
@@ -34,7 +34,7 @@ func Open(ctx context.Context, location string) (*Store, error) {
 	if err != nil {
 		return nil, fmt.Errorf("opening the snapshot store: %w", err)
 	}
-	return &Store{backend: opened, known: map[string]*knowledge{}}, nil
+	return &Store{backend: opened, known: map[string]*objectCache{}}, nil
 }
 
 func openBackend(ctx context.Context, location string) (backend, error) {
@@ -78,19 +78,19 @@ const (
 	epochName    = "epoch"
 )
 
-// shelf is one team's part of a store.
-type shelf struct {
+// teamStore is one team's part of a store.
+type teamStore struct {
 	*Store
 	team string
 	// recent is nil outside a Node.
 	recent *recentObjects
 }
 
-func (s *Store) shelf(team string) (shelf, error) {
-	return shelf{Store: s, team: team}, checkName("team", team)
+func (s *Store) teamStore(team string) (teamStore, error) {
+	return teamStore{Store: s, team: team}, checkName("team", team)
 }
 
-func (s shelf) key(parts ...string) string {
+func (s teamStore) key(parts ...string) string {
 	return teamsDir + "/" + s.team + "/" + strings.Join(parts, "/")
 }
 

@@ -21,11 +21,11 @@ const (
 
 // upload stores the objects of one snapshot in the background. One goroutine uses it.
 type upload struct {
-	shelf
+	teamStore
 	// ctx ends at the first failure, which is its cause.
 	ctx   context.Context
 	fail  context.CancelCauseFunc
-	known *knowledge
+	known *objectCache
 	room  api.Size
 
 	slots            chan struct{}
@@ -38,12 +38,12 @@ type upload struct {
 	layers map[LayerID]totals
 }
 
-func (s shelf) beginUpload(ctx context.Context, room api.Size) (*upload, error) {
-	known, err := s.knowledge(ctx)
+func (s teamStore) beginUpload(ctx context.Context, room api.Size) (*upload, error) {
+	known, err := s.objectCache(ctx)
 	if err != nil {
 		return nil, err
 	}
-	u := &upload{shelf: s, known: known, room: room, slots: make(chan struct{}, uploadsAtOnce), layers: map[LayerID]totals{}}
+	u := &upload{teamStore: s, known: known, room: room, slots: make(chan struct{}, uploadsAtOnce), layers: map[LayerID]totals{}}
 	u.ctx, u.fail = context.WithCancelCause(ctx)
 	return u, nil
 }

@@ -11,7 +11,7 @@ import (
 // Verify reads all of a snapshot from the store and checks it. It goes on after damage, so that no
 // later snapshot relies on any of the bad objects.
 func (s *Store) Verify(ctx context.Context, team, id string) error {
-	from, err := s.shelf(team)
+	from, err := s.teamStore(team)
 	if err != nil {
 		return err
 	}

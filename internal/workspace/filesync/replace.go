@@ -103,8 +103,8 @@ func (f *folder) dispose(displaced place, name string, seen entry) (aside string
 	found, err := displaced.look(time.Now())
 	if err == nil && found.kind == file && !displaced.isOpenForWriting() {
 		// An interruption must not pass for a difference.
-		sum, patient := sha256.New(), folder{ctx: context.WithoutCancel(f.ctx), buffer: f.buffer}
-		err = patient.read(displaced, sum)
+		sum, bounded := sha256.New(), folder{ctx: context.WithoutCancel(f.ctx), buffer: f.buffer}
+		err = bounded.read(displaced, sum)
 		found.content = string(sum.Sum(nil))
 	}
 	if err == nil && found.sameAs(seen) {

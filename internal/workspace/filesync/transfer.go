@@ -31,7 +31,7 @@ func (s *Session) transfer(here localSide, pairs []*pair, report *Report) (again
 				continue
 			}
 			c, o := changes[side][index], outcomes[index]
-			p.settle(side, c, o)
+			p.recordOutcome(side, c, o)
 			report.note(side, c, o)
 			again = again || o.status == putOff || o.aside != ""
 		}
@@ -59,7 +59,7 @@ func (s *Session) change(here localSide, pairs []*pair, side int, changes []chan
 	return outcomes, err
 }
 
-func (p *pair) settle(side int, c change, o outcome) {
+func (p *pair) recordOutcome(side int, c change, o outcome) {
 	if o.status != done {
 		p.unsettled = true
 		return

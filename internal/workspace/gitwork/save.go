@@ -60,9 +60,9 @@ func (s saver) open(ctx context.Context, dir, base string) (*snapshot, error) {
 			return saved, err
 		}
 	}
-	saved, err := s.standIn(ctx, dir, remains, base, "refs", "packed-refs", "logs", "shallow", "info")
+	saved, err := s.withFreshGitDir(ctx, dir, remains, base, "refs", "packed-refs", "logs", "shallow", "info")
 	if isDamage(err) {
-		saved, err = s.standIn(ctx, dir, remains, base, "info")
+		saved, err = s.withFreshGitDir(ctx, dir, remains, base, "info")
 	}
 	return saved, err
 }
@@ -74,8 +74,8 @@ func isDamage(err error) bool {
 		!strings.Contains(strings.ToLower(failure.Stderr), "memory")
 }
 
-// standIn reads dir through a new git directory, which borrows the named parts of the old one.
-func (s saver) standIn(ctx context.Context, dir, remains, base string, parts ...string) (*snapshot, error) {
+// withFreshGitDir reads dir through a new git directory, which borrows the named parts of the old one.
+func (s saver) withFreshGitDir(ctx context.Context, dir, remains, base string, parts ...string) (*snapshot, error) {
 	gitDir, err := os.MkdirTemp(s.scratch, "git-")
 	if err != nil {
 		return nil, err

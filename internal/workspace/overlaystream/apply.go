@@ -60,7 +60,7 @@ func (a *applier) folder(e Entry, dir string) error {
 		case err != nil:
 			return err
 		case child.Kind == End:
-			if err := settle(e, dir); !errors.Is(err, fs.ErrPermission) && !errors.Is(err, unix.EROFS) {
+			if err := setMetadata(e, dir); !errors.Is(err, fs.ErrPermission) && !errors.Is(err, unix.EROFS) {
 				return err
 			}
 			return nil
@@ -111,7 +111,7 @@ func (a *applier) entry(e Entry, name string) (err error) {
 	if e.Link != 0 {
 		a.links[e.Link] = name
 	}
-	return settle(e, name)
+	return setMetadata(e, name)
 }
 
 func (a *applier) file(e Entry, name string) error {
@@ -131,8 +131,8 @@ func (a *applier) file(e Entry, name string) error {
 	return errors.Join(err, file.Close())
 }
 
-// settle gives an entry its attributes, its mode and its time.
-func settle(e Entry, name string) error {
+// setMetadata gives an entry its attributes, its mode and its time.
+func setMetadata(e Entry, name string) error {
 	for _, x := range e.Xattrs {
 		if strings.HasPrefix(x.Name, "user.") && !strings.HasPrefix(x.Name, markPrefixes[0]) {
 			// Not every file system has them.

@@ -129,8 +129,8 @@ func (s *socketConn) Close() error {
 func (s *socketConn) keepAlive(life context.Context) {
 	defer s.Close()
 	for backoff.Sleep(life, pingInterval) == nil {
-		patient, cancel := context.WithTimeout(life, attemptTimeout)
-		err := s.socket.Ping(patient)
+		bounded, cancel := context.WithTimeout(life, attemptTimeout)
+		err := s.socket.Ping(bounded)
 		if cancel(); err != nil {
 			return
 		}

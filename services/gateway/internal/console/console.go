@@ -54,8 +54,8 @@ var calls = []string{
 const (
 	root      = "/console/"
 	apiPrefix = root + "api"
-	// entrance is the page that takes a ticket.
-	entrance = root + "enter"
+	// signInPage is the page that takes a ticket.
+	signInPage = root + "enter"
 )
 
 // New returns a console.

@@ -41,7 +41,7 @@ var policy = sync.OnceValue(func() string {
 
 func serveFile(w http.ResponseWriter, r *http.Request) error {
 	name := strings.TrimPrefix(r.URL.Path, root)
-	if name == "" || r.URL.Path == entrance {
+	if name == "" || r.URL.Path == signInPage {
 		name = page
 	}
 	content, err := web.ReadFile("web/" + name)

@@ -66,8 +66,8 @@ func (s *Server) mark(p pass) string {
 	return filepath.Join(s.Dir, fmt.Sprintf("v1-%s-%d", p.ID, p.Expires))
 }
 
-// useUp succeeds once for each pass, on whichever replica.
-func (s *Server) useUp(k kind, p pass) error {
+// consume succeeds once for each pass, on whichever replica.
+func (s *Server) consume(k kind, p pass) error {
 	if err := os.MkdirAll(s.Dir, 0o700); err != nil {
 		return err
 	}
@@ -95,7 +95,7 @@ func (s *Server) forgetExpired() {
 // Link returns a link that signs one browser in as the caller.
 func (s *Server) Link(caller api.Caller) (api.ConsoleLink, error) {
 	text, expires, err := s.issue(ticket, caller)
-	return api.ConsoleLink{Path: entrance + "#" + text, ExpiresAt: expires}, err
+	return api.ConsoleLink{Path: signInPage + "#" + text, ExpiresAt: expires}, err
 }
 
 // signIn trades a ticket, or a token that was typed in, for a session.
@@ -127,7 +127,7 @@ func (s *Server) signIn(w http.ResponseWriter, r *http.Request) error {
 func (s *Server) redeem(ctx context.Context, text string) (api.Caller, error) {
 	p, err := s.read(ctx, ticket, text)
 	if err == nil {
-		err = s.useUp(ticket, p)
+		err = s.consume(ticket, p)
 	}
 	return p.Caller, err
 }
@@ -137,7 +137,7 @@ func (s *Server) signOut(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	if err := s.useUp(session, p); err != nil {
+	if err := s.consume(session, p); err != nil {
 		return err
 	}
 	w.WriteHeader(http.StatusNoContent)

@@ -41,7 +41,7 @@ type build struct {
 
 func (c *call) openBuild() error {
 	var wanted e2bwire.NewTemplate
-	if err := c.mayKeep(); err != nil {
+	if err := c.checkMayWrite(); err != nil {
 		return err
 	}
 	if err := c.read(&wanted); err != nil {
@@ -62,7 +62,7 @@ func (c *call) openBuild() error {
 	if err := cmp.Or((&api.Recipe{Name: name, Resources: opened.Resources}).Validate(), checkTags(wanted.Tags)); err != nil {
 		return err
 	}
-	id, builds := strings.ToLower(rand.Text()), c.shelf("builds")
+	id, builds := strings.ToLower(rand.Text()), c.recordDir("builds")
 	builds.prune(api.Retention)
 	if err := builds.put(id, opened); err != nil {
 		return err
@@ -71,7 +71,7 @@ func (c *call) openBuild() error {
 }
 
 func (c *call) findBuild() (opened build, err error) {
-	found, err := c.shelf("builds").get(c.r.PathValue("build"), &opened)
+	found, err := c.recordDir("builds").get(c.r.PathValue("build"), &opened)
 	if name, _ := splitRef(c.r.PathValue("template")); err == nil && (!found || name != opened.Name) {
 		err = api.Errorf(api.CodeNotFound, "the template has no such build")
 	}
@@ -87,14 +87,14 @@ func checkHash(hash string) error {
 
 func (c *call) uploadLink() error {
 	hash, scheme := c.r.PathValue("hash"), "http"
-	if err := cmp.Or(c.mayKeep(), checkHash(hash)); err != nil {
+	if err := cmp.Or(c.checkMayWrite(), checkHash(hash)); err != nil {
 		return err
 	}
 	if c.r.TLS != nil || c.r.Header.Get("X-Forwarded-Proto") == "https" {
 		scheme = "https"
 	}
 	// Touching it keeps it for the build that is about to start.
-	present := os.Chtimes(c.shelf("uploads").path(hash), time.Time{}, time.Now()) == nil
+	present := os.Chtimes(c.recordDir("uploads").path(hash), time.Time{}, time.Now()) == nil
 	token := c.mint(forUpload, fmt.Sprint(hash, "-", time.Now().Add(uploadLinkAge).Unix()), c.caller.Token)
 	return c.reply(http.StatusCreated, map[string]any{"present": present, "url": scheme + "://" + c.r.Host + controlPrefix + "/uploads/" + token})
 }
@@ -105,7 +105,7 @@ func (c *call) receiveUpload() error {
 	if seconds, _ := strconv.ParseInt(expiry, 10, 64); err != nil || seconds < time.Now().Unix() {
 		return api.Errorf(api.CodeUnauthenticated, "the link is wrong or has expired")
 	}
-	uploads := c.shelf("uploads")
+	uploads := c.recordDir("uploads")
 	room := int64(max(maxUploads-uploads.prune(uploadLife), 0))
 	if err := os.MkdirAll(string(uploads), 0o700); err != nil {
 		return err
@@ -127,7 +127,7 @@ func (c *call) receiveUpload() error {
 
 func (c *call) startBuild() error {
 	var wanted e2bwire.Build
-	if err := c.mayKeep(); err != nil {
+	if err := c.checkMayWrite(); err != nil {
 		return err
 	}
 	opened, err := c.findBuild()
@@ -166,23 +166,23 @@ func (c *call) requestBuild(opened *build, wanted *e2bwire.Build) error {
 			return unsupported("fromTemplate", "a template cannot be built on a snapshot")
 		}
 	}
-	steps := script{habits: base.habits}
+	steps := script{templateDefaults: base.templateDefaults}
 	if err := steps.translate(wanted); err != nil {
 		return err
 	}
 	for _, hash := range steps.uploads {
-		if _, err := os.Stat(c.shelf("uploads").path(hash)); err != nil {
+		if _, err := os.Stat(c.recordDir("uploads").path(hash)); err != nil {
 			return api.Invalidf("filesHash", "the files %s have not been uploaded", hash)
 		}
 	}
-	request.From, request.Setup, request.Stdin, request.Note = base.template, steps.setup, len(steps.uploads) > 0, notes(steps.habits)
+	request.From, request.Setup, request.Stdin, request.Note = base.template, steps.setup, len(steps.uploads) > 0, notes(steps.templateDefaults)
 	template, err := c.godel.BuildTemplate(c.ctx, c.team(), request)
 	if err != nil {
 		return err
 	}
 	for _, tag := range opened.Tags {
 		if tag == defaultTag {
-			err = c.shelf("tags", opened.Name).remove(tag)
+			err = c.recordDir("tags", opened.Name).remove(tag)
 		} else {
 			err = c.tag(template, tag)
 		}
@@ -193,13 +193,13 @@ func (c *call) requestBuild(opened *build, wanted *e2bwire.Build) error {
 	if opened.Ref, opened.Job = template.Ref(), template.Build; template.State == api.Pending {
 		opened.Uploads = steps.uploads
 	}
-	return c.shelf("builds").put(c.r.PathValue("build"), opened)
+	return c.recordDir("builds").put(c.r.PathValue("build"), opened)
 }
 
 // deliver sends a build its files once it runs, which may be long after the call. Each question about
 // the build tries again, in case the gateway has been restarted.
 func (c *call) deliver(opened build) {
-	if len(opened.Uploads) == 0 || c.mayKeep() != nil {
+	if len(opened.Uploads) == 0 || c.checkMayWrite() != nil {
 		return
 	}
 	if _, busy := c.delivering.LoadOrStore(opened.Job, true); busy {
@@ -218,13 +218,13 @@ func (c *call) deliver(opened build) {
 		}
 		opened.Uploads = nil
 		// At worst they are sent again.
-		_ = c.shelf("builds").put(id, opened)
+		_ = c.recordDir("builds").put(id, opened)
 	}()
 }
 
 func (c *call) sendUploads(ctx context.Context, opened build) error {
 	for _, hash := range opened.Uploads {
-		file, err := os.Open(c.shelf("uploads").path(hash))
+		file, err := os.Open(c.recordDir("uploads").path(hash))
 		if err != nil {
 			return err
 		}

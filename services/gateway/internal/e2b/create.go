@@ -96,7 +96,7 @@ func (c *call) spawnOf(wanted *e2bwire.NewSandbox) (spawn api.Spawn, hasMemory b
 	}
 	maps.DeleteFunc(kept.Identity, func(name, _ string) bool { return !slices.Contains([]string{"HOME", "USER", "LOGNAME"}, name) })
 	from, err := c.origin(kept.Template)
-	spawn.Template, spawn.From, kept.habits = from.template, from.snapshot.ID, from.habits
+	spawn.Template, spawn.From, kept.templateDefaults = from.template, from.snapshot.ID, from.templateDefaults
 	spawn.Note = notes(kept)
 	return spawn, from.snapshot.HoldsMemory(), err
 }
@@ -140,14 +140,14 @@ func (c *call) startUp(s *sandbox) error {
 	return nil
 }
 
-var atOnce = client.StopOptions{Grace: new(api.Duration)}
+var stopAtOnce = client.StopOptions{Grace: new(api.Duration)}
 
 // discard stops a sandbox that no client will. If it cannot, the TTL does.
 func (c *call) discard(id string) {
-	_, _ = c.godel.Stop(context.WithoutCancel(c.ctx), id, atOnce)
+	_, _ = c.godel.Stop(context.WithoutCancel(c.ctx), id, stopAtOnce)
 }
 
 func (c *call) kill() error {
-	_, err := c.godel.Stop(c.ctx, c.sandbox.ID, atOnce)
+	_, err := c.godel.Stop(c.ctx, c.sandbox.ID, stopAtOnce)
 	return c.done(err)
 }

@@ -130,8 +130,8 @@ func (c *call) pause() error {
 	return c.done(nil)
 }
 
-// forkPatience is how long forks wait for room, within the minute that clients do.
-const forkPatience = 45 * time.Second
+// forkTimeout is how long forks wait for room, within the minute that clients do.
+const forkTimeout = 45 * time.Second
 
 type forkResult struct {
 	Sandbox *e2bwire.Sandbox `json:"sandbox,omitempty"`
@@ -155,7 +155,7 @@ func (c *call) fork() error {
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(c.ctx, forkPatience)
+	ctx, cancel := context.WithTimeout(c.ctx, forkTimeout)
 	defer cancel()
 	results := make([]forkResult, len(children))
 	for index, queued := range children {

@@ -16,8 +16,8 @@ import (
 
 // How each side begins the name of a secret in a header. Both end it with a brace.
 var (
-	theirSecret = "${e2b.secrets."
-	ourSecret   = strings.TrimSuffix(api.SecretReference(""), "}")
+	e2bSecretPrefix   = "${e2b.secrets."
+	godelSecretPrefix = strings.TrimSuffix(api.SecretReference(""), "}")
 )
 
 // rulesOf returns lists that are never nil, so that they replace a snapshot's or the sandbox's.
@@ -51,7 +51,7 @@ func (c *call) rulesOf(egress e2bwire.Egress, internet *bool) (rules []string, h
 	for _, host := range slices.Sorted(maps.Keys(egress.Rules)) {
 		for _, rule := range egress.Rules[host] {
 			for _, name := range slices.Sorted(maps.Keys(rule.Transform.Headers)) {
-				headers = append(headers, api.Header{Host: host, Name: name, Value: strings.ReplaceAll(rule.Transform.Headers[name], theirSecret, ourSecret)})
+				headers = append(headers, api.Header{Host: host, Name: name, Value: strings.ReplaceAll(rule.Transform.Headers[name], e2bSecretPrefix, godelSecretPrefix)})
 			}
 		}
 	}
@@ -101,7 +101,7 @@ func egressOf(s *api.Sandbox) (egress e2bwire.Egress, internet bool) {
 			egress.Rules[header.Host] = make([]e2bwire.Rule, 1)
 			egress.Rules[header.Host][0].Transform.Headers = map[string]string{}
 		}
-		egress.Rules[header.Host][0].Transform.Headers[header.Name] = strings.ReplaceAll(header.Value, ourSecret, theirSecret)
+		egress.Rules[header.Host][0].Transform.Headers[header.Name] = strings.ReplaceAll(header.Value, godelSecretPrefix, e2bSecretPrefix)
 	}
 	return egress, internet
 }

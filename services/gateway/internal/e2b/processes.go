@@ -20,8 +20,8 @@ import (
 type relay struct {
 	*stream
 	process api.Process
-	// complaint is the output of a command that could not start.
-	complaint bytes.Buffer
+	// startOutput is the output of a command that could not start.
+	startOutput bytes.Buffer
 }
 
 func (r *relay) event(event e2bwire.ProcessEvent) error {
@@ -47,7 +47,7 @@ func (o output) Write(data []byte) (int, error) {
 	piece := e2bwire.Output{Stdout: data}
 	switch {
 	case o.process.PID == 0:
-		return o.complaint.Write(data)
+		return o.startOutput.Write(data)
 	case o.process.TTY:
 		piece = e2bwire.Output{PTY: data}
 	case o.isStderr:
@@ -61,7 +61,7 @@ func (r *relay) end(exit api.Exit, err error) error {
 	case err != nil:
 		return err
 	case r.process.PID == 0:
-		return api.Errorf(api.CodeInvalid, "%s", bytes.TrimSpace(r.complaint.Bytes()))
+		return api.Errorf(api.CodeInvalid, "%s", bytes.TrimSpace(r.startOutput.Bytes()))
 	case exit.Reason == api.ReasonTimeout:
 		return api.Errorf(api.CodeTimeout, "the command ran into its timeout")
 	case slices.Contains([]api.Reason{api.ReasonRequested, api.ReasonExpired, api.ReasonNoBudget}, exit.Reason):

@@ -30,11 +30,11 @@ type note struct {
 	Trusts bool `json:"trusts,omitempty"`
 	// Identity has those of its own variables that take the place of a user's.
 	Identity map[string]string `json:"identity,omitempty"`
-	habits
+	templateDefaults
 }
 
-// habits are a template's note.
-type habits struct {
+// templateDefaults are what a template gives its sandboxes. They are stored in its note.
+type templateDefaults struct {
 	User    string `json:"user,omitempty"`
 	Workdir string `json:"workdir,omitempty"`
 	// Start and Ready are shell commands.
@@ -108,12 +108,12 @@ func about(serve func(*call) error) func(*call) error {
 	}
 }
 
-func identify(s *sandbox) e2bwire.Sandbox {
+func wireSandbox(s *sandbox) e2bwire.Sandbox {
 	return e2bwire.Sandbox{SandboxID: s.publicID(), TemplateID: s.template(), Alias: s.template(), ClientID: s.Node, EnvdVersion: envdVersion}
 }
 
 func (c *call) access(s *sandbox) e2bwire.Sandbox {
-	access := identify(s)
+	access := wireSandbox(s)
 	access.AccessToken, access.Domain = c.mint(forEnvd, s.ID, c.caller.Token), c.Domain
 	if s.note.Private && c.caller.Role != api.RoleViewer {
 		access.TrafficToken = c.mint(forTraffic, s.ID, c.caller.Token)
@@ -128,7 +128,7 @@ var never = time.Date(9999, 1, 1, 0, 0, 0, 0, time.UTC)
 
 func describe(s *sandbox) e2bwire.Detail {
 	detail := e2bwire.Detail{
-		Sandbox: identify(s), StartedAt: s.CreatedAt, EndAt: cmp.Or(s.ExpiresAt, never), State: s.state(), Metadata: s.Labels,
+		Sandbox: wireSandbox(s), StartedAt: s.CreatedAt, EndAt: cmp.Or(s.ExpiresAt, never), State: s.state(), Metadata: s.Labels,
 		CPUCount: cores(s.Resources.CPU), MemoryMB: int(s.Resources.Memory / api.MiB), DiskSizeMB: int(s.Resources.Disk / api.MiB),
 	}
 	if s.ours {

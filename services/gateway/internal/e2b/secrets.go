@@ -30,7 +30,7 @@ type secretInfo struct {
 
 func (c *call) describeSecret(secret api.Secret) (secretInfo, error) {
 	info := secretInfo{secretRecord{CreatedAt: secret.CreatedAt}, secret.Name, secret.Name, secret.Version, secret.CreatedAt}
-	_, err := c.shelf("secrets").get(secret.Name, &info.secretRecord)
+	_, err := c.recordDir("secrets").get(secret.Name, &info.secretRecord)
 	if info.Metadata == nil {
 		info.Metadata = map[string]string{}
 	}
@@ -54,7 +54,7 @@ func (c *call) storeSecret(status int, wanted secretRequest, record secretRecord
 	if record.CreatedAt = cmp.Or(record.CreatedAt, secret.CreatedAt); wanted.Metadata != nil {
 		record.Metadata = wanted.Metadata
 	}
-	if err := c.shelf("secrets").put(secret.Name, record); err != nil {
+	if err := c.recordDir("secrets").put(secret.Name, record); err != nil {
 		return err
 	}
 	info, err := c.describeSecret(secret)
@@ -119,5 +119,5 @@ func (c *call) removeSecret() error {
 	if err := c.godel.RemoveSecret(c.ctx, c.team(), info.Name); err != nil {
 		return err
 	}
-	return c.done(c.shelf("secrets").remove(info.Name))
+	return c.done(c.recordDir("secrets").remove(info.Name))
 }

@@ -21,7 +21,7 @@ func stagedArchive(hash string) string { return stage + "/" + hash + ".tar" }
 
 // script turns a build's steps into the commands of a recipe.
 type script struct {
-	habits
+	templateDefaults
 	setup, uploads []string
 	// exports set the variables so far, which as on E2B only the build and its start command have.
 	exports string

@@ -47,8 +47,8 @@ func (c *call) pick(versions []api.Template, tag string) (api.Template, error) {
 	}
 	var record tagged
 	var opened build
-	assigned, tagErr := c.shelf("tags", versions[0].Name).get(tag, &record)
-	_, buildErr := c.shelf("builds").get(tag, &opened)
+	assigned, tagErr := c.recordDir("tags", versions[0].Name).get(tag, &record)
+	_, buildErr := c.recordDir("builds").get(tag, &opened)
 	if err := cmp.Or(tagErr, buildErr); err != nil {
 		return api.Template{}, err
 	}
@@ -76,10 +76,10 @@ func (c *call) template(ref string) (api.Template, error) {
 type origin struct {
 	template string
 	snapshot api.Snapshot
-	habits
+	templateDefaults
 }
 
-func habitsOf(template api.Template) (own habits) {
+func defaultsOf(template api.Template) (own templateDefaults) {
 	// One that was built natively has none.
 	_ = json.Unmarshal([]byte(template.Note[noteKey]), &own)
 	return own
@@ -90,7 +90,7 @@ func (c *call) origin(ref string) (origin, error) {
 	template, err := c.template(ref)
 	switch {
 	case err == nil:
-		return origin{template: template.Ref(), habits: habitsOf(template)}, nil
+		return origin{template: template.Ref(), templateDefaults: defaultsOf(template)}, nil
 	case !api.HasCode(err, api.CodeNotFound):
 		return origin{}, err
 	case name == baseTemplate || name == api.DefaultTemplate:
@@ -102,7 +102,7 @@ func (c *call) origin(ref string) (origin, error) {
 	}
 	// The template may have been removed since.
 	template, _ = c.godel.Template(c.ctx, c.team(), snapshot.Template)
-	return origin{snapshot: snapshot, habits: habitsOf(template)}, snapshotErr
+	return origin{snapshot: snapshot, templateDefaults: defaultsOf(template)}, snapshotErr
 }
 
 var buildStatuses = map[api.Progress]string{api.Pending: e2bwire.BuildBuilding, api.Ready: e2bwire.BuildReady, api.Broken: e2bwire.BuildFailed}
@@ -151,7 +151,7 @@ func (c *call) removeTemplate() error {
 	err := c.godel.RemoveTemplate(c.ctx, c.team(), name)
 	switch {
 	case err == nil:
-		err = c.shelf("tags").remove(name)
+		err = c.recordDir("tags").remove(name)
 	case api.HasCode(err, api.CodeNotFound), api.HasCode(err, api.CodeForbidden):
 		// An agent may remove no template, but its own snapshots.
 		if snapshotErr := c.godel.RemoveSnapshot(c.ctx, c.team(), snapshotName(ref)); !api.HasCode(snapshotErr, api.CodeNotFound) {
@@ -173,7 +173,7 @@ func checkTags(tags []string) error {
 func (c *call) tag(template api.Template, tag string) error {
 	const remembered = 16
 	var record tagged
-	tags := c.shelf("tags", template.Name)
+	tags := c.recordDir("tags", template.Name)
 	if _, err := tags.get(tag, &record); err != nil {
 		return err
 	}
@@ -185,7 +185,7 @@ func (c *call) assignTags() error {
 		Target string
 		Tags   []string
 	}
-	if err := c.mayKeep(); err != nil {
+	if err := c.checkMayWrite(); err != nil {
 		return err
 	}
 	if err := c.read(&wanted); err != nil {
@@ -211,7 +211,7 @@ func (c *call) removeTags() error {
 		Name string
 		Tags []string
 	}
-	if err := c.mayKeep(); err != nil {
+	if err := c.checkMayWrite(); err != nil {
 		return err
 	}
 	if err := c.read(&wanted); err != nil {
@@ -225,7 +225,7 @@ func (c *call) removeTags() error {
 		return err
 	}
 	for _, tag := range wanted.Tags {
-		if err := c.shelf("tags", name).remove(tag); err != nil {
+		if err := c.recordDir("tags", name).remove(tag); err != nil {
 			return err
 		}
 	}
@@ -241,7 +241,7 @@ func (c *call) listTags(ref string) error {
 	if err != nil {
 		return err
 	}
-	tags, listed := append(c.shelf("tags", name).names(), defaultTag), []map[string]any{}
+	tags, listed := append(c.recordDir("tags", name).names(), defaultTag), []map[string]any{}
 	slices.Sort(tags)
 	for _, tag := range slices.Compact(tags) {
 		if version, err := c.pick(versions, tag); err == nil {

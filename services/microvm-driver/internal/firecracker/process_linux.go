@@ -53,12 +53,12 @@ func (v *vmm) start(ctx context.Context, machine monitor.Machine, configure func
 	abort := func(cause error) error {
 		_ = command.Process.Kill()
 		<-exited
-		return withComplaints(cause, machine.ConsolePath(), earlier)
+		return withConsoleTail(cause, machine.ConsolePath(), earlier)
 	}
 	if err != nil {
 		return abort(err)
 	}
-	if err := announce(machine, command.Process.Pid, release); err != nil {
+	if err := recordAndRelease(machine, command.Process.Pid, release); err != nil {
 		return abort(err)
 	}
 	if err := awaitAPI(ctx, root, exited); err != nil {
@@ -102,7 +102,7 @@ func offMainThread(do func()) {
 	<-done
 }
 
-func announce(machine monitor.Machine, pid int, release io.Writer) error {
+func recordAndRelease(machine monitor.Machine, pid int, release io.Writer) error {
 	id, err := proc.Identify(pid)
 	if err != nil {
 		return err
@@ -129,8 +129,8 @@ func awaitAPI(ctx context.Context, root chroot, exited <-chan struct{}) error {
 	}
 }
 
-// withComplaints adds the last of what was written to the console after the given offset.
-func withComplaints(cause error, path string, offset int64) error {
+// withConsoleTail adds the last of what was written to the console after the given offset.
+func withConsoleTail(cause error, path string, offset int64) error {
 	console, err := os.Open(path)
 	if err != nil {
 		return cause

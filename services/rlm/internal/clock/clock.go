@@ -13,8 +13,8 @@ import (
 type Clock struct {
 	mutex sync.Mutex
 	holds int
-	// stood is how long it has been held, up to heldSince.
-	stood     time.Duration
+	// heldFor is how long it has been held, up to heldSince.
+	heldFor   time.Duration
 	heldSince time.Time
 	released  chan struct{}
 }
@@ -31,7 +31,7 @@ func (c *Clock) Hold() (release func()) {
 		defer c.mutex.Unlock()
 		if c.holds--; c.holds == 0 {
 			close(c.released)
-			c.stood, c.released = c.stood+time.Since(c.heldSince), nil
+			c.heldFor, c.released = c.heldFor+time.Since(c.heldSince), nil
 		}
 	})
 }
@@ -41,9 +41,9 @@ func (c *Clock) now() (time.Time, <-chan struct{}) {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
 	if c.holds > 0 {
-		return c.heldSince.Add(-c.stood), c.released
+		return c.heldSince.Add(-c.heldFor), c.released
 	}
-	return time.Now().Add(-c.stood), nil
+	return time.Now().Add(-c.heldFor), nil
 }
 
 // WithTimeout returns a context that ends with cause once the clock has run for that long.

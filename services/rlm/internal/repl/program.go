@@ -43,7 +43,7 @@ type Interpreters struct {
 // NewInterpreters is for one run.
 func NewInterpreters() *Interpreters { return &Interpreters{room: semaphore.NewWeighted(2 * MaxBody)} }
 
-func (i *Interpreters) learn(compiled []byte) {
+func (i *Interpreters) cacheCompiled(compiled []byte) {
 	if len(compiled) > 0 && len(compiled) <= maxCompiled && utf8.Valid(compiled) && !bytes.Contains(compiled, []byte{0}) {
 		i.compiled.CompareAndSwap(nil, new(string(compiled)))
 	}

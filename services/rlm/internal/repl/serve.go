@@ -76,7 +76,7 @@ func (r *REPL) receive(from io.Reader) error {
 		r.mutex.Lock()
 		switch b := r.block; {
 		case m.Op == "ready" && !isReady:
-			r.interpreters.learn(m.body)
+			r.interpreters.cacheCompiled(m.body)
 			isReady = true
 			close(r.ready)
 		case m.Op == "answer" && b != nil:
@@ -132,15 +132,15 @@ func (r *REPL) serve(m message, release func()) {
 		if b != nil {
 			defer b.serving.Done()
 		}
-		defer r.contain()
+		defer r.recoverPanic()
 		if err := work(); err != nil {
 			_ = r.sendJSON(reply{id: id, failed: 1}, api.AsError(err), nil)
 		}
 	})
 }
 
-// contain keeps a fault that a worker's message has found from taking every team's service down.
-func (r *REPL) contain() {
+// recoverPanic keeps a fault that a worker's message has found from taking every team's service down.
+func (r *REPL) recoverPanic() {
 	if fault := recover(); fault != nil {
 		slog.Error("serving a worker has panicked", "sandbox", r.sandbox, "panic", fault, "stack", string(debug.Stack()))
 		r.end(api.Errorf(api.CodeInternal, "serving the worker has failed: %v", fault))
@@ -214,7 +214,7 @@ func (r *REPL) sendAround(ctx context.Context, answer reply, within source.Range
 	text := searched.Get().(*[]byte)
 	defer searched.Put(text)
 	if *text, err = within.Read(ctx, *text); err == nil {
-		r.send(answer.withStretches(*text, around(*text, literal, margin)))
+		r.send(answer.withSpans(*text, around(*text, literal, margin)))
 	}
 	return err
 }

@@ -98,7 +98,7 @@ func (b *bucket) fetch(ctx context.Context, file File, start int64) ([]byte, err
 		_, readErr = io.ReadFull(reader, block)
 		_ = reader.Close()
 	}
-	switch same, err := b.isStill(ctx, file); {
+	switch same, err := b.isUnchanged(ctx, file); {
 	case err == nil && !same:
 		return nil, changed(file.Name)
 	case readErr != nil:
@@ -109,7 +109,7 @@ func (b *bucket) fetch(ctx context.Context, file File, start int64) ([]byte, err
 	return block, nil
 }
 
-func (b *bucket) isStill(ctx context.Context, file File) (bool, error) {
+func (b *bucket) isUnchanged(ctx context.Context, file File) (bool, error) {
 	switch object, err := b.Attributes(ctx, file.Name); {
 	case gcerrors.Code(err) == gcerrors.NotFound:
 		return false, nil

@@ -31,7 +31,7 @@ def read_pieces(start, stop):
 
 
 def stretches(reply):
-    """Takes apart what stretches.go writes."""
+    """Takes apart what spans.go writes."""
     at = 0
     while at < len(reply):
         start, size = int.from_bytes(reply[at:at + 4], "big"), int.from_bytes(reply[at + 4:at + 8], "big")

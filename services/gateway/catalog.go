@@ -12,8 +12,8 @@ import (
 	"godel.dev/godel/pkg/events"
 )
 
-// shelve sends a request about a template or a volume, and answers with what find then has under its name.
-func shelve[Request, Item any](g *gateway, verb events.Type[Request], find func(catalog.TeamCatalog, events.Event, Request) (Item, error)) httpapi.Handler {
+// changeCatalog sends a request about a template or a volume, and answers with what find then has under its name.
+func changeCatalog[Request, Item any](g *gateway, verb events.Type[Request], find func(catalog.TeamCatalog, events.Event, Request) (Item, error)) httpapi.Handler {
 	return func(w http.ResponseWriter, r *http.Request) error {
 		team, err := g.teamActedFor(r)
 		if err != nil {
@@ -58,8 +58,8 @@ func askedVolume(shelf catalog.TeamCatalog, _ events.Event, wanted api.NewVolume
 	return shelf.Volumes[wanted.Name], nil
 }
 
-// listShelves lists something of each team that the caller stands in.
-func listShelves[Item any](g *gateway, items func(catalog.TeamCatalog) []Item) httpapi.Handler {
+// listCatalog lists something of each team that the caller stands in.
+func listCatalog[Item any](g *gateway, items func(catalog.TeamCatalog) []Item) httpapi.Handler {
 	return func(w http.ResponseWriter, r *http.Request) error {
 		only, err := g.teamFilter(r)
 		if err != nil {

@@ -16,20 +16,20 @@ import (
 	"godel.dev/godel/pkg/api"
 )
 
-// shelf is a folder of one team's small records, each a file that is replaced whole. The version of
+// recordDir is a folder of one team's small records, each a file that is replaced whole. The version of
 // their format is in its path.
-type shelf string
+type recordDir string
 
-func (c *call) shelf(parts ...string) shelf {
+func (c *call) recordDir(parts ...string) recordDir {
 	dir := filepath.Join(c.Dir, "v1", c.team())
 	for _, part := range parts {
-		dir = shelf(dir).path(part)
+		dir = recordDir(dir).path(part)
 	}
-	return shelf(dir)
+	return recordDir(dir)
 }
 
-// mayKeep refuses those whom Godel would not let change what the team keeps.
-func (c *call) mayKeep() error {
+// checkMayWrite refuses those whom Godel would not let change what the team keeps.
+func (c *call) checkMayWrite() error {
 	if c.caller.Agent || !c.caller.Role.AtLeast(api.RoleMember) {
 		return api.Errorf(api.CodeForbidden, "this token can use the team's templates, but not change them")
 	}
@@ -37,9 +37,11 @@ func (c *call) mayKeep() error {
 }
 
 // path is inside the folder whatever the name, and never begins with a dot.
-func (s shelf) path(name string) string { return filepath.Join(string(s), "_"+url.QueryEscape(name)) }
+func (s recordDir) path(name string) string {
+	return filepath.Join(string(s), "_"+url.QueryEscape(name))
+}
 
-func (s shelf) get(name string, into any) (found bool, err error) {
+func (s recordDir) get(name string, into any) (found bool, err error) {
 	content, err := os.ReadFile(s.path(name))
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENAMETOOLONG) {
 		return false, nil
@@ -53,7 +55,7 @@ func (s shelf) get(name string, into any) (found bool, err error) {
 	return true, nil
 }
 
-func (s shelf) put(name string, value any) error {
+func (s recordDir) put(name string, value any) error {
 	content, err := json.Marshal(value)
 	if err = errors.Join(err, os.MkdirAll(string(s), 0o700)); err != nil {
 		return err
@@ -61,9 +63,9 @@ func (s shelf) put(name string, value any) error {
 	return durable.WriteFile(s.path(name), content)
 }
 
-func (s shelf) remove(name string) error { return os.RemoveAll(s.path(name)) }
+func (s recordDir) remove(name string) error { return os.RemoveAll(s.path(name)) }
 
-func (s shelf) names() (names []string) {
+func (s recordDir) names() (names []string) {
 	files, _ := os.ReadDir(string(s))
 	for _, file := range files {
 		if escaped, isRecord := strings.CutPrefix(file.Name(), "_"); isRecord {
@@ -76,7 +78,7 @@ func (s shelf) names() (names []string) {
 }
 
 // prune removes what is older than age, and returns the size of the rest.
-func (s shelf) prune(age time.Duration) (kept api.Size) {
+func (s recordDir) prune(age time.Duration) (kept api.Size) {
 	files, _ := os.ReadDir(string(s))
 	for _, file := range files {
 		if info, err := file.Info(); err == nil && time.Since(info.ModTime()) > age {

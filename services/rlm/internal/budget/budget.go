@@ -1,9 +1,9 @@
-// Package purse holds a run to its money and its number of calls.
+// Package budget holds a run to its money and its number of calls.
 //
 // The most that a call can cost is reserved before it is made, in its agent's account and in each one
 // above that, so calls that run side by side can never pass a limit together. A call that would fit
 // once others have been settled waits for those.
-package purse
+package budget
 
 import (
 	"context"
@@ -12,8 +12,8 @@ import (
 	"godel.dev/godel/pkg/api"
 )
 
-// Purse is one run's.
-type Purse struct {
+// Budget is what one run may spend.
+type Budget struct {
 	limits api.RLMLimits
 
 	mutex sync.Mutex
@@ -29,52 +29,52 @@ type Purse struct {
 
 // Account is what one agent may spend, with all below it.
 type Account struct {
-	purse                  *Purse
+	budget                 *Budget
 	parent                 *Account
 	limit, spent, reserved api.Money
 }
 
 // New returns the first agent's account. The run has made that many calls before, for so much.
 func New(limits api.RLMLimits, confirmAbove api.Money, calls int, spent api.Money) *Account {
-	p := &Purse{limits: limits, changed: make(chan struct{}), calls: calls, unconfirmed: confirmAbove}
-	p.root = &Account{purse: p, limit: limits.Budget, spent: spent}
-	return p.root
+	b := &Budget{limits: limits, changed: make(chan struct{}), calls: calls, unconfirmed: confirmAbove}
+	b.root = &Account{budget: b, limit: limits.Budget, spent: spent}
+	return b.root
 }
 
 // Child opens an account below a. What it has spent before is in those above already.
 func (a *Account) Child(limit, spent api.Money) *Account {
-	return &Account{purse: a.purse, parent: a, limit: min(limit, a.purse.limits.CallBudget), spent: spent}
+	return &Account{budget: a.budget, parent: a, limit: min(limit, a.budget.limits.CallBudget), spent: spent}
 }
 
 // Confirm lets the run spend all of its budget.
 func (a *Account) Confirm() {
-	p := a.purse
-	p.mutex.Lock()
-	defer p.mutex.Unlock()
-	p.unconfirmed = api.MaxMoney
-	p.announce()
+	b := a.budget
+	b.mutex.Lock()
+	defer b.mutex.Unlock()
+	b.unconfirmed = api.MaxMoney
+	b.notifyChanged()
 }
 
 // NeedsConfirmation reports whether a call is waiting for Confirm.
 func (a *Account) NeedsConfirmation() bool {
-	a.purse.mutex.Lock()
-	defer a.purse.mutex.Unlock()
-	return a.purse.unconfirmedCalls > 0
+	a.budget.mutex.Lock()
+	defer a.budget.mutex.Unlock()
+	return a.budget.unconfirmedCalls > 0
 }
 
-func (p *Purse) announce() {
-	close(p.changed)
-	p.changed = make(chan struct{})
+func (b *Budget) notifyChanged() {
+	close(b.changed)
+	b.changed = make(chan struct{})
 }
 
 // Reserve counts a call and sets money aside for it. The caller must settle it, with what it did cost.
 func (a *Account) Reserve(ctx context.Context, most api.Money) (settle func(cost api.Money), err error) {
 	var isUnconfirmed bool
 	defer func() {
-		a.purse.mutex.Lock()
-		defer a.purse.mutex.Unlock()
+		a.budget.mutex.Lock()
+		defer a.budget.mutex.Unlock()
 		if isUnconfirmed {
-			a.purse.unconfirmedCalls--
+			a.budget.unconfirmedCalls--
 		}
 	}()
 	for {
@@ -94,16 +94,16 @@ func (a *Account) Reserve(ctx context.Context, most api.Money) (settle func(cost
 
 // try returns a channel if it is worth trying again once that is closed.
 func (a *Account) try(most api.Money, isUnconfirmed *bool) (<-chan struct{}, error) {
-	p := a.purse
-	p.mutex.Lock()
-	defer p.mutex.Unlock()
+	b := a.budget
+	b.mutex.Lock()
+	defer b.mutex.Unlock()
 	switch {
-	case p.calls >= p.limits.MaxCalls:
-		return nil, api.FieldErrorf(api.CodeOverQuota, "max_calls", "the run has made its %d model calls", p.limits.MaxCalls)
-	case most > p.limits.CallBudget:
-		return nil, api.FieldErrorf(api.CodeOverBudget, "call_budget", "this call could cost $%s, and one may cost $%s", most, p.limits.CallBudget)
+	case b.calls >= b.limits.MaxCalls:
+		return nil, api.FieldErrorf(api.CodeOverQuota, "max_calls", "the run has made its %d model calls", b.limits.MaxCalls)
+	case most > b.limits.CallBudget:
+		return nil, api.FieldErrorf(api.CodeOverBudget, "call_budget", "this call could cost $%s, and one may cost $%s", most, b.limits.CallBudget)
 	}
-	fits := p.root.spent+p.root.reserved+most <= p.unconfirmed
+	fits := b.root.spent+b.root.reserved+most <= b.unconfirmed
 	for account := a; account != nil; account = account.parent {
 		if account.spent+most > account.limit {
 			return nil, account.refusal(most)
@@ -111,13 +111,13 @@ func (a *Account) try(most api.Money, isUnconfirmed *bool) (<-chan struct{}, err
 		fits = fits && account.spent+account.reserved+most <= account.limit
 	}
 	if !fits {
-		if p.root.spent+most > p.unconfirmed && !*isUnconfirmed {
+		if b.root.spent+most > b.unconfirmed && !*isUnconfirmed {
 			*isUnconfirmed = true
-			p.unconfirmedCalls++
+			b.unconfirmedCalls++
 		}
-		return p.changed, nil
+		return b.changed, nil
 	}
-	p.calls++
+	b.calls++
 	for account := a; account != nil; account = account.parent {
 		account.reserved += most
 	}
@@ -133,10 +133,10 @@ func (a *Account) refusal(most api.Money) error {
 }
 
 func (a *Account) settle(reserved, cost api.Money) {
-	a.purse.mutex.Lock()
-	defer a.purse.mutex.Unlock()
+	a.budget.mutex.Lock()
+	defer a.budget.mutex.Unlock()
 	for account := a; account != nil; account = account.parent {
 		account.reserved, account.spent = account.reserved-reserved, account.spent+cost
 	}
-	a.purse.announce()
+	a.budget.notifyChanged()
 }

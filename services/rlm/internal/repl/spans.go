@@ -5,13 +5,13 @@ import (
 	"encoding/binary"
 )
 
-// minMargin bounds how many stretches a worker can have a range cut into.
+// minMargin bounds how many spans a worker can have a range cut into.
 const minMargin = 1 << 10
 
-type stretch struct{ start, stop int }
+type span struct{ start, stop int }
 
 // around lists, in order and apart, parts of text that hold all that is within margin bytes of the literal.
-func around(text, literal []byte, margin int) (stretches []stretch) {
+func around(text, literal []byte, margin int) (spans []span) {
 	// Each find also covers those just after it, so that a literal on every line is not found on every line.
 	step := margin/8 + 1
 	for from := 0; from < len(text); from += step {
@@ -20,24 +20,24 @@ func around(text, literal []byte, margin int) (stretches []stretch) {
 			break
 		}
 		from += index
-		found := stretch{max(from-margin, 0), min(from+step+len(literal)+margin, len(text))}
-		if last := len(stretches) - 1; last >= 0 && found.start <= stretches[last].stop {
-			stretches[last].stop = found.stop
+		found := span{max(from-margin, 0), min(from+step+len(literal)+margin, len(text))}
+		if last := len(spans) - 1; last >= 0 && found.start <= spans[last].stop {
+			spans[last].stop = found.stop
 		} else {
-			stretches = append(stretches, found)
+			spans = append(spans, found)
 		}
 	}
-	return stretches
+	return spans
 }
 
-// withStretches writes each as its start, its length and its bytes.
-func (r reply) withStretches(text []byte, stretches []stretch) []byte {
+// withSpans writes each as its start, its length and its bytes.
+func (r reply) withSpans(text []byte, spans []span) []byte {
 	size := 0
-	for _, s := range stretches {
+	for _, s := range spans {
 		size += 8 + s.stop - s.start
 	}
 	encoded := r.blank(size)[:replyHead]
-	for _, s := range stretches {
+	for _, s := range spans {
 		encoded = binary.BigEndian.AppendUint32(encoded, uint32(s.start))
 		encoded = binary.BigEndian.AppendUint32(encoded, uint32(s.stop-s.start))
 		encoded = append(encoded, text[s.start:s.stop]...)

@@ -10,7 +10,7 @@ import (
 
 func TestLateCallersShareTheNextRun(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		l, runs := newLane(), 0
+		l, runs := newJobQueue(), 0
 		finish, results := make(chan struct{}), make(chan int, 4)
 		call := func(ctx context.Context) {
 			go func() {
@@ -37,7 +37,7 @@ func TestLateCallersShareTheNextRun(t *testing.T) {
 
 func TestARunEndsWhenNobodyWaits(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		l := newLane()
+		l := newJobQueue()
 		ctx, cancel := context.WithCancel(t.Context())
 		_, err := share(ctx, l, "job", func(ctx context.Context) (int, error) {
 			cancel()

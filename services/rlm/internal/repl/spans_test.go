@@ -20,7 +20,7 @@ func TestStretchesHoldEveryLiteralWithItsMargins(t *testing.T) {
 		stretches := around(text, literal, margin)
 		for at := range text {
 			if bytes.HasPrefix(text[at:], literal) {
-				holds := func(s stretch) bool {
+				holds := func(s span) bool {
 					return s.start <= max(at-margin, 0) && s.stop >= min(at+len(literal)+margin, len(text))
 				}
 				require.True(t, slices.ContainsFunc(stretches, holds), "%q at %d with %d in %v", literal, at, margin, stretches)
@@ -31,5 +31,5 @@ func TestStretchesHoldEveryLiteralWithItsMargins(t *testing.T) {
 			assert.True(t, index == 0 || stretches[index-1].stop < s.start, "%v", stretches)
 		}
 	}
-	assert.Equal(t, []stretch{{0, 3}}, around([]byte("all"), nil, minMargin))
+	assert.Equal(t, []span{{0, 3}}, around([]byte("all"), nil, minMargin))
 }

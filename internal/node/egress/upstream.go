@@ -20,13 +20,13 @@ import (
 	"godel.dev/godel/pkg/api"
 )
 
-// companyProxy is the proxy through which the node itself reaches the internet. It may be nil.
-type companyProxy struct {
+// upstreamProxy is the company's proxy, through which the node itself reaches the internet. It may be nil.
+type upstreamProxy struct {
 	url    *url.URL
 	choose func(*url.URL) (*url.URL, error)
 }
 
-func parseCompanyProxy(address, noProxy string) (*companyProxy, error) {
+func parseUpstreamProxy(address, noProxy string) (*upstreamProxy, error) {
 	if address == "" {
 		return nil, nil
 	}
@@ -39,10 +39,10 @@ func parseCompanyProxy(address, noProxy string) (*companyProxy, error) {
 		return nil, errors.New("the company proxy must be a URL such as http://user:password@proxy.example.com:3128")
 	}
 	parsed.Host = net.JoinHostPort(parsed.Hostname(), cmp.Or(parsed.Port(), defaultPorts[parsed.Scheme]))
-	return &companyProxy{parsed, (&httpproxy.Config{HTTPSProxy: address, NoProxy: noProxy}).ProxyFunc()}, nil
+	return &upstreamProxy{parsed, (&httpproxy.Config{HTTPSProxy: address, NoProxy: noProxy}).ProxyFunc()}, nil
 }
 
-func (c *companyProxy) serves(target netrule.Target) bool {
+func (c *upstreamProxy) serves(target netrule.Target) bool {
 	if c == nil {
 		return false
 	}
@@ -51,7 +51,7 @@ func (c *companyProxy) serves(target netrule.Target) bool {
 }
 
 // dial is not judged: an administrator chose this address.
-func (c *companyProxy) dial(ctx context.Context) (net.Conn, error) {
+func (c *upstreamProxy) dial(ctx context.Context) (net.Conn, error) {
 	conn, err := new(net.Dialer).DialContext(ctx, "tcp", c.url.Host)
 	if err != nil {
 		return nil, fmt.Errorf("the company's proxy does not answer: %w", err)
@@ -60,7 +60,7 @@ func (c *companyProxy) dial(ctx context.Context) (net.Conn, error) {
 }
 
 // connect asks by name, which is what such a proxy has its own rules about.
-func (c *companyProxy) connect(ctx context.Context, target netrule.Target, trust func() *tls.Config) (net.Conn, error) {
+func (c *upstreamProxy) connect(ctx context.Context, target netrule.Target, trust func() *tls.Config) (net.Conn, error) {
 	conn, err := c.dial(ctx)
 	if err != nil {
 		return nil, err
@@ -83,7 +83,7 @@ func (c *companyProxy) connect(ctx context.Context, target netrule.Target, trust
 	return conn, nil
 }
 
-func (c *companyProxy) askForTunnel(conn net.Conn, target netrule.Target) error {
+func (c *upstreamProxy) askForTunnel(conn net.Conn, target netrule.Target) error {
 	request := &http.Request{Method: http.MethodConnect, URL: &url.URL{Opaque: target.String()}, Host: target.String(), Header: http.Header{}}
 	if user := c.url.User; user != nil {
 		password, _ := user.Password()

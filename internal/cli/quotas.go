@@ -9,11 +9,11 @@ import (
 	"godel.dev/godel/pkg/api"
 )
 
-func standingHeader() []string {
+func quotaHeader() []string {
 	return []string{"SANDBOXES", "QUEUED", "CPU", "MEMORY", "DISK", "BUDGET"}
 }
 
-func standingCells(caps api.Caps, standing api.Standing) []string {
+func quotaCells(caps api.Caps, standing api.Standing) []string {
 	var budget string
 	if caps.Budget != 0 {
 		budget = "$" + caps.Budget.String()
@@ -35,8 +35,8 @@ func outOf[T ~int | ~int64](used, most T) string {
 }
 
 func describeStanding(caps api.Caps, standing api.Standing) (rows [][]string) {
-	cells := standingCells(caps, standing)
-	for index, title := range standingHeader() {
+	cells := quotaCells(caps, standing)
+	for index, title := range quotaHeader() {
 		rows = append(rows, []string{strings.ToLower(title), cells[index]})
 	}
 	return rows

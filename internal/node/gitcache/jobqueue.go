@@ -5,8 +5,8 @@ import (
 	"sync"
 )
 
-// lane runs one job at a time, and lets callers who want the same job share it.
-type lane struct {
+// jobQueue runs one job at a time, and lets callers who want the same job share it.
+type jobQueue struct {
 	turn chan struct{}
 
 	mu     sync.Mutex
@@ -29,11 +29,13 @@ type job struct {
 	err   error
 }
 
-func newLane() *lane { return &lane{turn: make(chan struct{}, 1), queues: map[string]*queue{}} }
+func newJobQueue() *jobQueue {
+	return &jobQueue{turn: make(chan struct{}, 1), queues: map[string]*queue{}}
+}
 
 // share returns the result of a run that began after the call. A run should therefore first
 // look whether an earlier one has done its work.
-func share[T any](ctx context.Context, l *lane, name string, run func(context.Context) (T, error)) (T, error) {
+func share[T any](ctx context.Context, l *jobQueue, name string, run func(context.Context) (T, error)) (T, error) {
 	var none T
 	if err := ctx.Err(); err != nil {
 		return none, err
@@ -63,7 +65,7 @@ func share[T any](ctx context.Context, l *lane, name string, run func(context.Co
 	}
 }
 
-func (l *lane) run(q *queue, j *job, run func() (any, error)) {
+func (l *jobQueue) run(q *queue, j *job, run func() (any, error)) {
 	defer close(j.done)
 	select {
 	case l.turn <- struct{}{}:
@@ -77,7 +79,7 @@ func (l *lane) run(q *queue, j *job, run func() (any, error)) {
 	j.value, j.err = run()
 }
 
-func (l *lane) leave(name string, q *queue) {
+func (l *jobQueue) leave(name string, q *queue) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if q.waiters--; q.waiters == 0 {
@@ -87,7 +89,7 @@ func (l *lane) leave(name string, q *queue) {
 }
 
 // tryLock keeps jobs from starting until unlock, unless one is running.
-func (l *lane) tryLock() bool {
+func (l *jobQueue) tryLock() bool {
 	select {
 	case l.turn <- struct{}{}:
 		return true
@@ -96,4 +98,4 @@ func (l *lane) tryLock() bool {
 	}
 }
 
-func (l *lane) unlock() { <-l.turn }
+func (l *jobQueue) unlock() { <-l.turn }

@@ -8,11 +8,11 @@ import (
 	"godel.dev/godel/internal/wire/guestwire"
 )
 
-// tidyTime is how long a tool whose caller has gone has to remove what it had half written.
-const tidyTime = 5 * time.Second
+// cleanupTimeout is how long a tool whose caller has gone has to remove what it had half written.
+const cleanupTimeout = 5 * time.Second
 
-// fedTool is tool with the call's upload as its stdin.
-func (g *guest) fedTool(c *call) error {
+// toolWithStdin is tool with the call's upload as its stdin.
+func (g *guest) toolWithStdin(c *call) error {
 	c.Operation, c.Command, c.Stdin = guestwire.OpTool, slices.Insert(c.Command, 0, []byte(toolName)), true
 	p, reader, err := g.start(&c.Request, func(*process) {})
 	if err != nil {
@@ -21,7 +21,7 @@ func (g *guest) fedTool(c *call) error {
 	defer func() {
 		select {
 		case <-p.done:
-		case <-time.After(tidyTime):
+		case <-time.After(cleanupTimeout):
 		}
 		p.requestCancel()
 	}()

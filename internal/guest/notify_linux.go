@@ -45,7 +45,7 @@ func hasSocket(pid, kind int, port uint16) (found bool) {
 	dir := "/proc/" + strconv.Itoa(pid) + "/fd/"
 	for _, number := range slices.Backward(numbersIn(dir)) {
 		if link, _ := os.Readlink(dir + strconv.Itoa(number)); strings.HasPrefix(link, "socket:") {
-			borrow(pid, number, func(socket int) {
+			withDescriptorOf(pid, number, func(socket int) {
 				actual, _ := unix.GetsockoptInt(socket, unix.SOL_SOCKET, unix.SO_TYPE)
 				found = actual == kind && localPort(socket) == port
 			})
@@ -57,8 +57,8 @@ func hasSocket(pid, kind int, port uint16) (found bool) {
 	return found
 }
 
-// borrow calls use with a copy of another process's descriptor, if it can have one.
-func borrow(pid, number int, use func(descriptor int)) {
+// withDescriptorOf calls use with a copy of another process's descriptor, if it can have one.
+func withDescriptorOf(pid, number int, use func(descriptor int)) {
 	process, err := unix.PidfdOpen(pid, 0)
 	if err != nil {
 		return
@@ -71,7 +71,7 @@ func borrow(pid, number int, use func(descriptor int)) {
 }
 
 func printFor(pid int, text string) {
-	borrow(pid, unix.Stderr, func(stderr int) {
+	withDescriptorOf(pid, unix.Stderr, func(stderr int) {
 		poll := []unix.PollFd{{Fd: int32(stderr), Events: unix.POLLOUT}}
 		if _, _ = unix.Poll(poll, 0); poll[0].Revents == unix.POLLOUT && takesMessages(stderr) {
 			_, _ = unix.Write(stderr, []byte(text))

@@ -32,9 +32,9 @@ const (
 	beaconName = "beacon"
 	// reachedAnnotation marks a beacon whose trial was passed, with how long it took to reach.
 	reachedAnnotation = "godel.dev/reached-in"
-	// leastSilence is how long a pod's attempt must go unanswered.
-	leastSilence = 200 * time.Millisecond
-	retrialPause = 5 * time.Second
+	// minSilence is how long a pod's attempt must go unanswered.
+	minSilence   = 200 * time.Millisecond
+	recheckPause = 5 * time.Second
 )
 
 var beaconLimits = api.Resources{CPU: api.Core / 2, Memory: 64 * api.MiB, Disk: 64 * api.MiB}
@@ -48,43 +48,43 @@ type beacon struct {
 	silence time.Duration
 }
 
-// verdict is whether the cluster is fit for sandboxes. With neither beacon nor fault, it is being found out.
-type verdict struct {
-	// doubted asks for another trial.
-	doubted chan struct{}
+// clusterCheck is whether the cluster is fit for sandboxes. With neither beacon nor fault, it is being found out.
+type clusterCheck struct {
+	// recheck asks for another trial.
+	recheck chan struct{}
 
 	mutex  sync.Mutex
 	beacon *beacon
 	fault  error
 }
 
-func (v *verdict) get() (*beacon, error) {
+func (v *clusterCheck) get() (*beacon, error) {
 	v.mutex.Lock()
 	defer v.mutex.Unlock()
 	return v.beacon, v.fault
 }
 
-func (d *kata) setVerdict(found *beacon, fault error) {
-	d.verdict.mutex.Lock()
-	if fault != nil && fmt.Sprint(fault) != fmt.Sprint(d.verdict.fault) && d.life.Err() == nil {
+func (d *kata) setClusterCheck(found *beacon, fault error) {
+	d.clusterCheck.mutex.Lock()
+	if fault != nil && fmt.Sprint(fault) != fmt.Sprint(d.clusterCheck.fault) && d.life.Err() == nil {
 		slog.Error("the kata backend is unavailable", "why", fault)
 	}
-	d.verdict.beacon, d.verdict.fault = found, fault
-	d.verdict.mutex.Unlock()
-	d.cluster.announce()
+	d.clusterCheck.beacon, d.clusterCheck.fault = found, fault
+	d.clusterCheck.mutex.Unlock()
+	d.cluster.notifyChanged()
 }
 
 func (d *kata) Pressure() string {
-	if _, fault := d.verdict.get(); fault != nil {
+	if _, fault := d.clusterCheck.get(); fault != nil {
 		return fault.Error()
 	}
 	return ""
 }
 
-func (d *kata) awaitFit(ctx context.Context) (found *beacon, err error) {
+func (d *kata) awaitClusterCheck(ctx context.Context) (found *beacon, err error) {
 	err = d.cluster.await(ctx, func() (bool, error) {
 		var fault error
-		if found, fault = d.verdict.get(); fault != nil {
+		if found, fault = d.clusterCheck.get(); fault != nil {
 			return false, api.Errorf(api.CodeUnavailable, "%v", fault)
 		}
 		return found != nil, nil
@@ -92,29 +92,29 @@ func (d *kata) awaitFit(ctx context.Context) (found *beacon, err error) {
 	return found, err
 }
 
-// watchCluster keeps the verdict up to date.
+// watchCluster keeps the clusterCheck up to date.
 func (d *kata) watchCluster() {
-	wait := backoff.New(retrialPause, time.Minute)
-	for doubted := false; d.life.Err() == nil; {
-		found, fault := d.examine(d.life, doubted)
-		if d.setVerdict(found, fault); fault != nil {
+	wait := backoff.New(recheckPause, time.Minute)
+	for recheck := false; d.life.Err() == nil; {
+		found, fault := d.checkCluster(d.life, recheck)
+		if d.setClusterCheck(found, fault); fault != nil {
 			hadClass := d.hasClass()
-			patient, cancel := context.WithTimeout(d.life, wait.Next())
-			_ = d.cluster.await(patient, func() (bool, error) { return !hadClass && d.hasClass(), nil })
+			bounded, cancel := context.WithTimeout(d.life, wait.Next())
+			_ = d.cluster.await(bounded, func() (bool, error) { return !hadClass && d.hasClass(), nil })
 			cancel()
 			continue
 		}
-		doubted, wait = false, backoff.New(retrialPause, time.Minute)
+		recheck, wait = false, backoff.New(recheckPause, time.Minute)
 		_ = d.cluster.await(d.life, func() (bool, error) {
 			select {
-			case <-d.verdict.doubted:
-				doubted = true
+			case <-d.clusterCheck.recheck:
+				recheck = true
 			default:
 			}
 			pod := d.beaconPod()
-			return doubted || !d.hasClass() || pod == nil || pod.UID != found.uid || !isSound(pod) || beaconAddress(pod) != found.address, nil
+			return recheck || !d.hasClass() || pod == nil || pod.UID != found.uid || !isHealthy(pod) || beaconAddress(pod) != found.address, nil
 		})
-		d.setVerdict(nil, nil)
+		d.setClusterCheck(nil, nil)
 	}
 }
 
@@ -126,7 +126,7 @@ func (d *kata) beaconPod() *corev1.Pod {
 	return cached[corev1.Pod](d.cluster.beacons, d.beaconNamespace(), beaconName)
 }
 
-func isSound(pod *corev1.Pod) bool {
+func isHealthy(pod *corev1.Pod) bool {
 	return pod.DeletionTimestamp == nil && pod.Status.Phase != corev1.PodFailed && conditionOf(pod, corev1.PodReady).Status == corev1.ConditionTrue
 }
 
@@ -134,29 +134,29 @@ func beaconAddress(pod *corev1.Pod) string {
 	return net.JoinHostPort(pod.Status.PodIP, strconv.Itoa(sandboxPort))
 }
 
-// examine goes by the trial that any replica has passed with this beacon, unless that is doubted.
-func (d *kata) examine(ctx context.Context, doubted bool) (*beacon, error) {
-	patient, cancel := context.WithTimeout(ctx, apiPatience)
+// checkCluster trusts the test that any replica has passed with this beacon, unless recheck is set.
+func (d *kata) checkCluster(ctx context.Context, recheck bool) (*beacon, error) {
+	bounded, cancel := context.WithTimeout(ctx, apiTimeout)
 	defer cancel()
-	if !cache.WaitForCacheSync(patient.Done(), func() bool { return d.cluster.unsynced() == nil }) {
+	if !cache.WaitForCacheSync(bounded.Done(), func() bool { return d.cluster.unsynced() == nil }) {
 		return nil, fmt.Errorf("the API server cannot be read: %w", d.cluster.unsynced())
 	}
 	if !d.hasClass() {
 		return nil, fmt.Errorf("the cluster has no RuntimeClass %q; install Kata Containers, or give --kata-runtime-class a name that `kubectl get runtimeclass` lists", d.RuntimeClass)
 	}
-	pod, err := d.raiseBeacon(ctx)
+	pod, err := d.ensureBeacon(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("the beacon, by which the driver checks NetworkPolicy, does not run: %w", err)
 	}
 	found := &beacon{uid: pod.UID, address: beaconAddress(pod)}
 	reached, unmarked := time.ParseDuration(pod.Annotations[reachedAnnotation])
-	if unmarked != nil || doubted {
+	if unmarked != nil || recheck {
 		mark := "null"
-		if reached, err = d.holdTrial(ctx, found); err == nil {
+		if reached, err = d.testNetworkPolicy(ctx, found); err == nil {
 			mark = strconv.Quote(reached.String())
 		}
 		// Without the mark the next start only takes longer.
-		_ = d.cluster.core.Patch(types.MergePatchType).Namespace(pod.Namespace).Resource("pods").Name(pod.Name).Timeout(apiPatience).
+		_ = d.cluster.core.Patch(types.MergePatchType).Namespace(pod.Namespace).Resource("pods").Name(pod.Name).Timeout(apiTimeout).
 			Body(fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%s}}}`, reachedAnnotation, mark)).Do(ctx).Error()
 	}
 	if err != nil {
@@ -167,7 +167,7 @@ func (d *kata) examine(ctx context.Context, doubted bool) (*beacon, error) {
 }
 
 func silenceFor(reached time.Duration) time.Duration {
-	return min(max(leastSilence, 20*reached), 2*time.Second)
+	return min(max(minSilence, 20*reached), 2*time.Second)
 }
 
 // probePod has nothing but a guest.
@@ -178,8 +178,8 @@ func (d *kata) probePod(name, role string, key []byte) *corev1.Pod {
 	return pod
 }
 
-// raiseBeacon returns the one beacon that all replicas share. Nobody has its guest's key.
-func (d *kata) raiseBeacon(ctx context.Context) (*corev1.Pod, error) {
+// ensureBeacon returns the one beacon that all replicas share. Nobody has its guest's key.
+func (d *kata) ensureBeacon(ctx context.Context) (*corev1.Pod, error) {
 	namespace := d.beaconNamespace()
 	having := func(role string) metav1.LabelSelector {
 		return metav1.LabelSelector{MatchLabels: map[string]string{roleLabel: role}}
@@ -196,13 +196,13 @@ func (d *kata) raiseBeacon(ctx context.Context) (*corev1.Pod, error) {
 		return nil, err
 	}
 	// One that has failed, or is stuck on an image that is no longer the setting, makes way.
-	if old := d.beaconPod(); old != nil && !isSound(old) && (old.DeletionTimestamp != nil || old.Status.Phase != corev1.PodPending || old.Spec.Containers[0].Image != d.GuestImage) {
-		patient, cancel := context.WithTimeout(ctx, time.Minute)
+	if old := d.beaconPod(); old != nil && !isHealthy(old) && (old.DeletionTimestamp != nil || old.Status.Phase != corev1.PodPending || old.Spec.Containers[0].Image != d.GuestImage) {
+		bounded, cancel := context.WithTimeout(ctx, time.Minute)
 		defer cancel()
 		// A lost node would never confirm it.
 		_ = d.cluster.core.Delete().Namespace(namespace).Resource("pods").Name(beaconName).
-			Body(fmt.Appendf(nil, `{"gracePeriodSeconds":0,"preconditions":{"uid":%q}}`, old.UID)).Do(patient).Error()
-		if err := d.cluster.await(patient, func() (bool, error) { return d.beaconPod() == nil || d.beaconPod().UID != old.UID, nil }); err != nil {
+			Body(fmt.Appendf(nil, `{"gracePeriodSeconds":0,"preconditions":{"uid":%q}}`, old.UID)).Do(bounded).Error()
+		if err := d.cluster.await(bounded, func() (bool, error) { return d.beaconPod() == nil || d.beaconPod().UID != old.UID, nil }); err != nil {
 			return nil, err
 		}
 	}
@@ -217,8 +217,8 @@ func (d *kata) raiseBeacon(ctx context.Context) (*corev1.Pod, error) {
 	return d.awaitRunning(ctx, false, func() (*corev1.Pod, bool) { return d.beaconPod(), false })
 }
 
-// holdTrial starts two pods of the RuntimeClass, of which only one may reach the beacon.
-func (d *kata) holdTrial(ctx context.Context, target *beacon) (reached time.Duration, err error) {
+// testNetworkPolicy starts two pods of the RuntimeClass, of which only one may reach the beacon.
+func (d *kata) testNetworkPolicy(ctx context.Context, target *beacon) (reached time.Duration, err error) {
 	var pods [2]*instance
 	var faults [2]error
 	var launching sync.WaitGroup
@@ -280,14 +280,14 @@ func (d *kata) awaitSilence(ctx context.Context, in *instance, target beacon) er
 
 // awaitPolicy comes before anything of a team's is in the pod, so the guest's word can be taken.
 func (d *kata) awaitPolicy(ctx context.Context, in *instance) error {
-	target, err := d.awaitFit(ctx)
+	target, err := d.awaitClusterCheck(ctx)
 	if err != nil {
 		return err
 	}
 	if err := d.awaitSilence(ctx, in, *target); err != nil {
-		if ctx.Err() == nil && in.fate().Alive {
+		if ctx.Err() == nil && in.podStatus().Alive {
 			select {
-			case d.verdict.doubted <- struct{}{}:
+			case d.clusterCheck.recheck <- struct{}{}:
 			default:
 			}
 		}
