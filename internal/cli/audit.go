@@ -112,9 +112,10 @@ func exportCommand() *cobra.Command {
 				return nil
 			}
 			line, err := api.Marshal(fact)
-			if err == nil {
-				_, err = lines.Write(append(line, '\n'))
+			if err != nil {
+				return err
 			}
+			_, err = lines.Write(append(line, '\n'))
 			return err
 		})
 		flushErr := lines.Flush()

@@ -70,10 +70,10 @@ func withholdInheritedFiles() {
 
 func findDaemon() (string, error) {
 	self, err := os.Executable()
-	if err == nil {
-		self, err = filepath.EvalSymlinks(self)
-	}
 	if err != nil {
+		return "", err
+	}
+	if self, err = filepath.EvalSymlinks(self); err != nil {
 		return "", err
 	}
 	for _, candidate := range []string{filepath.Join(filepath.Dir(self), "godeld"), "godeld"} {

@@ -38,10 +38,11 @@ func doctorCommand() *cobra.Command {
 	command.RunE = func(cmd *cobra.Command, _ []string) error {
 		if *profile {
 			daemon, err := findDaemon()
-			if err == nil {
-				fmt.Print(apparmor.Profile(filepath.Dir(daemon)))
+			if err != nil {
+				return err
 			}
-			return err
+			fmt.Print(apparmor.Profile(filepath.Dir(daemon)))
+			return nil
 		}
 		found, err := diagnose(cmd.Context())
 		if err != nil {

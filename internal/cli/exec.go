@@ -37,9 +37,10 @@ A timeout or an interrupt ends the command and all that it started.`,
 		}
 		request.Stdin, request.TTY = console.interactive, console.size()
 		process, err := server.Start(ctx, args[0], request)
-		if err == nil {
-			_, err = fmt.Println(process.ID)
+		if err != nil {
+			return err
 		}
+		_, err = fmt.Println(process.ID)
 		return err
 	})
 	flagsAfterFirst(command, 2)

@@ -163,11 +163,13 @@ func (f *spawnFlags) spawnAndPrint(ctx context.Context, server *client.Client, c
 	wait := !f.options.NoWait
 	f.options.NoWait = true
 	sandbox, err := f.spawn(ctx, server, command)
-	if err == nil && wait {
-		sandbox, err = f.awaitStart(ctx, server, sandbox)
-	}
 	if err != nil {
 		return err
+	}
+	if wait {
+		if sandbox, err = f.awaitStart(ctx, server, sandbox); err != nil {
+			return err
+		}
 	}
 	return printCreated(sandbox, sandbox.ID, asJSON)
 }

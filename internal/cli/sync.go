@@ -90,9 +90,10 @@ func (p *syncPrinter) print(report client.SyncReport) error {
 	}
 	if p.asJSON {
 		line, err := api.Marshal(report)
-		if err == nil {
-			_, err = fmt.Printf("%s\n", line)
+		if err != nil {
+			return err
 		}
+		_, err = fmt.Printf("%s\n", line)
 		return err
 	}
 	_, err := os.Stdout.WriteString(p.describe(report))

@@ -57,12 +57,14 @@ func buildTemplate(ctx context.Context, server *client.Client, team string, requ
 		return err
 	}
 	template, err := server.BuildTemplate(ctx, team, request)
-	if err == nil && template.State == api.Pending && wait {
-		showBuild(ctx, server, template.Build)
-		template, err = server.WaitTemplate(ctx, template)
-	}
 	if err != nil {
 		return err
+	}
+	if template.State == api.Pending && wait {
+		showBuild(ctx, server, template.Build)
+		if template, err = server.WaitTemplate(ctx, template); err != nil {
+			return err
+		}
 	}
 	return printCreated(template, template.Ref(), asJSON)
 }

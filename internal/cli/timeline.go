@@ -37,10 +37,10 @@ func timelineCommand() *cobra.Command {
 		}
 		for _, fact := range facts {
 			line, err := api.Marshal(fact)
-			if err == nil {
-				_, err = fmt.Printf("%s\n", line)
-			}
 			if err != nil {
+				return err
+			}
+			if _, err := fmt.Printf("%s\n", line); err != nil {
 				return err
 			}
 		}

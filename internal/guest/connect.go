@@ -179,8 +179,9 @@ func probeSocket(family int) (int, error) {
 	syscall.ForkLock.RLock()
 	defer syscall.ForkLock.RUnlock()
 	socket, err := unix.Socket(family, unix.SOCK_STREAM, 0)
-	if err == nil {
-		unix.CloseOnExec(socket)
+	if err != nil {
+		return socket, err
 	}
-	return socket, err
+	unix.CloseOnExec(socket)
+	return socket, nil
 }

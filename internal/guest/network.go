@@ -176,10 +176,10 @@ func (o outbound) answer() error {
 // await is ask, and then the wait for the outcome.
 func (n *Network) await(request guestwire.Outbound) (outbound, error) {
 	asked, err := n.ask(request)
-	if err == nil {
-		err = asked.answer()
+	if err != nil {
+		return asked, err
 	}
-	return asked, err
+	return asked, asked.answer()
 }
 
 func (n *Network) handOver(asked outbound, client *net.TCPConn) {

@@ -195,10 +195,11 @@ func (p *process) cancelAbandonment() {
 
 func (p *process) attach(offset int64) (*logReader, error) {
 	reader, err := p.log.attach(offset)
-	if err == nil {
-		p.cancelAbandonment()
+	if err != nil {
+		return reader, err
 	}
-	return reader, err
+	p.cancelAbandonment()
+	return reader, nil
 }
 
 func (p *process) finished() bool {

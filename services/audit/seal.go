@@ -65,10 +65,13 @@ func (s *service) has(segment uint64, hash string) error {
 		return nil
 	}
 	seal, err := s.archive.Seal(segment)
-	if err == nil && auditlog.Hash(seal) != hash {
-		err = fmt.Errorf("%s is another segment than was sealed", s.archive.Path(segment))
+	if err != nil {
+		return err
 	}
-	return err
+	if auditlog.Hash(seal) != hash {
+		return fmt.Errorf("%s is another segment than was sealed", s.archive.Path(segment))
+	}
+	return nil
 }
 
 // trimmed is the log's Trim, provided that it was made with this archive.

@@ -135,11 +135,11 @@ func (d *e2b) Bind(ctx context.Context, name string, workspace driver.Workspace)
 }
 
 func (d *e2b) bound(in *instance, layout remote.Layout, binding driver.Binding) error {
-	err := in.store(func(s *state) { s.Layout, s.Binding, s.Bound = layout, binding, true })
-	if err == nil {
-		d.watchDisk(in)
+	if err := in.store(func(s *state) { s.Layout, s.Binding, s.Bound = layout, binding, true }); err != nil {
+		return err
 	}
-	return err
+	d.watchDisk(in)
+	return nil
 }
 
 func (d *e2b) watchDisk(in *instance) {

@@ -91,10 +91,10 @@ func (d *e2b) ForgetMemory(ctx context.Context, id string) error {
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
-	if err == nil {
-		err = d.cloud.RemoveTemplate(ctx, string(taken))
-	}
 	if err != nil {
+		return err
+	}
+	if err := d.cloud.RemoveTemplate(ctx, string(taken)); err != nil {
 		return err
 	}
 	return os.Remove(d.path(snapshotsDir, id))

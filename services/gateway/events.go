@@ -47,10 +47,10 @@ func (g *gateway) streamEvents(w http.ResponseWriter, r *http.Request) error {
 				continue
 			}
 			line, err := api.Marshal(sequenced{event, here.String()})
-			if err == nil {
-				_, err = w.Write(append(line, '\n'))
-			}
 			if err != nil {
+				return err
+			}
+			if _, err := w.Write(append(line, '\n')); err != nil {
 				return err
 			}
 		}

@@ -81,10 +81,10 @@ func (g *gateway) drain(w http.ResponseWriter, r *http.Request) error {
 		return api.FieldErrorf(api.CodeNotFound, "node", "there is no node %.80q; `godel node ls` lists them", drain.Node)
 	}
 	data, err := api.Marshal(drain)
-	if err == nil {
-		_, err = askAsOperator(g, r, events.DrainRequest, "", data)
-	}
 	if err != nil {
+		return err
+	}
+	if _, err := askAsOperator(g, r, events.DrainRequest, "", data); err != nil {
 		return err
 	}
 	node := g.view.node(drain.Node)

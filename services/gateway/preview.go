@@ -112,10 +112,10 @@ func (g *gateway) previews(ports portProxy) http.Handler {
 	return httpapi.Handler(func(w http.ResponseWriter, r *http.Request) error {
 		r = r.Clone(r.Context())
 		granted, fromLink, err := g.admitPreview(w, r)
-		if err == nil {
-			err = g.throttle(granted.Maker)
-		}
 		if err != nil {
+			return err
+		}
+		if err := g.throttle(granted.Maker); err != nil {
 			return err
 		}
 		if fromLink && r.Header.Get("Sec-Fetch-Mode") == "navigate" && r.Method == http.MethodGet {

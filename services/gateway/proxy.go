@@ -135,10 +135,11 @@ func (g *gateway) answer(w http.ResponseWriter, r *http.Request, sandbox *api.Sa
 
 func (g *gateway) nodeRequest(ctx context.Context, sandbox *api.Sandbox, method, path string) (*http.Request, error) {
 	request, err := http.NewRequestWithContext(ctx, method, g.view.node(sandbox.Node).Address+path, nil)
-	if err == nil {
-		request.Header.Set("Authorization", "Bearer "+g.NodeToken)
+	if err != nil {
+		return request, err
 	}
-	return request, err
+	request.Header.Set("Authorization", "Bearer "+g.NodeToken)
+	return request, nil
 }
 
 type clientGone struct{ error }

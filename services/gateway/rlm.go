@@ -85,10 +85,10 @@ func (g *gateway) getRun(w http.ResponseWriter, r *http.Request) error {
 func (g *gateway) steerRun(verb events.Type[api.Target]) httpapi.Handler {
 	return func(w http.ResponseWriter, r *http.Request) error {
 		run, err := g.run(r, r.PathValue("run"))
-		if err == nil {
-			_, err = ask(g, r, run.Team, verb, run.ID, nil)
-		}
 		if err != nil {
+			return err
+		}
+		if _, err := ask(g, r, run.Team, verb, run.ID, nil); err != nil {
 			return err
 		}
 		return g.respondWithRun(w, r, http.StatusOK, run.ID)

@@ -15,10 +15,13 @@ import (
 // secretsOwner is the team whose secret the caller may change.
 func (g *gateway) secretsOwner(r *http.Request) (string, error) {
 	team, err := g.teamActedFor(r)
-	if err == nil && callerOf(r).Agent {
-		err = api.Errorf(api.CodeForbidden, "an agent's token can use the team's secrets, but not change them")
+	if err != nil {
+		return "", err
 	}
-	return team.Name, cmp.Or(err, api.ValidateSecretName("name", r.PathValue("name")))
+	if callerOf(r).Agent {
+		return "", api.Errorf(api.CodeForbidden, "an agent's token can use the team's secrets, but not change them")
+	}
+	return team.Name, api.ValidateSecretName("name", r.PathValue("name"))
 }
 
 // setSecret keeps the last version's hosts unless others are given, so that a new value is never
@@ -41,10 +44,10 @@ func (g *gateway) setSecret(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	secret, err := g.vault.Set(team, name, value, binding)
-	if err == nil {
-		err = logSecret(g, r, team, events.SecretRequest, secret)
-	}
 	if err != nil {
+		return err
+	}
+	if err := logSecret(g, r, team, events.SecretRequest, secret); err != nil {
 		return err
 	}
 	return httpapi.WriteJSON(w, http.StatusOK, secret)

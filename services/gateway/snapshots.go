@@ -106,19 +106,24 @@ func (g *gateway) snapshot(r *http.Request, name string) (api.Snapshot, error) {
 
 func (g *gateway) readySnapshot(r *http.Request, name string) (api.Snapshot, error) {
 	snapshot, err := g.snapshot(r, name)
-	if err == nil && snapshot.State != api.Ready {
-		err = api.FieldErrorf(api.CodeConflict, "snapshot", "%s is %s", name, snapshot.State)
+	if err != nil {
+		return snapshot, err
 	}
-	return snapshot, err
+	if snapshot.State != api.Ready {
+		return snapshot, api.FieldErrorf(api.CodeConflict, "snapshot", "%s is %s", name, snapshot.State)
+	}
+	return snapshot, nil
 }
 
 func (g *gateway) getSnapshot(w http.ResponseWriter, r *http.Request) error {
 	snapshot, err := g.snapshot(r, r.PathValue("name"))
-	if err == nil && httpapi.Flag(r, "verify") && snapshot.State == api.Ready {
-		err = g.snapshots.Verify(r.Context(), snapshot.Team, snapshot.ID)
-	}
 	if err != nil {
 		return err
+	}
+	if httpapi.Flag(r, "verify") && snapshot.State == api.Ready {
+		if err := g.snapshots.Verify(r.Context(), snapshot.Team, snapshot.ID); err != nil {
+			return err
+		}
 	}
 	return httpapi.WriteJSON(w, http.StatusOK, snapshot)
 }
@@ -155,10 +160,10 @@ func (g *gateway) removeSnapshot(w http.ResponseWriter, r *http.Request) error {
 
 func (g *gateway) remove(w http.ResponseWriter, r *http.Request, team string, verb events.Type[api.Named], name string) error {
 	data, err := api.Marshal(api.Named{Name: name})
-	if err == nil {
-		_, err = ask(g, r, team, verb, "", data)
-	}
 	if err != nil {
+		return err
+	}
+	if _, err := ask(g, r, team, verb, "", data); err != nil {
 		return err
 	}
 	return httpapi.WriteJSON(w, http.StatusOK, api.Named{Name: name})

@@ -30,10 +30,10 @@ func (g *gateway) apply(w http.ResponseWriter, r *http.Request) error {
 func patch[T any](g *gateway, verb events.Type[T]) httpapi.Handler {
 	return func(w http.ResponseWriter, r *http.Request) error {
 		body, err := httpapi.ReadBody(r)
-		if err == nil {
-			err = api.DecodeRequest(body, new(T))
-		}
 		if err != nil {
+			return err
+		}
+		if err := api.DecodeRequest(body, new(T)); err != nil {
 			return err
 		}
 		var given map[string]json.RawMessage

@@ -46,11 +46,13 @@ func (d *kata) Create(ctx context.Context, name string, key []byte, shape driver
 
 // createPodDependencies makes what a pod refers to.
 func (d *kata) createPodDependencies(ctx context.Context, pod *corev1.Pod, shape driver.Shape) error {
-	err := d.claimVolumes(ctx, pod.Namespace, shape.Fixtures.Volumes)
-	if err == nil && shape.Image {
-		err = d.addPullSecret(ctx, pod, shape.Fixtures.Image)
+	if err := d.claimVolumes(ctx, pod.Namespace, shape.Fixtures.Volumes); err != nil {
+		return err
 	}
-	return err
+	if shape.Image {
+		return d.addPullSecret(ctx, pod, shape.Fixtures.Image)
+	}
+	return nil
 }
 
 // launch returns when the guest of the pod's last container has its key.
@@ -175,10 +177,10 @@ func (d *kata) watchDisk(in *instance) {
 
 func (d *kata) Folders(ctx context.Context, name string) ([]driver.Folder, error) {
 	in, err := d.find(name)
-	if err == nil {
-		err = in.startSidecar(ctx)
-	}
 	if err != nil {
+		return nil, err
+	}
+	if err := in.startSidecar(ctx); err != nil {
 		return nil, err
 	}
 	stored := in.copyState()

@@ -159,10 +159,10 @@ func (d *kata) Dial(ctx context.Context, name string) (net.Conn, error) {
 
 func (d *kata) DialSidecar(ctx context.Context, name string) (net.Conn, error) {
 	in, err := d.find(name)
-	if err == nil {
-		err = in.startSidecar(ctx)
-	}
 	if err != nil {
+		return nil, err
+	}
+	if err := in.startSidecar(ctx); err != nil {
 		return nil, err
 	}
 	return in.sidecar.Dial(ctx)

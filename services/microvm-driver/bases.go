@@ -171,10 +171,10 @@ func (d *microvm) clone(ctx context.Context, in *instance, shape driver.Shape) e
 // load starts a saved VM on the instance's own disk, and returns when its time and randomness are its own.
 func (d *microvm) load(ctx context.Context, in *instance, from saved, shared disks) error {
 	err := d.linkDisks(in, shared)
-	if err == nil {
-		err = d.start(in, func(machine monitor.Machine) error { return d.monitor.Load(ctx, machine, from.image()) })
-	}
 	if err != nil {
+		return err
+	}
+	if err := d.start(in, func(machine monitor.Machine) error { return d.monitor.Load(ctx, machine, from.image()) }); err != nil {
 		return err
 	}
 	// On vsock the first connection can fall victim to the guest's reset of the old ones.

@@ -77,10 +77,11 @@ func (d *microvm) call(ctx context.Context, in *instance, request vmwire.Request
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	reply, stream, err := d.open(ctx, in, request)
-	if err == nil {
-		_ = stream.Close()
+	if err != nil {
+		return reply, err
 	}
-	return reply, err
+	_ = stream.Close()
+	return reply, nil
 }
 
 // open makes a call whose stream goes on after the reply, until it is closed or ctx ends.

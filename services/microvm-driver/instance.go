@@ -277,10 +277,10 @@ func (in *instance) kill(ctx context.Context) error {
 
 func (d *microvm) Destroy(ctx context.Context, name string) error {
 	in, err := d.find(name)
-	if err == nil {
-		err = in.kill(ctx)
-	}
 	if err != nil {
+		return err
+	}
+	if err := in.kill(ctx); err != nil {
 		return err
 	}
 	err = os.RemoveAll(in.dir)

@@ -89,10 +89,11 @@ func (d *microvm) fetchMemory(ctx context.Context, memory driver.Memory) error {
 		return err
 	}
 	defer packed.Close()
-	if _, err = fetched.ReadFrom(packed); err == nil {
-		fetched.register(memory.ID)
+	if _, err = fetched.ReadFrom(packed); err != nil {
+		return err
 	}
-	return err
+	fetched.register(memory.ID)
+	return nil
 }
 
 // Packed memory is packedMagic, and then for each of the devices, the RAM and the disk: its size, and
@@ -105,13 +106,15 @@ func (u *unpacked) files() []string { return []string{u.image().Devices, u.image
 // WriteTo does not count the bytes.
 func (u *unpacked) WriteTo(to io.Writer) (int64, error) {
 	buffered := bufio.NewWriterSize(to, 256<<10)
-	_, err := buffered.WriteString(packedMagic)
+	if _, err := buffered.WriteString(packedMagic); err != nil {
+		return 0, err
+	}
 	for _, path := range u.files() {
-		if err == nil {
-			err = packFile(buffered, path)
+		if err := packFile(buffered, path); err != nil {
+			return 0, errors.Join(err, buffered.Flush())
 		}
 	}
-	return 0, errors.Join(err, buffered.Flush())
+	return 0, buffered.Flush()
 }
 
 func packFile(to io.Writer, path string) error {
@@ -126,9 +129,10 @@ func packFile(to io.Writer, path string) error {
 	size, err := file.Seek(0, io.SeekEnd)
 	return errors.Join(err, numbers(size), sparse.Extents(file, size, func(at, size int64) error {
 		err := numbers(size, at)
-		if err == nil {
-			_, err = io.CopyN(to, io.NewSectionReader(file, at, size), size)
+		if err != nil {
+			return err
 		}
+		_, err = io.CopyN(to, io.NewSectionReader(file, at, size), size)
 		return err
 	}), numbers(0))
 }

@@ -52,12 +52,15 @@ func (d *microvm) warmUp(ctx context.Context, in *instance, commands ...[]string
 	for _, command := range commands {
 		err = errors.Join(err, runToEnd(ctx, guest, command))
 	}
+	if err != nil {
+		return err
+	}
 	for _, operation := range []vmwire.Operation{vmwire.OpStatus, vmwire.OpUnbind, vmwire.OpSync} {
-		if err == nil {
-			_, err = d.call(ctx, in, vmwire.Request{Operation: operation})
+		if _, err := d.call(ctx, in, vmwire.Request{Operation: operation}); err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
 }
 
 // writeStage puts a disk with empty trees at the start of a placeholder.

@@ -78,10 +78,10 @@ func (g *Guest) session(ctx context.Context, purpose remoteguest.Purpose) (*gues
 		return session, nil
 	}
 	conn, err := g.greet(ctx, purpose)
-	if err == nil {
-		session, err = guestwire.Dial(conn, g.key)
-	}
 	if err != nil {
+		return nil, err
+	}
+	if session, err = guestwire.Dial(conn, g.key); err != nil {
 		return nil, err
 	}
 	g.mutex.Lock()

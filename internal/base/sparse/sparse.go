@@ -17,10 +17,10 @@ func Extents(file *os.File, size int64, visit func(at, size int64) error) error 
 		if errors.Is(err, unix.ENXIO) || (err == nil && start >= size) {
 			return nil
 		}
-		if err == nil {
-			end, err = file.Seek(start, unix.SEEK_HOLE)
-		}
 		if err != nil {
+			return err
+		}
+		if end, err = file.Seek(start, unix.SEEK_HOLE); err != nil {
 			return err
 		}
 		end = min(max(end, start+1), size)

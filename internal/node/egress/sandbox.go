@@ -144,10 +144,11 @@ func (s *Sandbox) Connect(host string, port uint16, permitted func(), accept fun
 		return err
 	}
 	client, err := s.hold(conn, nil)
-	if err == nil {
-		s.tunnel(client, upstream, target, func(string) {})
+	if err != nil {
+		return err
 	}
-	return err
+	s.tunnel(client, upstream, target, func(string) {})
+	return nil
 }
 
 var errNoPort = api.Errorf(api.CodeInvalid, "a connection needs a port from 1 to 65535")

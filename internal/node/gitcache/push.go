@@ -78,12 +78,15 @@ func (r *repository) pushLFS(ctx context.Context, s scratch, to origin, base str
 	}
 	if to.local != nil {
 		store, err := to.local.Runner().LFSStore(ctx, to.local.CommonDir)
+		if err != nil {
+			return err
+		}
 		for _, oid := range oids {
-			if err == nil {
-				err = store.Copy(s.lfs(), oid)
+			if err := store.Copy(s.lfs(), oid); err != nil {
+				return err
 			}
 		}
-		return err
+		return nil
 	}
 	if !git.HasLFS() {
 		return errors.New("the work has LFS objects: install git-lfs to push it")

@@ -126,11 +126,13 @@ func (i *Image) openFolder(dir string) (files, error) {
 
 func (i *Image) openArchive(ctx context.Context, name string) (files, error) {
 	archive, err := i.regular(os.OpenFile(name, openFlags, 0))
-	if err == nil && isCompressed(archive) {
-		archive, err = i.expand(ctx, archive)
-	}
 	if err != nil {
 		return nil, err
+	}
+	if isCompressed(archive) {
+		if archive, err = i.expand(ctx, archive); err != nil {
+			return nil, err
+		}
 	}
 	return indexArchive(archive)
 }

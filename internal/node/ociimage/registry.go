@@ -112,10 +112,11 @@ func (r *registry) download(ctx context.Context, layer v1.Descriptor, title stri
 		}
 		return err
 	})
-	if err == nil {
-		r.image.report("%s: downloaded %s", title, megabytes(layer.Size))
+	if err != nil {
+		return blob, err
 	}
-	return blob, err
+	r.image.report("%s: downloaded %s", title, megabytes(layer.Size))
+	return blob, nil
 }
 
 // readBlob hands read a stream that ends in an error unless it has the digest.

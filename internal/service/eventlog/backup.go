@@ -61,11 +61,13 @@ func (b *Bus) BackUpLog(ctx context.Context, to io.Writer) (uint64, error) {
 		if len(chunk.Data) == 0 {
 			return header.State.LastSeq, nil
 		}
-		if _, err = to.Write(chunk.Data); err == nil && chunk.Reply != "" {
-			err = chunk.Respond(nil)
-		}
-		if err != nil {
+		if _, err = to.Write(chunk.Data); err != nil {
 			return 0, err
+		}
+		if chunk.Reply != "" {
+			if err := chunk.Respond(nil); err != nil {
+				return 0, err
+			}
 		}
 	}
 }

@@ -99,9 +99,10 @@ func (b *Bus) Trimmed(ctx context.Context) (Trim, error) {
 func (b *Bus) NoteTrim(ctx context.Context, trim Trim) error {
 	meta := events.Meta{ID: eventwire.DeriveID(trim.Seal), Source: "/godel/audit", Time: time.Now()}
 	body, err := api.Marshal([]events.Event{LogTrimmed.New(meta, trim)})
-	if err == nil {
-		_, err = b.append(ctx, trimSubject, body, jetstream.WithExpectLastSequencePerSubject(trim.stored))
+	if err != nil {
+		return err
 	}
+	_, err = b.append(ctx, trimSubject, body, jetstream.WithExpectLastSequencePerSubject(trim.stored))
 	if isFenced(err) {
 		return nil
 	}

@@ -84,12 +84,15 @@ func (b *Bus) answerUsage(ctx context.Context, message *nats.Msg, report UsageRe
 		rows, err = report(ctx, question.Caller, question.Query)
 	}
 	body, err := api.Marshal(usageAnswer{rows, api.AsError(err)})
-	if err == nil && int64(len(body)) > b.conn.NATS().MaxPayload() {
-		body, err = api.Marshal(usageAnswer{Error: api.Errorf(api.CodeTooLarge,
-			"the report has %d rows, too many for one answer; ask for fewer days, group by less, or select a team or a label", len(rows))})
-	}
 	if err != nil {
 		return err
+	}
+	if int64(len(body)) > b.conn.NATS().MaxPayload() {
+		body, err = api.Marshal(usageAnswer{Error: api.Errorf(api.CodeTooLarge,
+			"the report has %d rows, too many for one answer; ask for fewer days, group by less, or select a team or a label", len(rows))})
+		if err != nil {
+			return err
+		}
 	}
 	return message.Respond(body)
 }

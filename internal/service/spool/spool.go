@@ -118,12 +118,14 @@ func (f *Spool) publish(ctx context.Context) error {
 			size = f.end
 		}
 		facts, length, err := readFacts(io.NewSectionReader(f.file, f.published, size-f.published))
-		if err == nil && len(facts) > 0 {
-			f.end = f.published + length
-			_, err = f.bus.Append(ctx, f.subject, facts...)
-		}
 		if err != nil {
 			return err
+		}
+		if len(facts) > 0 {
+			f.end = f.published + length
+			if _, err := f.bus.Append(ctx, f.subject, facts...); err != nil {
+				return err
+			}
 		}
 		f.published += length
 	}

@@ -65,10 +65,10 @@ func (v *Vault) Rotate() (count int, err error) {
 func (v *Vault) rewrap(keys *keyring, team, name string, stored *record) error {
 	for index, version := range stored.Versions {
 		value, err := keys.open(team, name, version)
-		if err == nil {
-			stored.Versions[index], err = keys.seal(team, version.Secret, value)
-		}
 		if err != nil {
+			return err
+		}
+		if stored.Versions[index], err = keys.seal(team, version.Secret, value); err != nil {
 			return err
 		}
 	}

@@ -221,10 +221,10 @@ func (v *Vault) write(team, name string, stored *record) error {
 
 func writeJSON(path string, value any) error {
 	content, err := json.Marshal(value)
-	if err == nil {
-		err = makeDir(filepath.Dir(path))
-	}
 	if err != nil {
+		return err
+	}
+	if err := makeDir(filepath.Dir(path)); err != nil {
 		return err
 	}
 	return durable.WriteFile(path, content)
@@ -248,10 +248,10 @@ func makeDir(dir string) error {
 func (v *Vault) change(team, name string, edit func(*record) error) error {
 	return v.locked(func() error {
 		stored, err := v.read(team, name)
-		if err == nil {
-			err = edit(stored)
-		}
 		if err != nil {
+			return err
+		}
+		if err := edit(stored); err != nil {
 			return err
 		}
 		return v.write(team, name, stored)
@@ -290,11 +290,13 @@ func (v *Vault) eachOf(team string, visit func(name string, stored *record) erro
 			continue
 		}
 		stored, err := v.readAny(team, name)
-		if err == nil && len(stored.Versions) > 0 {
-			err = visit(name, stored)
-		}
 		if err != nil {
 			return err
+		}
+		if len(stored.Versions) > 0 {
+			if err := visit(name, stored); err != nil {
+				return err
+			}
 		}
 	}
 	return nil

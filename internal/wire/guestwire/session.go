@@ -76,10 +76,11 @@ func (s *Session) Take(stream net.Conn) (net.Conn, error) {
 		return nil, errors.New("a socket cannot arrive over this connection")
 	}
 	conn, err := s.sockets.take(handed.Socket)
-	if err == nil {
-		_ = stream.Close()
+	if err != nil {
+		return conn, err
 	}
-	return conn, err
+	_ = stream.Close()
+	return conn, nil
 }
 
 // ReadSmall decodes a frame.Header that an untrusted peer sent.

@@ -9,11 +9,11 @@ import (
 // parseException reads what follows the "!" of a rule that takes addresses out of Internet.
 func parseException(text string) (Rules, error) {
 	rules, err := parse(text)
-	if err == nil && (len(rules) != 1 || rules[0].kind != kindPrefix) {
-		err = errors.New("can take only an address or a range out of internet, as in !203.0.113.0/24")
-	}
 	if err != nil {
 		return nil, err
+	}
+	if len(rules) != 1 || rules[0].kind != kindPrefix {
+		return nil, errors.New("can take only an address or a range out of internet, as in !203.0.113.0/24")
 	}
 	rules[0].kind = kindException
 	return rules, nil

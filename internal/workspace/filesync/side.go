@@ -86,10 +86,11 @@ func (r *remoteSide) scan(ctx context.Context) (listing, error) {
 			found = from.listing()
 		}
 	})
-	if err == nil {
-		r.last, r.lastDigest = found, digest
+	if err != nil {
+		return found, err
 	}
-	return found, err
+	r.last, r.lastDigest = found, digest
+	return found, nil
 }
 
 func listOfPaths(paths []string) func(encoder) error {

@@ -23,12 +23,15 @@ func (s *snapshot) writePatch(ctx context.Context, prefix string, to io.Writer) 
 	}
 	err := s.git.Pipe(ctx, nil, to, "diff-tree", "-r", "--patch", "--binary", "--no-ext-diff", "--no-textconv",
 		"--ignore-submodules=none", renames, "--src-prefix=a/"+prefix, "--dst-prefix=b/"+prefix, from, s.tip, "--")
+	if err != nil {
+		return err
+	}
 	for _, sub := range s.submodules {
-		if err == nil {
-			err = sub.writePatch(ctx, prefix+sub.path+"/", to)
+		if err := sub.writePatch(ctx, prefix+sub.path+"/", to); err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
 }
 
 func (s *snapshot) writeBundle(ctx context.Context, to io.Writer) error {

@@ -126,10 +126,10 @@ func (s *Server) signIn(w http.ResponseWriter, r *http.Request) error {
 
 func (s *Server) redeem(ctx context.Context, text string) (api.Caller, error) {
 	p, err := s.read(ctx, ticket, text)
-	if err == nil {
-		err = s.consume(ticket, p)
+	if err != nil {
+		return p.Caller, err
 	}
-	return p.Caller, err
+	return p.Caller, s.consume(ticket, p)
 }
 
 func (s *Server) signOut(w http.ResponseWriter, r *http.Request) error {

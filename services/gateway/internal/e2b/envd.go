@@ -36,11 +36,13 @@ func (s *Server) routeEnvd() {
 
 // health needs no token, and so resumes nothing.
 func (c *call) health() error {
-	err := c.addressed()
-	if err == nil && c.sandbox.state() != e2bwire.Running {
-		err = gone(c.sandbox.publicID())
+	if err := c.addressed(); err != nil {
+		return err
 	}
-	return c.done(err)
+	if c.sandbox.state() != e2bwire.Running {
+		return gone(c.sandbox.publicID())
+	}
+	return c.done(nil)
 }
 
 // enter finds the sandbox of an access token, running.

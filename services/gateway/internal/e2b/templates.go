@@ -235,11 +235,13 @@ func (c *call) removeTags() error {
 func (c *call) listTags(ref string) error {
 	name, _ := splitRef(ref)
 	versions, err := c.versions(name)
-	if err == nil && len(versions) == 0 {
-		_, err = c.pick(nil, defaultTag)
-	}
 	if err != nil {
 		return err
+	}
+	if len(versions) == 0 {
+		if _, err := c.pick(nil, defaultTag); err != nil {
+			return err
+		}
 	}
 	tags, listed := append(c.recordDir("tags", name).names(), defaultTag), []map[string]any{}
 	slices.Sort(tags)

@@ -39,10 +39,11 @@ func (c *call) redeem(kind purpose, token string) (subject string, err error) {
 	}
 	subject, bearer, _ := strings.Cut(payload, ".")
 	caller, err := c.Host.Bearer(c.ctx, bearer)
-	if err == nil {
-		c.actAs(caller)
+	if err != nil {
+		return subject, err
 	}
-	return subject, err
+	c.actAs(caller)
+	return subject, nil
 }
 
 // signer returns the access token with which a URL was signed. Such a URL names no sandbox, so each is tried.

@@ -78,10 +78,10 @@ func (c *call) listVolumes() error {
 
 func (c *call) removeVolume() error {
 	volume, err := c.pathsVolume()
-	if err == nil {
-		err = c.godel.RemoveVolume(c.ctx, c.team(), volume.Name)
+	if err != nil {
+		return err
 	}
-	return c.done(err)
+	return c.done(c.godel.RemoveVolume(c.ctx, c.team(), volume.Name))
 }
 
 func (s *Server) routeVolumes() {

@@ -69,10 +69,13 @@ func extract(bzImage []byte) ([]byte, error) {
 		end -= sizeSuffix
 	}
 	image, err := decompress(bzImage[start:end])
-	if err == nil && int64(len(image)) != int64(size) {
-		err = fmt.Errorf("it unpacks to %d bytes, and should to %d", len(image), size)
+	if err != nil {
+		return image, err
 	}
-	return image, err
+	if int64(len(image)) != int64(size) {
+		return image, fmt.Errorf("it unpacks to %d bytes, and should to %d", len(image), size)
+	}
+	return image, nil
 }
 
 func decompress(packed []byte) ([]byte, error) {

@@ -93,11 +93,13 @@ func (t *moduleTree) take(name string) error {
 
 func readModule(path string) (content []byte, info string, err error) {
 	content, err = os.ReadFile(path)
-	if err == nil && !strings.HasSuffix(path, ".ko") {
-		content, err = decompress(content)
-	}
 	if err != nil {
 		return nil, "", err
+	}
+	if !strings.HasSuffix(path, ".ko") {
+		if content, err = decompress(content); err != nil {
+			return nil, "", err
+		}
 	}
 	object, err := elf.NewFile(bytes.NewReader(content))
 	if err != nil {

@@ -159,10 +159,11 @@ func (r *REPL) prepare(b *block, m message) func() error {
 		return func() error {
 			defer resume()
 			text, err := query(b.ctx)
-			if err == nil {
-				r.send(answer.with([]byte(strings.ToValidUTF8(text, "\uFFFD"))))
+			if err != nil {
+				return err
 			}
-			return err
+			r.send(answer.with([]byte(strings.ToValidUTF8(text, "\uFFFD"))))
+			return nil
 		}
 	}
 	child := Child{Query: m.Child.Query, Options: m.Child.Options, Text: m.body}
@@ -191,19 +192,20 @@ func (r *REPL) sendJSON(answer reply, value any, err error) error {
 		return err
 	}
 	body, err := api.Marshal(value)
-	if err == nil {
-		r.send(answer.with(body))
+	if err != nil {
+		return err
 	}
-	return err
+	r.send(answer.with(body))
+	return nil
 }
 
 func (r *REPL) sendText(ctx context.Context, answer reply, within source.Range) error {
 	encoded := answer.blank(int(within.Size()))
-	_, err := within.Read(ctx, encoded[replyHead:])
-	if err == nil {
-		r.send(encoded)
+	if _, err := within.Read(ctx, encoded[replyHead:]); err != nil {
+		return err
 	}
-	return err
+	r.send(encoded)
+	return nil
 }
 
 // searched are the buffers of ranges of which little may be sent.
@@ -213,10 +215,11 @@ var searched = sync.Pool{New: func() any { return new([]byte) }}
 func (r *REPL) sendAround(ctx context.Context, answer reply, within source.Range, literal []byte, margin int) (err error) {
 	text := searched.Get().(*[]byte)
 	defer searched.Put(text)
-	if *text, err = within.Read(ctx, *text); err == nil {
-		r.send(answer.withSpans(*text, around(*text, literal, margin)))
+	if *text, err = within.Read(ctx, *text); err != nil {
+		return err
 	}
-	return err
+	r.send(answer.withSpans(*text, around(*text, literal, margin)))
+	return nil
 }
 
 // read answers a question about the context. One that has changed ends the REPL, whatever its code would catch.

@@ -43,10 +43,11 @@ func (c *blockCache) get(ctx context.Context, key string, fetch func(context.Con
 			return data, nil
 		}
 		data, err := fetch(ctx)
-		if err == nil {
-			c.add(key, data)
+		if err != nil {
+			return data, err
 		}
-		return data, err
+		c.add(key, data)
+		return data, nil
 	})
 }
 
