@@ -14,12 +14,12 @@ import (
 )
 
 // importImage stores a build's image under the sandbox's id, and returns how much that added.
-func (s *sandbox) importImage(ctx context.Context) (api.Size, error) {
-	source := s.order.Provision.Recipe.Image
-	if err := checkImagePath(source, s.order.Access); err != nil {
+func (s *starter) importImage(ctx context.Context) (api.Size, error) {
+	source := s.Provision.Recipe.Image
+	if err := checkImagePath(source, s.Access); err != nil {
 		return 0, err
 	}
-	opened, err := ociimage.Open(ctx, source, ociimage.Options{Dir: s.host.downloadDir(), Progress: progressFacts{s}})
+	opened, err := ociimage.Open(ctx, source, ociimage.Options{Dir: s.node.downloadDir(), Progress: progressFacts{s.spec, s.node.journal}})
 	if err != nil {
 		return 0, err
 	}
@@ -30,7 +30,7 @@ func (s *sandbox) importImage(ctx context.Context) (api.Size, error) {
 			described.Reference = reference.Context().Digest(opened.Digest).String()
 		}
 	}
-	summary, err := s.host.files.Import(ctx, s.order.Team, s.order.ID, opened.Layers(), lineage{Image: described}.notes(), s.order.Room)
+	summary, err := s.node.storage.layers.Import(ctx, s.Team, s.ID, opened.Layers(), lineage{Image: described}.notes(), s.Room)
 	return summary.Added, withRemedy(err)
 }
 
@@ -59,17 +59,14 @@ func checkImagePath(source string, access *api.RepoAccess) error {
 }
 
 // progressFacts makes a fact of each line.
-type progressFacts struct{ *sandbox }
+type progressFacts struct {
+	spec    *spec
+	journal journal
+}
 
 func (p progressFacts) Write(lines []byte) (int, error) {
 	for line := range strings.Lines(string(lines)) {
-		p.host.executions.Add(events.BuildProgressed.New(p.factMeta(), api.BuildProgress{Message: fmt.Sprintf("%.500s", strings.TrimSpace(line))}))
+		p.journal.addFact(events.BuildProgressed.New(p.spec.factMeta(), api.BuildProgress{Message: fmt.Sprintf("%.500s", strings.TrimSpace(line))}))
 	}
 	return len(lines), nil
-}
-
-// onlyImports reports whether the sandbox is a build with nothing to run, for which an image needs no shell.
-func (s *sandbox) onlyImports() bool {
-	recipe := s.order.Provision.Recipe
-	return recipe != nil && len(recipe.Setup) == 0
 }

@@ -11,12 +11,12 @@ import (
 	"godel.dev/godel/pkg/events"
 )
 
-// obey takes commands in the log's order and once each, or a late pause could undo its resume.
-func (h *host) obey(ctx context.Context, after uint64) error {
+// runCommands takes commands in the log's order and once each, or a late pause could undo its resume.
+func (n *node) runCommands(ctx context.Context, after uint64) error {
 	return retry.Until(ctx, "reading commands", func() error {
-		return h.Bus.FollowCommands(ctx, h.Cell, h.Node, after, func(entry events.Entry) error {
+		return n.Bus.FollowCommands(ctx, n.Cell, n.Node, after, func(entry events.Entry) error {
 			for _, event := range entry.Events {
-				if err := h.command(ctx, event); err != nil && ctx.Err() == nil {
+				if err := n.handleCommand(ctx, event); err != nil && ctx.Err() == nil {
 					slog.Error("skipping a command that cannot be read", "sequence", entry.Sequence, "error", err)
 				}
 			}
@@ -26,98 +26,95 @@ func (h *host) obey(ctx context.Context, after uint64) error {
 	})
 }
 
-// command only hands an order to its sandbox, so a slow start holds up nothing behind it.
-func (h *host) command(ctx context.Context, event events.Event) error {
+// handleCommand only hands an order to its sandbox, so a slow start holds up nothing behind it.
+func (n *node) handleCommand(ctx context.Context, event events.Event) error {
 	switch event.Type {
 	case control.StartCommand.Name:
 		order, err := control.StartCommand.Data(event)
-		if err != nil || order.Node != h.Node {
+		if err != nil || order.Node != n.Node {
 			return err
 		}
-		if !api.IsName(order.ID) {
-			return fmt.Errorf("%q is not a sandbox's id", order.ID)
+		return n.startSandbox(ctx, order, event.Cause)
+	case control.StopCommand.Name:
+		order, err := control.StopCommand.Data(event)
+		if err != nil || order.Node != n.Node {
+			return err
 		}
-		h.mutex.Lock()
-		defer h.mutex.Unlock()
-		place := h.sandboxes
-		if current := place[order.ID]; current != nil && current.order.Generation == order.Beside {
-			place = h.standbys
-		}
-		earlier := place[order.ID]
-		if _, ended := h.ended[order.Ref]; ended || (earlier != nil && earlier.order.Generation >= order.Generation) {
-			return nil
-		}
-		if earlier != nil {
-			earlier.orderStop(control.StopOrder{Discard: true})
-		}
-		started := newSandbox(h, order, event.Cause)
-		place[order.ID] = started
-		h.lives.Go(func() { started.begin(ctx, earlier) })
+		return n.stopSandbox(ctx, order, event.Cause)
+	case control.PauseCommand.Name:
+		return control.PauseCommand.With(event, func(order control.PauseOrder) {
+			if s := n.addressee(order.Node, order.Ref); s != nil {
+				s.orderPause(order.Paused)
+			}
+		})
 	case control.SnapshotCommand.Name:
 		return control.SnapshotCommand.With(event, func(order control.SnapshotOrder) {
-			if held := h.addressed(order.Node, order.Ref); held != nil {
-				held.orderCapture(ctx, order.Capture)
+			if s := n.addressee(order.Node, order.Ref); s != nil {
+				s.snapshots.enqueue(ctx, order.Capture)
 			}
 		})
 	case control.StayCommand.Name:
 		return control.StayCommand.With(event, func(order control.StayOrder) {
-			if held := h.addressed(order.Node, order.Ref); held != nil {
-				held.stay(order.Snapshot)
+			if s := n.addressee(order.Node, order.Ref); s != nil {
+				s.migration.abort(order.Snapshot)
 			}
 		})
 	case control.PolicyCommand.Name:
 		return control.PolicyCommand.With(event, func(order control.PolicyOrder) {
-			if held := h.addressed(order.Node, order.Ref); held != nil {
-				replace(held.policies, order.Policy)
+			if s := n.addressee(order.Node, order.Ref); s != nil {
+				s.policies.put(order.Policy)
 			}
 		})
 	case control.PoolsCommand.Name:
 		return control.PoolsCommand.With(event, func(order control.PoolsOrder) {
-			if order.Node == h.Node {
-				replace(h.stock, order)
+			if order.Node == n.Node {
+				n.templates.orders.put(order)
 			}
 		})
-	case control.PauseCommand.Name:
-		return control.PauseCommand.With(event, func(order control.PauseOrder) {
-			if held := h.addressed(order.Node, order.Ref); held != nil {
-				held.pauseOrdered.Store(order.Paused)
-				replace(held.pauses, order.Paused)
-			}
-		})
-	case control.StopCommand.Name:
-		order, err := control.StopCommand.Data(event)
-		if err != nil || order.Node != h.Node {
-			return err
-		}
-		if held := h.addressed(order.Node, order.Ref); held != nil {
-			if held.orderStop(order); order.Discard {
-				h.promoteStandby(held)
-			}
-			return nil
-		}
-		h.forget(order.Ref)
-		return h.report(ctx, control.ObservedEnd.New(h.meta(order.ID, event.Cause), control.EndReport{Ref: order.Ref, Reason: order.Reason}))
 	}
 	return nil
 }
 
-// addressed returns the sandbox that an order is for, if it is here.
-func (h *host) addressed(node string, ref control.Ref) *sandbox {
-	h.mutex.Lock()
-	defer h.mutex.Unlock()
-	for _, held := range []*sandbox{h.sandboxes[ref.ID], h.standbys[ref.ID]} {
-		if node == h.Node && held != nil && held.order.Ref == ref {
-			return held
-		}
+// addressee returns the sandbox that an order is for, if it is here.
+func (n *node) addressee(nodeName string, ref control.Ref) *sandbox {
+	if nodeName != n.Node {
+		return nil
 	}
+	return n.sandboxes.findGeneration(ref)
+}
+
+// startSandbox discards the generation before it on this node, if there is one, and waits for that.
+func (n *node) startSandbox(ctx context.Context, order control.StartOrder, cause api.Cause) error {
+	if !api.IsName(order.ID) {
+		return fmt.Errorf("%q is not a sandbox's id", order.ID)
+	}
+	s := newSandbox(n, order, cause)
+	replaced, added := n.sandboxes.add(s)
+	if !added {
+		return nil
+	}
+	if replaced != nil {
+		replaced.orderStop(control.StopOrder{Discard: true})
+	}
+	n.goroutines.Go(func() {
+		if replaced != nil {
+			<-replaced.released
+		}
+		s.run(ctx, stateStarting)
+	})
 	return nil
 }
 
-// promoteStandby gives the calls for a sandbox to the generation beside the one that is on its way out.
-func (h *host) promoteStandby(discarded *sandbox) {
-	h.mutex.Lock()
-	defer h.mutex.Unlock()
-	if id := discarded.order.ID; h.sandboxes[id] == discarded && h.standbys[id] != nil {
-		h.sandboxes[id], h.standbys[id] = h.standbys[id], discarded
+// stopSandbox reports the end at once if the sandbox is not here.
+func (n *node) stopSandbox(ctx context.Context, order control.StopOrder, cause api.Cause) error {
+	s := n.sandboxes.findGeneration(order.Ref)
+	if s == nil {
+		n.sandboxes.remove(order.Ref)
+		return n.journal.observe(ctx, control.ObservedEnd.New(n.meta(order.ID, cause), control.EndReport{Ref: order.Ref, Reason: order.Reason}))
 	}
+	s.orderStop(order)
+	if order.Discard {
+		n.sandboxes.promoteStandby(s)
+	}
+	return nil
 }

@@ -8,63 +8,68 @@ import (
 	"godel.dev/godel/internal/state/control"
 )
 
-// activity is what decides whether a sandbox is idle. Reports are made under its mutex, so the
-// scheduler hears of a request that came just too late after it hears of the idleness.
-type activity struct {
+// idleTracker tells the scheduler when a sandbox has been idle for its timeout. It reports under its
+// mutex, so the scheduler hears of a call that came just too late after it hears of the idleness.
+type idleTracker struct {
+	spec    *spec
+	journal journal
+
 	mutex    sync.Mutex
-	requests int
-	last     time.Time
-	// reported says that the scheduler was told it is idle, and waking that this was taken back.
-	reported, waking bool
+	calls    int
+	lastUsed time.Time
+	// reported says that the scheduler was told it is idle, and retracted that this was taken back.
+	reported, retracted bool
 }
 
-func (a *activity) touch() {
-	a.mutex.Lock()
-	defer a.mutex.Unlock()
-	a.last, a.reported, a.waking = time.Now(), false, false
+// reset starts the timeout anew, after a resume.
+func (t *idleTracker) reset() {
+	t.mutex.Lock()
+	defer t.mutex.Unlock()
+	t.lastUsed, t.reported, t.retracted = time.Now(), false, false
 }
 
-func (a *activity) isWaking() bool {
-	a.mutex.Lock()
-	defer a.mutex.Unlock()
-	return a.waking
+// isRetracted reports whether the scheduler is about to undo a pause for idleness.
+func (t *idleTracker) isRetracted() bool {
+	t.mutex.Lock()
+	defer t.mutex.Unlock()
+	return t.retracted
 }
 
-// use marks a request as under way.
-func (s *sandbox) use(ctx context.Context) (done func()) {
-	a := &s.activity
-	a.mutex.Lock()
-	defer a.mutex.Unlock()
-	if a.requests++; a.reported && s.reportIdle(ctx, false) == nil {
-		a.reported, a.waking = false, true
+// beginCall keeps the sandbox from being idle until done is called.
+func (t *idleTracker) beginCall(ctx context.Context) (done func()) {
+	t.mutex.Lock()
+	defer t.mutex.Unlock()
+	t.calls++
+	if t.reported && t.report(ctx, false) == nil {
+		t.reported, t.retracted = false, true
 	}
 	return func() {
-		a.mutex.Lock()
-		defer a.mutex.Unlock()
-		a.requests, a.last = a.requests-1, time.Now()
+		t.mutex.Lock()
+		defer t.mutex.Unlock()
+		t.calls, t.lastUsed = t.calls-1, time.Now()
 	}
 }
 
-// idleTimer returns nil for a sandbox that has no idle timeout.
-func (s *sandbox) idleTimer(ctx context.Context) <-chan time.Time {
-	timeout, a := time.Duration(s.order.Request.IdleTimeout), &s.activity
-	if timeout == 0 || s.pauseOrdered.Load() {
+// check reports the sandbox if it is idle, and says when to check again. That is never without an idle timeout.
+func (t *idleTracker) check(ctx context.Context, isBusy func() bool) <-chan time.Time {
+	timeout := time.Duration(t.spec.Request.IdleTimeout)
+	if timeout == 0 {
 		return nil
 	}
-	a.mutex.Lock()
-	defer a.mutex.Unlock()
-	if a.requests > 0 || a.last.IsZero() || s.executing.isBusy() {
-		a.last = time.Now()
+	t.mutex.Lock()
+	defer t.mutex.Unlock()
+	if t.calls > 0 || t.lastUsed.IsZero() || isBusy() {
+		t.lastUsed = time.Now()
 	}
-	if left := timeout - time.Since(a.last); left > 0 {
+	if left := timeout - time.Since(t.lastUsed); left > 0 {
 		return time.After(left)
 	}
-	if !a.reported {
-		a.reported, a.waking = s.reportIdle(ctx, true) == nil, false
+	if !t.reported {
+		t.reported, t.retracted = t.report(ctx, true) == nil, false
 	}
 	return time.After(timeout)
 }
 
-func (s *sandbox) reportIdle(ctx context.Context, idle bool) error {
-	return s.host.report(ctx, control.ObservedIdle.New(s.meta(), control.IdleReport{Ref: s.order.Ref, Idle: idle}))
+func (t *idleTracker) report(ctx context.Context, idle bool) error {
+	return t.journal.observe(ctx, control.ObservedIdle.New(t.spec.observationMeta(), control.IdleReport{Ref: t.spec.Ref, Idle: idle}))
 }

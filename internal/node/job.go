@@ -4,109 +4,147 @@ import (
 	"context"
 	"errors"
 	"io"
-	"path/filepath"
+	"sync"
 
 	"godel.dev/godel/internal/base/retry"
 	"godel.dev/godel/internal/node/guestclient"
+	"godel.dev/godel/internal/service/telemetry"
 	"godel.dev/godel/internal/store/blob"
 	"godel.dev/godel/internal/store/joblog"
 	"godel.dev/godel/pkg/api"
 )
 
-func (s *sandbox) logPath() string { return filepath.Join(s.host.outputDir(), s.fileName()) }
+// jobOutput copies a job's output from the guest to a log on the node, and at the end to the blob
+// store. For a sandbox that is no job it does nothing.
+type jobOutput struct {
+	spec       *spec
+	path       string
+	blobs      *blob.Store
+	record     *recordFile
+	guest      *guestConn
+	secrets    *secrets
+	executions *executions
 
-func (s *sandbox) openLog() error {
-	s.mutex.Lock()
-	defer s.mutex.Unlock()
-	var err error
-	if s.isJob() && s.log == nil {
-		s.log, err = joblog.Open(s.logPath())
+	// span is the job's, if this process started it.
+	span     telemetry.Span
+	redactor redactor
+	// copied is closed when the copying has ended, and is nil until that has begun.
+	copied chan struct{}
+	cancel context.CancelFunc
+
+	mutex sync.Mutex
+	log   *joblog.Log
+}
+
+// open does nothing if the log is open.
+func (j *jobOutput) open() (err error) {
+	j.mutex.Lock()
+	defer j.mutex.Unlock()
+	if j.spec.isJob() && j.log == nil {
+		j.log, err = joblog.Open(j.path)
 	}
 	return err
 }
 
-func (s *sandbox) jobLog() *joblog.Log {
-	s.mutex.Lock()
-	defer s.mutex.Unlock()
-	return s.log
+// current is nil until the log is open.
+func (j *jobOutput) current() *joblog.Log {
+	j.mutex.Lock()
+	defer j.mutex.Unlock()
+	return j.log
 }
 
-// jobPump copies a job's output from the guest to its log. done is nil for a sandbox with no job.
-type jobPump struct {
-	done <-chan struct{}
-	// abort returns when the pump has stopped.
-	abort func()
-}
-
-func (s *sandbox) pumpJob(ctx context.Context, output *guestclient.Output) jobPump {
-	if !s.isJob() {
-		return jobPump{abort: func() {}}
+func (j *jobOutput) close() {
+	if log := j.current(); log != nil {
+		_ = log.Close()
 	}
-	ctx, cancel := context.WithCancel(ctx)
-	done := make(chan struct{})
+}
+
+// start runs the job's command.
+func (j *jobOutput) start(ctx context.Context, guest *guestclient.Client) (*guestclient.Output, error) {
+	var command api.Exec
+	command, j.span = j.spec.traced(j.spec.Request.Job(), j.spec.cause.TraceParent, j.secrets)
+	return guest.Exec(ctx, j.record.get().inWorkdir(command))
+}
+
+// startCopying copies until the job's exit is in the record. Without an output it attaches to the job.
+func (j *jobOutput) startCopying(ctx context.Context, output *guestclient.Output) {
+	if !j.spec.isJob() {
+		return
+	}
+	ctx, j.cancel = context.WithCancel(ctx)
+	j.copied = make(chan struct{})
 	go func() {
-		defer close(done)
+		defer close(j.copied)
 		// While the log cannot be written the guest holds the job up, so no output is lost.
 		_ = retry.Until(ctx, "copying a job's output", func() error {
 			defer func() { output = nil }()
-			return s.copyJobOutput(ctx, output)
+			return j.copy(ctx, output)
 		})
 	}()
-	return jobPump{done: done, abort: func() {
-		cancel()
-		<-done
-	}}
 }
 
-func (s *sandbox) copyJobOutput(ctx context.Context, output *guestclient.Output) (err error) {
-	if err := s.openLog(); err != nil {
+// stopCopying returns when it has stopped.
+func (j *jobOutput) stopCopying() {
+	if j.copied != nil {
+		j.cancel()
+		<-j.copied
+	}
+}
+
+func (j *jobOutput) copy(ctx context.Context, output *guestclient.Output) (err error) {
+	if err := j.open(); err != nil {
 		return err
 	}
-	log := s.jobLog()
-	if s.snapshot().JobExit != nil {
+	log := j.current()
+	if j.record.get().JobExit != nil {
 		log.Seal()
 		return nil
 	}
 	if output == nil {
-		if output, err = s.reattachJob(ctx, log.Offset()+s.blots.held); err != nil {
+		if output, err = j.attach(ctx, log.Offset()+j.redactor.withheld); err != nil {
 			return err
 		}
 	}
 	defer output.Close()
 	defer context.AfterFunc(ctx, func() { _ = output.Close() })()
-	overflowed := false
-	for {
-		kind, data, err := output.Next()
-		if errors.Is(err, io.EOF) {
-			break
-		}
-		if err == nil && log.Offset()+int64(len(data)) <= int64(s.order.Request.Disk) {
-			err = s.blots.append(log, s.mask.Load(), kind, data)
-		} else if err == nil && !overflowed {
-			overflowed = true
-			go s.killCommands(ctx, api.ReasonDiskLimit)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	if err := s.blots.flush(log); err != nil {
+	overflowed, err := j.appendAll(ctx, log, output)
+	if err != nil {
 		return err
 	}
-	exit := s.explain(ctx, output.Exit(), nil)
+	exit := j.executions.explain(ctx, output.Exit(), nil)
 	if overflowed {
 		exit.Reason = api.ReasonDiskLimit
 	}
-	endWithExit(s.jobSpan, exit)
-	s.noteOrWarn(record{JobExit: &exit})
+	endWithExit(j.span, exit)
+	j.record.updateOrWarn(record{JobExit: &exit})
 	log.Seal()
 	return nil
 }
 
-func (s *sandbox) reattachJob(ctx context.Context, offset int64) (*guestclient.Output, error) {
-	guest, err := s.connection(ctx)
+// appendAll has the commands killed if the output is more than the sandbox's disk may hold.
+func (j *jobOutput) appendAll(ctx context.Context, log *joblog.Log, output *guestclient.Output) (overflowed bool, err error) {
+	for {
+		kind, data, err := output.Next()
+		switch {
+		case errors.Is(err, io.EOF):
+			return overflowed, j.redactor.flush(log)
+		case err != nil:
+			return overflowed, err
+		case log.Offset()+int64(len(data)) <= int64(j.spec.Request.Disk):
+			if err := j.redactor.append(log, j.secrets.mask.Load(), kind, data); err != nil {
+				return overflowed, err
+			}
+		case !overflowed:
+			overflowed = true
+			go j.guest.killCommands(ctx, api.ReasonDiskLimit)
+		}
+	}
+}
+
+func (j *jobOutput) attach(ctx context.Context, offset int64) (*guestclient.Output, error) {
+	guest, err := j.guest.await(ctx)
 	if !isConnected(guest) {
-		// Nothing comes from a guest that is lost, and the sandbox's end stops the pump.
+		// Nothing comes from a guest that is lost, and the sandbox's end stops the copying.
 		<-ctx.Done()
 		return nil, errors.Join(err, ctx.Err())
 	}
@@ -114,24 +152,24 @@ func (s *sandbox) reattachJob(ctx context.Context, offset int64) (*guestclient.O
 	switch {
 	case api.HasCode(err, api.CodeNotFound):
 		// The earlier run ended between recording the sandbox and starting its job.
-		return guest.Exec(ctx, s.inWorkdir(s.order.Request.Job()))
+		return guest.Exec(ctx, j.record.get().inWorkdir(j.spec.Request.Job()))
 	case api.HasCode(err, api.CodeOutputGone):
 		return guest.Attach(ctx, api.JobProcess, -1)
 	}
 	return output, err
 }
 
-// storeOutput moves the job's output to the blob store and returns its result.
-func (s *sandbox) storeOutput(ctx context.Context) (*api.JobResult, error) {
-	if err := s.openLog(); err != nil || !s.isJob() {
+// store copies the log to the blob store, and returns the job's result.
+func (j *jobOutput) store(ctx context.Context) (*api.JobResult, error) {
+	if err := j.open(); err != nil || !j.spec.isJob() {
 		return nil, err
 	}
-	log, exit := s.jobLog(), api.Exit{Code: api.ExitGodelFailed}
+	log, exit := j.current(), api.Exit{Code: api.ExitGodelFailed}
 	log.Seal()
-	if known := s.snapshot().JobExit; known != nil {
+	if known := j.record.get().JobExit; known != nil {
 		exit = *known
 	}
-	result := log.Result(s.order.ID, exit)
+	result := log.Result(j.spec.ID, exit)
 	if log.Offset() == 0 {
 		return result, nil
 	}
@@ -141,7 +179,7 @@ func (s *sandbox) storeOutput(ctx context.Context) (*api.JobResult, error) {
 	}
 	defer file.Close()
 	const framingAllowance = 6
-	stored := s.host.blobs.Write(s.order.ID, blob.Output, framingAllowance*s.order.Request.Disk+api.KiB)
+	stored := j.blobs.Write(j.spec.ID, blob.Output, framingAllowance*j.spec.Request.Disk+api.KiB)
 	defer stored.Abandon()
 	if _, err := io.CopyBuffer(stored, file, make([]byte, min(log.Offset()+1024, 1<<20))); err != nil {
 		return result, err

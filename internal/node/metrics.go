@@ -28,7 +28,7 @@ func (r request) metrics() error {
 	s.samples.mutex.Lock()
 	defer s.samples.mutex.Unlock()
 	taken := s.samples.taken
-	if !s.pauseOrdered.Load() && (len(taken) == 0 || time.Since(taken[len(taken)-1].Time) >= sampleInterval) {
+	if !s.freezer.pauseOrdered.Load() && (len(taken) == 0 || time.Since(taken[len(taken)-1].Time) >= sampleInterval) {
 		sample, err := s.sample(r.Context())
 		if err != nil {
 			return err
@@ -38,19 +38,25 @@ func (r request) metrics() error {
 	return httpapi.WriteJSON(r.response, http.StatusOK, append([]api.Sample{}, s.samples.taken...))
 }
 
-func (s *sandbox) sample(ctx context.Context) (sample api.Sample, err error) {
-	ctx, cancel := context.WithTimeout(ctx, guestPatience)
+func (s *sandbox) sample(ctx context.Context) (api.Sample, error) {
+	ctx, cancel := context.WithTimeout(ctx, guestTimeout)
 	defer cancel()
-	guest, err := s.connection(ctx)
-	if err == nil {
-		sample, err = guest.Sample(ctx)
+	guest, err := s.guest.await(ctx)
+	if err != nil {
+		return api.Sample{}, err
 	}
-	if meter, able := s.host.driver.(driver.Meter); able && err == nil {
-		err = meter.Measure(ctx, s.snapshot().Instance, &sample)
+	sample, err := guest.Sample(ctx)
+	if err != nil {
+		return api.Sample{}, err
 	}
-	if proxy := s.traffic.Load(); proxy != nil {
+	if meter, ok := s.node.backend.driver.(driver.Meter); ok {
+		if err := meter.Measure(ctx, s.record.get().Instance, &sample); err != nil {
+			return api.Sample{}, err
+		}
+	}
+	if proxy := s.network.opened.Load(); proxy != nil {
 		sample.ReceivedBytes, sample.SentBytes = proxy.Traffic()
 	}
 	sample.Time = time.Now().UTC()
-	return sample, err
+	return sample, nil
 }

@@ -2,24 +2,34 @@ package node
 
 import (
 	"context"
-	"crypto/rand"
 	"maps"
 	"net"
 	"slices"
-	"time"
+	"sync/atomic"
 
 	"godel.dev/godel/internal/node/egress"
 	"godel.dev/godel/internal/node/guestclient"
 	"godel.dev/godel/internal/service/telemetry"
 	"godel.dev/godel/internal/state/control"
-	"godel.dev/godel/internal/store/vault"
-	"godel.dev/godel/internal/wire/eventwire"
 	"godel.dev/godel/internal/wire/netrule"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )
 
-func (s *sandbox) isConfined() bool { return s.order.Request.Isolation != api.IsolationNone }
+// network is a confined sandbox's way out, through the node's proxy. Only the sandbox's goroutine calls it.
+type network struct {
+	spec     *spec
+	proxy    *egress.Proxy
+	journal  journal
+	record   *recordFile
+	secrets  *secrets
+	dialLink func(context.Context, netrule.Link, uint16) (net.Conn, error)
+
+	// egress is nil at isolation none, and once it is closed.
+	egress *egress.Sandbox
+	// opened is egress for other goroutines, which read its counts of traffic.
+	opened atomic.Pointer[egress.Sandbox]
+}
 
 func egressPolicy(stored *record) egress.Policy {
 	ordered := stored.policy()
@@ -35,104 +45,83 @@ func egressPolicy(stored *record) egress.Policy {
 	return policy
 }
 
-func (r *record) policy() control.Policy {
-	if r.Policy != nil {
-		return *r.Policy
+func (n *network) open(stored *record) (err error) {
+	if !n.spec.isConfined() {
+		return nil
 	}
-	return r.Order.Policy
-}
-
-// openEgress gives a confined sandbox its way out. Only its own goroutine uses s.egress.
-func (s *sandbox) openEgress(stored *record) (err error) {
-	if s.isConfined() {
-		var collector func() net.Conn
-		if telemetry.IsTracing() {
-			collector = telemetry.NewRelay(s.order.ID, s.order.Team).Dial
-		}
-		s.egress, err = s.host.proxy.Sandbox(egressPolicy(stored), egress.Hooks{
-			Collector: collector,
-			Report:    s.logDecisions, Secret: s.boundValue, Link: s.dialLink,
-			TeamSecret: func(name string) (api.Secret, []byte, error) {
-				return s.host.vault.Get(s.order.Team, name, vault.Latest)
-			},
-		})
-		s.traffic.Store(s.egress)
+	hooks := egress.Hooks{Report: n.logDecisions, Secret: n.secrets.boundValue, TeamSecret: n.secrets.latest, Link: n.dialLink}
+	if telemetry.IsTracing() {
+		hooks.Collector = telemetry.NewRelay(n.spec.ID, n.spec.Team).Dial
 	}
+	n.egress, err = n.proxy.Sandbox(egressPolicy(stored), hooks)
+	n.opened.Store(n.egress)
 	return err
 }
 
-func (s *sandbox) closeEgress() {
-	if s.egress != nil {
-		s.egress.Close()
-		s.egress = nil
+func (n *network) close() {
+	if n.egress != nil {
+		n.egress.Close()
+		n.egress = nil
 	}
 }
 
-// equip adds what a new guest needs to reach the proxy and to trust it.
-func (s *sandbox) equip(ctx context.Context, guest *guestclient.Client, stored *record, identity *guestclient.Identity) error {
-	if s.egress == nil {
+// configureGuest adds what a new guest needs to reach the proxy and to trust it.
+func (n *network) configureGuest(ctx context.Context, guest *guestclient.Client, stored *record, identity *guestclient.Identity) error {
+	if n.egress == nil {
 		return nil
 	}
-	identity.Egress = s.egress
-	if maps.Copy(identity.Env, egress.Environment()); telemetry.IsTracing() {
+	identity.Egress = n.egress
+	maps.Copy(identity.Env, egress.Environment())
+	if telemetry.IsTracing() {
 		maps.Copy(identity.Env, egress.CollectorEnvironment())
 	}
 	// Rules may come later, and the variables cannot.
 	policy := egressPolicy(stored)
-	if policy.Allow = []string{netrule.Internet}; !s.host.proxy.NeedsTrust(policy) {
+	policy.Allow = []string{netrule.Internet}
+	if !n.proxy.NeedsTrust(policy) {
 		return nil
 	}
 	maps.Copy(identity.Env, egress.TrustEnvironment())
-	files, err := s.host.proxy.TrustFiles()
+	files, err := n.proxy.TrustFiles()
+	if err != nil {
+		return err
+	}
 	for name, content := range files {
-		if err == nil {
-			_, err = guest.WritePrivate(ctx, name, content)
+		if _, err := guest.WritePrivate(ctx, name, content); err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
 }
 
-// carryEgress has a connection to the guest carry the sandbox's network.
-func (s *sandbox) carryEgress(ctx context.Context, guest *guestclient.Client) error {
-	if s.egress == nil || guest == nil {
+// attach has a connection to the guest carry the sandbox's traffic.
+func (n *network) attach(ctx context.Context, guest *guestclient.Client) error {
+	if n.egress == nil || guest == nil {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, guestPatience)
+	ctx, cancel := context.WithTimeout(ctx, guestTimeout)
 	defer cancel()
-	return guest.ServeEgress(ctx, s.egress)
+	return guest.ServeEgress(ctx, n.egress)
 }
 
-func (s *sandbox) applyPolicy(ctx context.Context, guest *guestclient.Client, policy control.Policy) {
-	stored := s.snapshot()
-	if stored.Policy = &policy; s.egress != nil {
-		if err := s.egress.SetPolicy(egressPolicy(&stored)); err != nil {
-			s.logger().Error("a sandbox's new rules cannot be read, so it has none", "error", err)
-			_ = s.egress.SetPolicy(egress.Policy{})
+// setPolicy puts new rules in force, and then records them. guest may be nil.
+func (n *network) setPolicy(ctx context.Context, guest *guestclient.Client, policy control.Policy) {
+	if n.egress != nil {
+		stored := n.record.get()
+		stored.Policy = &policy
+		if err := n.egress.SetPolicy(egressPolicy(&stored)); err != nil {
+			n.spec.logger().Error("a sandbox's new rules cannot be read, so it has none", "error", err)
+			_ = n.egress.SetPolicy(egress.Policy{})
 		}
-		// A connection that fails here is dialled again, and then carries it.
-		_ = s.carryEgress(ctx, guest)
+		// A connection that fails here is dialled again, and attached then.
+		_ = n.attach(ctx, guest)
 	}
-	s.noteOrWarn(record{Policy: &policy})
-	s.mutex.Lock()
-	defer s.mutex.Unlock()
-	s.announceChange()
+	n.record.updateOrWarn(record{Policy: &policy})
 }
 
-// awaitPolicy answers once the sandbox's own rules are those whose digest the query has.
-func (r request) awaitPolicy() error {
-	return r.awaitThat(func(s *sandbox) bool {
-		return eventwire.DeriveID(s.record.policy().Own, s.record.policy().Headers) == r.URL.Query().Get("digest")
-	})
-}
-
-func (s *sandbox) logDecisions(decisions []api.NetworkDecision) {
-	for index := range decisions {
-		names := s.masked([]string{decisions[index].Host, decisions[index].Rule})
-		decisions[index].Host, decisions[index].Rule = names[0], names[1]
+func (n *network) logDecisions(decisions []api.NetworkDecision) {
+	for index, decision := range decisions {
+		decisions[index].Host, decisions[index].Rule = n.secrets.redact(decision.Host), n.secrets.redact(decision.Rule)
 	}
-	s.host.executions.Add(events.NetworkDecided.New(s.factMeta(), api.NetworkDecisions{Decisions: decisions}))
-}
-
-func (s *sandbox) factMeta() events.Meta {
-	return events.Meta{ID: rand.Text(), Source: control.NodeSource(s.host.Node), Subject: s.order.ID, Team: s.order.Team, Time: time.Now(), Cause: s.cause}
+	n.journal.addFact(events.NetworkDecided.New(n.spec.factMeta(), api.NetworkDecisions{Decisions: decisions}))
 }

@@ -3,7 +3,10 @@ package node
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"io/fs"
+	"os"
 	"slices"
 	"strings"
 
@@ -52,8 +55,9 @@ func (l lineage) shape(isolation api.Isolation, resources api.Resources) driver.
 // origin is a snapshot that a sandbox is to start from.
 type origin struct {
 	lineage
-	id    string
-	trees map[string]*storedTree
+	storage  *storage
+	team, id string
+	trees    map[string]*storedTree
 	// memory is nil if it holds only files.
 	memory      *memoryNote
 	memoryTrees map[string]*storedTree
@@ -61,7 +65,7 @@ type origin struct {
 
 // storedTree is the Tree of a snapshot.
 type storedTree struct {
-	files  *snapstore.Node
+	cache  *snapstore.Node
 	team   string
 	layers []snapstore.LayerID
 	// cached are the git cache's folders for the lowest layers, which so need not be fetched.
@@ -69,17 +73,17 @@ type storedTree struct {
 }
 
 func (t *storedTree) Layers(ctx context.Context) ([]string, error) {
-	fetched, err := t.files.Layers(ctx, t.team, t.layers[len(t.cached):])
+	fetched, err := t.cache.Layers(ctx, t.team, t.layers[len(t.cached):])
 	return slices.Concat(fetched, t.cached), err
 }
 
 func (t *storedTree) Write(ctx context.Context, dir, store string) error {
-	return t.files.Write(ctx, t.team, t.layers, dir, store)
+	return t.cache.Write(ctx, t.team, t.layers, dir, store)
 }
 
-func (h *host) openOrigin(ctx context.Context, team, snapshot string) (origin, error) {
-	opened := origin{id: snapshot, trees: map[string]*storedTree{}, memoryTrees: map[string]*storedTree{}}
-	manifest, err := h.snapshots.Manifest(ctx, team, snapshot)
+func (s *storage) openOrigin(ctx context.Context, team, snapshot string) (origin, error) {
+	opened := origin{storage: s, team: team, id: snapshot, trees: map[string]*storedTree{}, memoryTrees: map[string]*storedTree{}}
+	manifest, err := s.snapshots.Manifest(ctx, team, snapshot)
 	if err != nil {
 		return opened, err
 	}
@@ -96,13 +100,13 @@ func (h *host) openOrigin(ctx context.Context, team, snapshot string) (origin, e
 		if strings.HasPrefix(tree.Path, snapstore.MemoryTree) {
 			trees = opened.memoryTrees
 		}
-		trees[tree.Path] = &storedTree{files: h.files, team: team, layers: tree.Layers}
+		trees[tree.Path] = &storedTree{cache: s.layers, team: team, layers: tree.Layers}
 	}
 	workspace, objects := opened.trees[api.Workspace], opened.trees[driver.StoreMount]
 	if opened.Checkout == "" || workspace == nil || objects == nil || len(objects.layers) != 1 {
 		return opened, nil
 	}
-	if layers, store, found := h.cache.Kept(opened.Checkout); found && len(layers) == opened.CheckoutLayers && len(layers) <= len(workspace.layers) {
+	if layers, store, found := s.repos.Kept(opened.Checkout); found && len(layers) == opened.CheckoutLayers && len(layers) <= len(workspace.layers) {
 		workspace.cached, objects.cached = layers, []string{store}
 	}
 	return opened, nil
@@ -120,73 +124,12 @@ func (o origin) fetch(ctx context.Context) (folders []string, err error) {
 	return folders, nil
 }
 
-// bareWorkspace is what the sandbox's request asks for, without any files.
-func (s *sandbox) bareWorkspace() driver.Workspace {
-	request := &s.order.Request
-	workspace := driver.Workspace{Branch: request.Branch, GitConfig: gitIdentity(request), Mounts: request.Mount, Tools: request.Tool, User: request.User}
-	for _, use := range s.order.Provision.Volumes {
-		workspace.Volumes = append(workspace.Volumes, driver.VolumeMount(use))
-	}
-	return workspace
-}
-
-// furnish gives a workspace the files of the sandbox's snapshot, template or image, if it has one.
-func (s *sandbox) furnish(ctx context.Context, workspace *driver.Workspace, stored *record) error {
-	request, provision := &s.order.Request, &s.order.Provision
-	if provision.Recipe != nil && provision.Image && provision.Snapshot == "" {
-		var err error
-		if stored.Imported, err = s.importImage(ctx); err != nil {
-			return err
-		}
-	}
-	if s.originID() == "" {
+// refetch brings back the layers below a sandbox that a restart of the host has dropped from the node's cache.
+func (s *storage) refetch(ctx context.Context, sandbox *spec, layers []string) error {
+	if !slices.ContainsFunc(layers, isMissing) {
 		return nil
 	}
-	from, err := s.host.openOrigin(ctx, s.order.Team, s.originID())
-	if err != nil {
-		return err
-	}
-	if stored.Image = from.Image; request.From != "" {
-		stored.Commit, stored.Checkout, stored.CheckoutLayers = from.Commit, from.Checkout, from.CheckoutLayers
-	} else if request.Repo != "" {
-		delete(from.trees, api.Workspace)
-	}
-	if from.memory != nil && request.From != "" && !request.FilesOnly {
-		if err := s.checkMemory(from); err == nil {
-			s.memory, stored.InheritedSecrets = from.takeMemory(s.host, s.order.Team), from.memory.Secrets
-		} else if !provision.OrFiles {
-			return err
-		}
-	}
-	workspace.Trees = map[string]driver.Tree{}
-	for path, tree := range from.trees {
-		workspace.Trees[path] = tree
-	}
-	if request.Isolation == api.IsolationNone {
-		// The workspace is a copy, and only git's objects are used where they are.
-		delete(from.trees, api.Workspace)
-		stored.CheckoutLayers = 0
-	} else if request.From != "" && from.trees[driver.HomePath] != nil {
-		workspace.GitConfig = ""
-	}
-	stored.Layers, err = from.fetch(ctx)
-	return err
-}
-
-// originID names the manifest with the files that the sandbox starts with, or is "".
-func (s *sandbox) originID() string {
-	if provision := &s.order.Provision; provision.Recipe == nil || !provision.Image || provision.Snapshot != "" {
-		return provision.Snapshot
-	}
-	return s.order.ID
-}
-
-// refetch brings back the layers that a restart of the host has dropped from the node's cache.
-func (s *sandbox) refetch(ctx context.Context) error {
-	if !slices.ContainsFunc(s.snapshot().Layers, isMissing) {
-		return nil
-	}
-	from, err := s.host.openOrigin(ctx, s.order.Team, s.originID())
+	from, err := s.openOrigin(ctx, sandbox.Team, sandbox.originID())
 	if err != nil {
 		return err
 	}
@@ -195,4 +138,9 @@ func (s *sandbox) refetch(ctx context.Context) error {
 	}
 	_, err = from.fetch(ctx)
 	return err
+}
+
+func isMissing(path string) bool {
+	_, err := os.Lstat(path)
+	return errors.Is(err, fs.ErrNotExist)
 }

@@ -48,41 +48,38 @@ func (s *sandbox) every(ctx context.Context, interval time.Duration, check func(
 	}
 }
 
-// activeGuest is nil while the sandbox is held still or is ending.
+// activeGuest is nil while the sandbox is frozen or is ending.
 func (s *sandbox) activeGuest() *guestclient.Client {
-	if s.pauseOrdered.Load() || !s.still.TryRLock() {
+	if s.freezer.mayBeFrozen() || !s.guest.takesCalls() {
 		return nil
 	}
-	s.still.RUnlock()
-	s.mutex.Lock()
-	defer s.mutex.Unlock()
-	if s.closed != nil || s.gate.closed || !isConnected(s.guest) {
-		return nil
+	if guest := s.guest.current(); isConnected(guest) {
+		return guest
 	}
-	return s.guest
+	return nil
 }
 
 // watchGuest kills a guest that has hung, which the sandbox's own goroutine then finds lost.
 func (s *sandbox) watchGuest(ctx context.Context) {
-	if s.host.node.Capabilities.Monitor != "" && s.needsCompanion() {
+	if s.node.backend.runsVMs() && s.needsCompanion() {
 		// Its VM stands still for as long as a companion takes to copy its disk.
 		return
 	}
 	misses := 0
 	s.every(ctx, pingInterval, func(guest *guestclient.Client) time.Duration {
-		patient, cancel := context.WithTimeout(ctx, pingInterval)
+		bounded, cancel := context.WithTimeout(ctx, pingInterval)
 		defer cancel()
-		if err := guest.Ping(patient); !errors.Is(err, context.DeadlineExceeded) || s.activeGuest() != guest {
+		if err := guest.Ping(bounded); !errors.Is(err, context.DeadlineExceeded) || s.activeGuest() != guest {
 			misses = 0
 			return untilNextPing(time.Now())
 		}
 		if misses++; misses < pingMisses {
 			return 0
 		}
-		s.hung.Store(true)
+		s.guest.hung.Store(true)
 		killing, cancel := context.WithTimeout(ctx, redialWindow)
 		defer cancel()
-		if err := s.host.driver.Kill(killing, s.snapshot().Instance); err != nil {
+		if err := s.node.backend.driver.Kill(killing, s.record.get().Instance); err != nil {
 			s.logger().Error("a guest that hangs was not ended", "error", err)
 		}
 		_ = guest.Close()
@@ -92,12 +89,12 @@ func (s *sandbox) watchGuest(ctx context.Context) {
 
 // watchProbes reports each change of what the request's probes find.
 func (s *sandbox) watchProbes(ctx context.Context) {
-	upkeep := &s.order.Request.Upkeep
+	upkeep := &s.Request.Upkeep
 	interval, allowed := time.Duration(cmp.Or(upkeep.ProbeInterval, api.DefaultProbeInterval)), cmp.Or(upkeep.ProbeMisses, api.DefaultProbeMisses)
 	var reported api.Condition
 	began, misses := time.Now(), 0
 	s.every(ctx, interval, func(guest *guestclient.Client) time.Duration {
-		report, found := control.ProbeReport{Ref: s.order.Ref}, api.Healthy
+		report, found := control.ProbeReport{Ref: s.Ref}, api.Healthy
 		switch err := s.probe(ctx, guest, upkeep); {
 		case err == nil:
 			misses = 0
@@ -107,10 +104,10 @@ func (s *sandbox) watchProbes(ctx context.Context) {
 			if misses++; misses < allowed {
 				return interval
 			}
-			report.Failure, found = s.masked([]string{fmt.Sprintf("%.500s", err)})[0], api.Unhealthy
+			report.Failure, found = s.secrets.redact(fmt.Sprintf("%.500s", err)), api.Unhealthy
 		}
 		// The scheduler takes no note of a report that crosses a pause, so a bad one is repeated.
-		if (found != reported || (misses > 0 && misses%(10*allowed) == 0)) && s.host.report(ctx, control.ObservedProbe.New(s.meta(), report)) == nil {
+		if (found != reported || (misses > 0 && misses%(10*allowed) == 0)) && s.node.journal.observe(ctx, control.ObservedProbe.New(s.observationMeta(), report)) == nil {
 			reported = found
 		}
 		return interval
@@ -150,8 +147,8 @@ func (s *sandbox) probe(ctx context.Context, guest *guestclient.Client, upkeep *
 
 func (s *sandbox) probeCommand(ctx context.Context, guest *guestclient.Client, command api.Exec) error {
 	var output *guestclient.Output
-	if err := s.unlessStill(func() (err error) {
-		output, err = guest.Exec(ctx, s.inWorkdir(command))
+	if err := s.freezer.startCommand(func() (err error) {
+		output, err = guest.Exec(ctx, s.record.get().inWorkdir(command))
 		return err
 	}); err != nil {
 		return err

@@ -2,14 +2,14 @@ package node
 
 import (
 	"bytes"
-	"context"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"log/slog"
 	"os"
 	"path/filepath"
-	"strings"
+	"slices"
+	"sync"
 
 	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/pkg/api"
@@ -20,7 +20,7 @@ const recordVersion = 1
 // draftPrefix marks a record whose first line is still being written.
 const draftPrefix = ".draft-"
 
-// record is what a restarted host needs to know of a sandbox. It is written just before the first
+// record is what a restarted node needs to know of a sandbox. It is written just before the first
 // command may run, so an instance without one holds no work.
 //
 // Its file is named <sandbox>.<instance> and has one JSON object a line, each laid over those
@@ -51,41 +51,77 @@ type record struct {
 
 	// JobExit is set when all of the job's output is in its log.
 	JobExit *api.Exit `json:"job_exit,omitempty"`
-	// Paused is what was last asked for. It is noted before a pause and after a resume.
+	// Paused is what was last asked for. It is recorded before a pause and after a resume.
 	Paused *bool `json:"paused,omitempty"`
-	// Capturing is set while a snapshot holds the commands still.
+	// Capturing is set while the commands are frozen for a snapshot.
 	Capturing *bool `json:"capturing,omitempty"`
-	// Asleep is set while its memory is in a file that fits its disk.
-	Asleep *bool `json:"asleep,omitempty"`
+	// Hibernated is set while its memory is in a file that fits its disk.
+	Hibernated *bool `json:"asleep,omitempty"`
 	// Unsaved is set while the instance is kept because its work could not be saved.
 	Unsaved bool `json:"unsaved,omitempty"`
 	// End is set when nothing in the instance is needed any more.
 	End *control.EndReport `json:"end,omitempty"`
 }
 
-func (r record) isAsleep() bool { return r.Asleep != nil && *r.Asleep }
+func (r record) isPaused() bool     { return r.Paused != nil && *r.Paused }
+func (r record) isCapturing() bool  { return r.Capturing != nil && *r.Capturing }
+func (r record) isHibernated() bool { return r.Hibernated != nil && *r.Hibernated }
 
-func (s *sandbox) snapshot() record {
-	s.mutex.Lock()
-	defer s.mutex.Unlock()
-	return s.record
+func (r record) policy() control.Policy {
+	if r.Policy != nil {
+		return *r.Policy
+	}
+	return r.Order.Policy
 }
 
-func (s *sandbox) recordPath() string {
-	return filepath.Join(s.host.recordDir(), s.order.ID+"."+s.snapshot().Instance)
+// secretsInside are the sandbox's own, and those of the sandboxes whose memory it has.
+func (r record) secretsInside() (all []givenSecret) {
+	for _, secret := range slices.Concat(r.Secrets, r.InheritedSecrets) {
+		same := func(other givenSecret) bool { return other.Name == secret.Name && other.Version == secret.Version }
+		if secret.Delivery != api.AsPlaceholder && !slices.ContainsFunc(all, same) {
+			all = append(all, secret)
+		}
+	}
+	return all
 }
 
-// beginRecord makes the record's file. It gets its name only with its first line, because the files of
-// a sandbox whose record is empty could hold work, and would be kept for good.
-func (s *sandbox) beginRecord(first record) error {
-	line, err := s.remember(first)
+// inWorkdir starts a command in its image's WORKDIR, unless it names a folder or there is a checkout.
+func (r record) inWorkdir(command api.Exec) api.Exec {
+	if r.Image != nil && r.Order.Request.Repo == "" {
+		command.Workdir = cmp.Or(command.Workdir, r.Image.Workdir)
+	}
+	return command
+}
+
+// recordFile keeps a sandbox's record in memory and on disk.
+type recordFile struct {
+	spec *spec
+	dir  string
+
+	mutex   sync.Mutex
+	current record
+}
+
+// get returns a copy, which is empty before create.
+func (f *recordFile) get() record {
+	f.mutex.Lock()
+	defer f.mutex.Unlock()
+	return f.current
+}
+
+func (f *recordFile) name() string { return f.spec.ID + "." + f.get().Instance }
+func (f *recordFile) path() string { return filepath.Join(f.dir, f.name()) }
+
+// create gives the file its name only with its first line, because the files of a sandbox whose record
+// is empty could hold work, and would be kept for good.
+func (f *recordFile) create(first record) error {
+	line, err := f.apply(first)
 	if err != nil {
 		return err
 	}
-	folder, name := filepath.Split(s.recordPath())
-	draft := filepath.Join(folder, draftPrefix+name)
+	draft := filepath.Join(f.dir, draftPrefix+f.name())
 	if err = os.WriteFile(draft, line, 0o600); err == nil {
-		err = os.Rename(draft, s.recordPath())
+		err = os.Rename(draft, f.path())
 	}
 	if err != nil {
 		_ = os.Remove(draft)
@@ -93,13 +129,13 @@ func (s *sandbox) beginRecord(first record) error {
 	return err
 }
 
-// note lays change over the record, in memory even if the disk refuses it.
-func (s *sandbox) note(change record) error {
-	line, err := s.remember(change)
+// update lays change over the record, in memory even if the disk refuses it.
+func (f *recordFile) update(change record) error {
+	line, err := f.apply(change)
 	if err != nil {
 		return err
 	}
-	file, err := os.OpenFile(s.recordPath(), os.O_WRONLY|os.O_APPEND, 0)
+	file, err := os.OpenFile(f.path(), os.O_WRONLY|os.O_APPEND, 0)
 	if err != nil {
 		return err
 	}
@@ -107,35 +143,36 @@ func (s *sandbox) note(change record) error {
 	return errors.Join(err, file.Close())
 }
 
-// remember lays change over the record in memory, and returns its line.
-func (s *sandbox) remember(change record) ([]byte, error) {
+// updateOrWarn is update for changes that a restarted node could work out again.
+func (f *recordFile) updateOrWarn(change record) {
+	if err := f.update(change); err != nil {
+		f.spec.logger().Warn("a sandbox's record was not updated", "error", err)
+	}
+}
+
+// apply lays change over the record in memory, and returns its line.
+func (f *recordFile) apply(change record) ([]byte, error) {
 	line, err := api.Marshal(change)
 	if err != nil {
 		return nil, err
 	}
-	s.mutex.Lock()
-	defer s.mutex.Unlock()
-	// Copies of the record share what its pointers lead to, so those are replaced, not written through.
-	if change.Paused != nil {
-		s.record.Paused = nil
-	}
-	if change.Policy != nil {
-		s.record.Policy = nil
-	}
-	if change.Capturing != nil {
-		s.record.Capturing = nil
-	}
-	if change.Asleep != nil {
-		s.record.Asleep = nil
-	}
-	return line, json.Unmarshal(line, &s.record)
+	f.mutex.Lock()
+	defer f.mutex.Unlock()
+	return line, f.current.merge(line)
 }
 
-// noteOrWarn is note for changes that a restarted host could work out again.
-func (s *sandbox) noteOrWarn(change record) {
-	if err := s.note(change); err != nil {
-		s.logger().Warn("a sandbox's record was not updated", "error", err)
+// merge lays a line over the record. What the line has of the fields that change is replaced and not
+// decoded into: copies of the record share it, and a new policy must not keep rules of the old one.
+func (r *record) merge(line []byte) error {
+	next := *r
+	next.Policy, next.Paused, next.Capturing, next.Hibernated = nil, nil, nil, nil
+	if err := json.Unmarshal(line, &next); err != nil {
+		return err
 	}
+	next.Policy, next.Paused = cmp.Or(next.Policy, r.Policy), cmp.Or(next.Paused, r.Paused)
+	next.Capturing, next.Hibernated = cmp.Or(next.Capturing, r.Capturing), cmp.Or(next.Hibernated, r.Hibernated)
+	*r = next
+	return nil
 }
 
 func readRecord(path string) (record, error) {
@@ -145,62 +182,15 @@ func readRecord(path string) (record, error) {
 		return stored, err
 	}
 	for line := range bytes.Lines(content) {
-		if json.Valid(line) {
-			err = errors.Join(err, json.Unmarshal(line, &stored))
-		}
-	}
-	if err == nil && (stored.Version != recordVersion || stored.Order == nil || stored.Cause == nil) {
-		err = fmt.Errorf("it is damaged, or has another format than %d", recordVersion)
-	}
-	return stored, err
-}
-
-// recover finds the sandboxes of an earlier run, and destroys the instances that belong to none.
-func (h *host) recover(ctx context.Context) error {
-	entries, err := os.ReadDir(h.recordDir())
-	if err != nil {
-		return err
-	}
-	claimed := map[string]bool{}
-	for _, entry := range entries {
-		path := filepath.Join(h.recordDir(), entry.Name())
-		if strings.HasPrefix(entry.Name(), draftPrefix) {
-			if err := os.Remove(path); err != nil {
-				return err
-			}
+		if !json.Valid(line) {
 			continue
 		}
-		_, instance, _ := strings.Cut(entry.Name(), ".")
-		claimed[instance] = true
-		stored, err := readRecord(path)
-		if err != nil {
-			slog.Error("a sandbox's record cannot be read; its files stay until the record is removed", "record", path, "error", err)
-			if err := h.driver.Kill(ctx, instance); err != nil {
-				slog.Error("its instance was not stopped", "instance", instance, "error", err)
-			}
-			continue
-		}
-		adopted := newSandbox(h, *stored.Order, *stored.Cause)
-		adopted.record = stored
-		adopted.pauseOrdered.Store(adopted.isPaused())
-		adopted.slumber.asleep = stored.isAsleep()
-		adopted.held = adopted.slumber.asleep
-		if other := h.sandboxes[stored.Order.ID]; other != nil {
-			// The scheduler says which of the two is to go.
-			if h.standbys[stored.Order.ID] = other; other.order.Generation < stored.Order.Generation {
-				h.standbys[stored.Order.ID], adopted = adopted, other
-			}
-		}
-		h.sandboxes[stored.Order.ID] = adopted
-	}
-	instances, err := h.driver.List(ctx)
-	if err != nil {
-		return err
-	}
-	for _, name := range instances {
-		if !claimed[name] {
-			h.destroy(ctx, name)
+		if err := stored.merge(line); err != nil {
+			return stored, err
 		}
 	}
-	return nil
+	if stored.Version != recordVersion || stored.Order == nil || stored.Cause == nil {
+		return stored, fmt.Errorf("it is damaged, or has another format than %d", recordVersion)
+	}
+	return stored, nil
 }

@@ -11,6 +11,7 @@ import (
 
 	"godel.dev/godel/internal/node/guestclient"
 	"godel.dev/godel/internal/store/joblog"
+	"godel.dev/godel/internal/wire/eventwire"
 	"godel.dev/godel/internal/wire/httpapi"
 	"godel.dev/godel/pkg/api"
 )
@@ -21,12 +22,12 @@ type request struct {
 	response http.ResponseWriter
 	sandbox  *sandbox
 	guest    *guestclient.Client
-	// letSleep ends the call's need of the guest, if it has one.
-	letSleep func()
+	// allowHibernation ends the call's need of the guest, if it has one.
+	allowHibernation func()
 }
 
 // routes are the data listener's. The gateway passes its own callers' requests on unchanged.
-func (h *host) routes() http.Handler {
+func (n *node) routes() http.Handler {
 	mux := http.NewServeMux()
 	const prefix = "/v1/sandboxes/{sandbox}"
 	for _, route := range []struct {
@@ -57,42 +58,42 @@ func (h *host) routes() http.Handler {
 		{"GET", "/diff", request.diff},
 		{"GET", "/work", request.bundle},
 	} {
-		mux.Handle(route.method+" "+prefix+route.path, h.about(func(call request) (err error) {
+		mux.Handle(route.method+" "+prefix+route.path, n.withSandbox(func(call request) (err error) {
 			// What goes to a running command helps it to finish, and a watch never does.
 			if !strings.Contains(route.path, "{process}") && route.path != "/watch" {
-				leave, err := call.sandbox.enter(call.Context())
+				leave, err := call.sandbox.gate.enter(call.Context())
 				if err != nil {
 					return err
 				}
 				defer leave()
 			}
-			defer call.sandbox.use(call.Context())()
-			// A reader of output waits for a sandbox that is asleep, which has nothing to say.
-			if call.letSleep = func() {}; !strings.HasSuffix(route.path, "/output") {
-				call.letSleep = sync.OnceFunc(call.sandbox.keepAwake())
+			defer call.sandbox.idle.beginCall(call.Context())()
+			// A reader of output waits for a sandbox that is hibernated, which has nothing to say.
+			if call.allowHibernation = func() {}; !strings.HasSuffix(route.path, "/output") {
+				call.allowHibernation = sync.OnceFunc(call.sandbox.hibernation.keepAwake())
 			}
-			defer call.letSleep()
-			if call.guest, err = call.sandbox.connection(call.Context()); err != nil {
+			defer call.allowHibernation()
+			if call.guest, err = call.sandbox.guest.await(call.Context()); err != nil {
 				return err
 			}
 			return route.serve(call)
 		}))
 	}
-	mux.Handle("GET "+prefix+"/logs", h.about(request.logs))
-	mux.Handle("GET "+prefix+"/metrics", h.about(request.metrics))
-	mux.Handle("GET "+prefix+"/held", h.about(request.awaitHeld))
-	mux.Handle("GET "+prefix+"/policy", h.about(request.awaitPolicy))
-	mux.Handle("POST "+prefix+"/ports/{port}", h.about(request.port))
-	return httpapi.RequireToken(h.Token, mux)
+	mux.Handle("GET "+prefix+"/logs", n.withSandbox(request.logs))
+	mux.Handle("GET "+prefix+"/metrics", n.withSandbox(request.metrics))
+	mux.Handle("GET "+prefix+"/held", n.withSandbox(request.awaitPaused))
+	mux.Handle("GET "+prefix+"/policy", n.withSandbox(request.awaitPolicy))
+	mux.Handle("POST "+prefix+"/ports/{port}", n.withSandbox(request.port))
+	return httpapi.RequireToken(n.Token, mux)
 }
 
-func (h *host) about(serve func(request) error) httpapi.Handler {
+func (n *node) withSandbox(serve func(request) error) httpapi.Handler {
 	return func(w http.ResponseWriter, r *http.Request) error {
-		held := h.find(r.PathValue("sandbox"))
-		if held == nil {
+		s := n.sandboxes.find(r.PathValue("sandbox"))
+		if s == nil {
 			return api.Errorf(api.CodeNotRunning, "sandbox %s has ended", r.PathValue("sandbox"))
 		}
-		return serve(request{Request: r, response: w, sandbox: held})
+		return serve(request{Request: r, response: w, sandbox: s})
 	}
 }
 
@@ -104,21 +105,30 @@ func (r request) done(err error) error {
 	return err
 }
 
-// awaitThat answers when a condition holds, which is tried under the sandbox's mutex at each change.
-func (r request) awaitThat(condition func(*sandbox) bool) error {
-	for s := r.sandbox; ; {
-		s.mutex.Lock()
-		met, changed, closed := s.record.Order != nil && condition(s), s.changed, s.closed
-		s.mutex.Unlock()
-		if met || closed != nil {
-			return r.done(closed)
-		}
-		select {
-		case <-changed:
-		case <-r.Context().Done():
-			return r.Context().Err()
-		}
+// awaitPaused answers when the commands are paused, or no longer are, as the query's "paused" has it.
+func (r request) awaitPaused() error {
+	wanted := httpapi.Flag(r.Request, "paused")
+	return r.await(func(record) bool { return r.sandbox.freezer.hasSettled(wanted) })
+}
+
+// awaitPolicy answers once the sandbox's own rules are those whose digest the query has.
+func (r request) awaitPolicy() error {
+	return r.await(func(stored record) bool {
+		return eventwire.DeriveID(stored.policy().Own, stored.policy().Headers) == r.URL.Query().Get("digest")
+	})
+}
+
+// await answers when the sandbox has started and a condition holds, or when it is ending.
+func (r request) await(condition func(record) bool) error {
+	s := r.sandbox
+	err := s.changes.await(r.Context(), func() bool {
+		stored := s.record.get()
+		return !s.guest.takesCalls() || (stored.Order != nil && condition(stored))
+	})
+	if err != nil {
+		return err
 	}
+	return r.done(s.guest.refusal())
 }
 
 func (r request) withPath(serve func(path string) error) error {
@@ -162,31 +172,35 @@ func (r request) upload(send func(io.Reader) error) error {
 	return send(body)
 }
 
-func (r request) diff() error   { return r.exportLive(nil, httpapi.Download(r.response)) }
-func (r request) bundle() error { return r.exportLive(httpapi.Download(r.response), nil) }
+func (r request) diff() error {
+	return r.sandbox.saver.exportLive(r.Context(), r.guest, nil, httpapi.Download(r.response))
+}
+func (r request) bundle() error {
+	return r.sandbox.saver.exportLive(r.Context(), r.guest, httpapi.Download(r.response), nil)
+}
 
 func (r request) logs() error {
 	offset, err := httpapi.Offset(r.Request, 0)
 	if err != nil {
 		return err
 	}
-	log := r.sandbox.jobLog()
+	log := r.sandbox.job.current()
 	if log == nil {
-		return api.Errorf(api.CodeUnavailable, "the output of %s is not open yet", r.sandbox.order.ID)
+		return api.Errorf(api.CodeUnavailable, "the output of %s is not open yet", r.sandbox.ID)
 	}
 	follow := httpapi.Flag(r.Request, "follow")
 	file, err := log.Reader(r.Context(), follow)
 	if err != nil {
-		return api.Errorf(api.CodeNotRunning, "sandbox %s has ended", r.sandbox.order.ID)
+		return api.Errorf(api.CodeNotRunning, "sandbox %s has ended", r.sandbox.ID)
 	}
 	defer file.Close()
-	exit := r.sandbox.snapshot().JobExit
+	exit := r.sandbox.record.get().JobExit
 	output, err := httpapi.BeginOutput(r.response, r.Request, api.Process{ID: api.JobProcess, Offset: offset})
 	if err != nil {
 		return err
 	}
 	if err = joblog.Scan(file, offset, output.Write); follow {
-		exit = r.sandbox.snapshot().JobExit
+		exit = r.sandbox.record.get().JobExit
 	}
 	return output.End(exit, unlessShuttingDown(r, err))
 }

@@ -62,12 +62,15 @@ func (r request) deleteEntry() error {
 
 func (r request) watch() error {
 	return r.withPath(func(path string) error {
-		r.letSleep()
+		r.allowHibernation()
 		r.response.Header().Set("Content-Type", "application/x-ndjson")
 		lines, begun := json.NewEncoder(r.response), false
 		err := r.guest.Watch(r.Context(), path, httpapi.Flag(r.Request, "recursive"), func(event api.FileEvent) error {
 			begun = true
-			return cmp.Or(lines.Encode(event), http.NewResponseController(r.response).Flush())
+			if err := lines.Encode(event); err != nil {
+				return err
+			}
+			return http.NewResponseController(r.response).Flush()
 		})
 		if err != nil && begun {
 			return lines.Encode(api.ErrorResponse{Error: api.AsError(unlessShuttingDown(r, err))})

@@ -34,15 +34,15 @@ func (r request) exec() (output *guestclient.Output, detached bool, err error) {
 	if !eventwire.IsTraceParent(cause.TraceParent) {
 		cause.TraceParent = r.sandbox.cause.TraceParent
 	}
-	wanted, span := r.sandbox.traced(wanted, cause.TraceParent)
-	if err := r.sandbox.unlessStill(func() (err error) {
-		output, err = r.guest.Exec(r.Context(), r.sandbox.inWorkdir(wanted))
+	wanted, span := r.sandbox.traced(wanted, cause.TraceParent, r.sandbox.secrets)
+	if err := r.sandbox.freezer.startCommand(func() (err error) {
+		output, err = r.guest.Exec(r.Context(), r.sandbox.record.get().inWorkdir(wanted))
 		return err
 	}); err != nil {
 		span.End(err)
 		return nil, false, err
 	}
-	r.sandbox.executionStarted(output.Process, cause, span)
+	r.sandbox.executions.started(output.Process, cause, span)
 	return output, wanted.Detach, nil
 }
 
@@ -51,7 +51,7 @@ func (r request) relay(output *guestclient.Output, send func(frame.Kind, []byte)
 	for {
 		kind, data, err := output.Next()
 		if errors.Is(err, io.EOF) {
-			return new(r.sandbox.executionEnded(r.Context(), output.Process, output.Exit())), nil
+			return new(r.sandbox.executions.ended(r.Context(), output.Process, output.Exit())), nil
 		}
 		if err == nil {
 			err = send(kind, data)
@@ -67,15 +67,15 @@ func (r request) relay(output *guestclient.Output, send func(frame.Kind, []byte)
 // whyCutOff keeps a client from asking again for a command that went with its guest. A later
 // generation would run it a second time.
 func (r request) whyCutOff(broken error) error {
-	if _, err := r.sandbox.connection(r.Context()); api.HasCode(err, api.CodeNotRunning) {
-		return api.FieldErrorf(api.CodeNotRunning, "process", "the command was ended, because sandbox %s is stopping, restarting or moving", r.sandbox.order.ID)
+	if _, err := r.sandbox.guest.await(r.Context()); api.HasCode(err, api.CodeNotRunning) {
+		return api.FieldErrorf(api.CodeNotRunning, "process", "the command was ended, because sandbox %s is stopping, restarting or moving", r.sandbox.ID)
 	}
 	return broken
 }
 
 func (r request) detach(output *guestclient.Output) {
 	_ = output.Close()
-	r.sandbox.watchExecution(r.guest, output.Process.ID)
+	r.sandbox.executions.watch(r.guest, output.Process.ID)
 }
 
 func (r request) execBuffered() error {
@@ -96,7 +96,7 @@ func (r request) execBuffered() error {
 	})
 	if err != nil {
 		if r.Context().Err() != nil && !httpapi.ShuttingDown(r.Request) {
-			ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), guestPatience)
+			ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), guestTimeout)
 			defer cancel()
 			_ = r.guest.Abandon(ctx, output.Process.ID, abandonGrace)
 		}
@@ -126,7 +126,7 @@ func (r request) attach() error {
 	}
 	if r.process() == api.JobProcess {
 		// A second reader would take output from the job's log.
-		return api.Invalidf("process", "a job's output is served by %s", api.LogsPath(r.sandbox.order.ID))
+		return api.Invalidf("process", "a job's output is served by %s", api.LogsPath(r.sandbox.ID))
 	}
 	output, err := r.guest.Attach(r.Context(), r.process(), offset)
 	if err != nil {
@@ -137,7 +137,7 @@ func (r request) attach() error {
 
 func (r request) stream(output *guestclient.Output) error {
 	defer r.detach(output)
-	r.letSleep()
+	r.allowHibernation()
 	response, err := httpapi.BeginOutput(r.response, r.Request, output.Process)
 	if err != nil {
 		return err

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"path"
 	"slices"
+	"sync/atomic"
 
 	"godel.dev/godel/internal/base/mask"
 	"godel.dev/godel/internal/node/egress"
@@ -23,11 +24,21 @@ type givenSecret struct {
 	Delivery api.Delivery `json:"delivery"`
 }
 
-// chooseSecrets settles how each secret goes in. One that is bound to hosts goes in no other way.
-func (s *sandbox) chooseSecrets() (given []givenSecret, err error) {
-	for _, entry := range s.order.Request.Secret {
+// secrets gives a sandbox its secrets, and keeps their values out of what is stored about it.
+type secrets struct {
+	spec    *spec
+	vault   *vault.Vault
+	journal journal
+	record  *recordFile
+	// mask is nil if no secret's value is inside the sandbox.
+	mask atomic.Pointer[mask.Set]
+}
+
+// choose settles how each secret goes in. One that is bound to hosts goes in no other way.
+func (s *secrets) choose() (given []givenSecret, err error) {
+	for _, entry := range s.spec.Request.Secret {
 		name, delivery := api.SplitSecret(entry)
-		secret, err := s.host.vault.Describe(s.order.Team, name, vault.Latest)
+		secret, err := s.vault.Describe(s.spec.Team, name, vault.Latest)
 		if err != nil {
 			return nil, err
 		}
@@ -46,15 +57,15 @@ func (s *sandbox) chooseSecrets() (given []givenSecret, err error) {
 	return given, nil
 }
 
-// deliverSecrets puts each secret into a new guest, or into the variables that it is about to get.
-func (s *sandbox) deliverSecrets(ctx context.Context, guest *guestclient.Client, given []givenSecret, env map[string]string) error {
+// deliver puts each secret into a new guest, or into the variables that it is about to get.
+func (s *secrets) deliver(ctx context.Context, guest *guestclient.Client, given []givenSecret, env map[string]string) error {
 	for _, secret := range given {
 		if secret.Delivery == api.AsPlaceholder {
 			env[secret.Name] = egress.Placeholder(secret.Name)
-			s.logSecretUse(secret.Secret, string(secret.Delivery))
+			s.logUse(secret.Secret, string(secret.Delivery))
 			continue
 		}
-		_, value, err := s.host.vault.Get(s.order.Team, secret.Name, secret.Version)
+		_, value, err := s.vault.Get(s.spec.Team, secret.Name, secret.Version)
 		switch {
 		case err != nil:
 		case secret.Delivery == api.AsFile:
@@ -67,22 +78,22 @@ func (s *sandbox) deliverSecrets(ctx context.Context, guest *guestclient.Client,
 		if err != nil {
 			return err
 		}
-		s.logSecretUse(secret.Secret, string(secret.Delivery))
+		s.logUse(secret.Secret, string(secret.Delivery))
 	}
 	return nil
 }
 
-func (s *sandbox) logSecretUse(secret api.Secret, as string) {
-	s.host.executions.Add(events.SecretUsed.New(s.factMeta(), api.SecretUse{Name: secret.Name, Version: secret.Version, As: as}))
+func (s *secrets) logUse(secret api.Secret, as string) {
+	s.journal.addFact(events.SecretUsed.New(s.spec.factMeta(), api.SecretUse{Name: secret.Name, Version: secret.Version, As: as}))
 }
 
 // loadMask prepares to keep the values that are inside the sandbox out of what is stored about it.
 // After a restart, one that has been removed from the vault is no longer known.
-func (s *sandbox) loadMask(given []givenSecret) {
+func (s *secrets) loadMask(given []givenSecret) {
 	var masked []mask.Secret
 	for _, secret := range given {
-		if _, value, err := s.host.vault.Get(s.order.Team, secret.Name, secret.Version); err != nil {
-			s.logger().Warn("a secret is no longer masked in a sandbox's output", "secret", secret.Name, "error", err)
+		if _, value, err := s.vault.Get(s.spec.Team, secret.Name, secret.Version); err != nil {
+			s.spec.logger().Warn("a secret is no longer masked in a sandbox's output", "secret", secret.Name, "error", err)
 		} else {
 			// The name of a host is logged in lower case.
 			masked = append(masked, mask.Secret{Value: value, Replacement: "***"}, mask.Secret{Value: bytes.ToLower(value), Replacement: "***"})
@@ -93,25 +104,33 @@ func (s *sandbox) loadMask(given []givenSecret) {
 	}
 }
 
-func (s *sandbox) masked(words []string) []string {
-	set := s.mask.Load()
-	if set == nil {
-		return words
+func (s *secrets) redact(text string) string {
+	if set := s.mask.Load(); set != nil {
+		return set.String(text)
 	}
+	return text
+}
+
+func (s *secrets) redactAll(words []string) []string {
 	words = slices.Clone(words)
 	for index, word := range words {
-		words[index] = set.String(word)
+		words[index] = s.redact(word)
 	}
 	return words
 }
 
+// latest is any of the team's secrets, as it is now.
+func (s *secrets) latest(name string) (api.Secret, []byte, error) {
+	return s.vault.Get(s.spec.Team, name, vault.Latest)
+}
+
 // boundValue is the newest value, unless that was meant for other hosts than the proxy is sending to.
-func (s *sandbox) boundValue(name string) ([]byte, error) {
-	newest, value, err := s.host.vault.Get(s.order.Team, name, vault.Latest)
+func (s *secrets) boundValue(name string) ([]byte, error) {
+	newest, value, err := s.latest(name)
 	if err != nil {
 		return nil, err
 	}
-	for _, given := range s.snapshot().Secrets {
+	for _, given := range s.record.get().Secrets {
 		stillBound := !slices.ContainsFunc(given.Hosts, func(host string) bool { return !slices.Contains(newest.Hosts, host) })
 		if given.Name == name && stillBound && (newest.PlainHTTP || !given.PlainHTTP) {
 			return value, nil
@@ -120,18 +139,18 @@ func (s *sandbox) boundValue(name string) ([]byte, error) {
 	return nil, api.Errorf(api.CodeConflict, "the secret %s is bound to other hosts than when the sandbox started; start a new one", name)
 }
 
-// source is the repository, with the secret that opens it as that is now.
-func (s *sandbox) source() (gitcache.Source, error) {
-	request := &s.order.Request
-	source := gitcache.Source{Team: s.order.Team, Repo: request.Repo, Ref: request.Ref, Access: s.order.Access}
+// repoSource is the repository, with the secret that opens it as that is now.
+func (s *secrets) repoSource() (gitcache.Source, error) {
+	request := &s.spec.Request
+	source := gitcache.Source{Team: s.spec.Team, Repo: request.Repo, Ref: request.Ref, Access: s.spec.Access}
 	if request.RepoSecret == "" {
 		return source, nil
 	}
-	secret, value, err := s.host.vault.Get(s.order.Team, request.RepoSecret, vault.Latest)
+	secret, value, err := s.latest(request.RepoSecret)
 	if err != nil {
 		return source, fmt.Errorf("repo_secret: %w", err)
 	}
-	s.logSecretUse(secret, "repository")
+	s.logUse(secret, "repository")
 	// A secret with no hosts is bound to none, and the cache then says so.
 	hosts, _ := netrule.ParseBinding("repo_secret", secret.Hosts)
 	source.Credential = &gitcache.Credential{Name: secret.Name, Value: value, Allows: func(host string, port uint16, encrypted bool) bool {

@@ -1,215 +1,270 @@
 package node
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"maps"
-	"strings"
+	"time"
 
 	"godel.dev/godel/internal/node/gitcache"
 	"godel.dev/godel/internal/node/guestclient"
 	"godel.dev/godel/internal/service/telemetry"
-	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/internal/workspace/tarcopy"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/driver"
 )
 
-// begin leads a new sandbox. A stop order breaks off its start, however stuck that is.
-// The generation before it on this node, if there is one, goes first.
-func (s *sandbox) begin(ctx context.Context, earlier *sandbox) {
-	defer s.release()
-	if earlier != nil {
-		<-earlier.released
-	}
-	starting, cancel := context.WithCancel(ctx)
-	stopped := make(chan *control.StopOrder, 1)
-	go func() {
-		defer cancel()
-		select {
-		case order := <-s.stops:
-			stopped <- &order
-		case <-starting.Done():
-			stopped <- nil
-		}
-	}()
-	started := s.phase("start")
-	guest, err := s.prepare(starting)
-	started(err)
-	cancel()
-	order := <-stopped
-	var job *guestclient.Output
-	if err == nil && order == nil && s.isJob() && !s.onlyImports() {
-		var command api.Exec
-		command, s.jobSpan = s.traced(s.order.Request.Job(), s.cause.TraceParent)
-		job, err = guest.Exec(ctx, s.inWorkdir(command))
-	}
-	switch {
-	case ctx.Err() != nil:
-		// The next run adopts the sandbox if it has a record, and starts it anew if not.
-	case order != nil:
-		s.conclude(ctx, control.EndReport{Ref: s.order.Ref, Reason: order.Reason})
-	case api.HasCode(err, api.CodeUnavailable) && guest != nil:
-		// The job may be running all the same.
-		s.live(ctx, s.redial(ctx), nil)
-	case err != nil:
-		s.conclude(ctx, control.EndReport{Ref: s.order.Ref, Reason: api.ReasonStartFailed, Error: boundedError(err)})
-	default:
-		s.live(ctx, guest, job)
+// starter makes a sandbox ready for its first command, in three steps: fetchFiles, claimInstance and commit.
+type starter struct {
+	*sandbox
+	// draft becomes the first line of the record.
+	draft     record
+	workspace driver.Workspace
+	// changes are the caller's uncommitted ones.
+	changes gitcache.Changes
+	// memory is set if the sandbox goes on from a snapshot's processes.
+	memory *driver.Memory
+	// traceParent is that of the whole start, once its span has begun.
+	traceParent string
+}
+
+func newStarter(s *sandbox) *starter {
+	return &starter{
+		sandbox: s, workspace: s.bareWorkspace(), traceParent: s.cause.TraceParent,
+		draft: record{Version: recordVersion, Order: &s.StartOrder, Cause: &s.cause},
 	}
 }
 
-// boundedError keeps what git or a guest said from bloating the log.
-func boundedError(err error) *api.Error {
-	fault := api.AsError(err)
-	fault.Message = fmt.Sprintf("%.2000s", fault.Message)
-	return fault
-}
-
-// prepare makes the sandbox ready for its first command, and records it.
-func (s *sandbox) prepare(ctx context.Context) (*guestclient.Client, error) {
-	request := &s.order.Request
-	stored := record{Version: recordVersion, Order: &s.order, Cause: &s.cause}
-	workspace := s.bareWorkspace()
-	fetched := s.phase("files")
-	var changes gitcache.Changes
-	var err error
-	if stored.Secrets, err = s.chooseSecrets(); err != nil {
+func (s *starter) run(ctx context.Context) (_ *guestclient.Client, err error) {
+	whole := s.beginPhase("start")
+	s.traceParent = whole.span.TraceParent
+	defer func() { whole.end(err) }()
+	if err := s.fetchFiles(ctx); err != nil {
 		return nil, err
 	}
-	if err := cmp.Or(s.openEgress(&stored), s.furnish(ctx, &workspace, &stored)); err != nil {
-		return nil, err
-	}
-	s.loadMask(stored.secretsInside())
-	if s.onlyImports() {
-		stored.JobExit = &api.Exit{}
-	}
-	if request.Repo != "" && request.From == "" {
-		source, err := s.source()
-		if err != nil {
-			return nil, err
-		}
-		checkout, err := s.host.cache.Resolve(ctx, source)
-		if err == nil && request.Dirty {
-			changes, err = checkout.Changes(ctx)
-		}
-		if err == nil && request.Isolation != api.IsolationNone && s.host.node.Capabilities.Snapshots {
-			var layers []string
-			layers, err = checkout.Layers(ctx)
-			stored.CheckoutLayers = len(layers)
-		}
-		if err != nil {
-			return nil, err
-		}
-		workspace.Checkout, stored.Commit, stored.Checkout = checkout, checkout.Commit(), checkout.Key()
-	}
-
-	fetched(nil)
-	claimed, err := s.claim(ctx, workspace, &stored)
+	claimed, err := s.claimInstance(ctx)
 	if err != nil {
 		return nil, err
 	}
-	stored.Instance, stored.Key = claimed.name, claimed.key
-	err = applyChanges(ctx, claimed.guest, changes)
-	if err == nil {
-		err = s.openLog()
-	}
-	if err == nil {
-		err = s.beginRecord(stored)
-	}
-	if err != nil {
-		s.host.discard(ctx, claimed)
+	if err := s.commit(ctx, claimed); err != nil {
+		s.node.backend.discard(ctx, claimed)
 		return nil, err
 	}
-	s.setGuest(claimed.guest)
+	s.guest.set(claimed.guest)
 	return claimed.guest, nil
 }
 
-// claim returns a bound instance. A warm one may have gone bad while it waited, so only the failure
-// of a new one counts.
-func (s *sandbox) claim(ctx context.Context, workspace driver.Workspace, stored *record) (*instance, error) {
-	shape := lineage{Image: stored.Image}.shape(s.order.Request.Isolation, s.order.Request.Resources)
-	if s.memory != nil {
-		return s.claimMemory(ctx, shape, workspace, stored)
+// fetchFiles checks the secrets and the network rules first, since those fail fast.
+func (s *starter) fetchFiles(ctx context.Context) (err error) {
+	fetching := s.beginPhase("files")
+	defer func() { fetching.end(err) }()
+	if s.draft.Secrets, err = s.secrets.choose(); err != nil {
+		return err
 	}
-	shape = s.fit(shape, workspace, stored)
-	if warm := s.host.pool.take(ctx, shape); warm != nil {
-		if stored.Warm = s.bind(ctx, warm, workspace, stored) == nil; stored.Warm {
-			telemetry.PoolClaims.WithLabelValues(s.host.Node, "warm").Inc()
+	if err := s.network.open(&s.draft); err != nil {
+		return err
+	}
+	if s.importsImage() {
+		if s.draft.Imported, err = s.importImage(ctx); err != nil {
+			return err
+		}
+	}
+	if s.originID() != "" {
+		if err := s.fetchOrigin(ctx); err != nil {
+			return err
+		}
+	}
+	s.secrets.loadMask(s.draft.secretsInside())
+	if s.Request.Repo == "" || s.Request.From != "" {
+		return nil
+	}
+	return s.fetchCheckout(ctx)
+}
+
+// fetchOrigin gives the workspace the files of the sandbox's snapshot, template or image.
+func (s *starter) fetchOrigin(ctx context.Context) error {
+	request := &s.Request
+	from, err := s.node.storage.openOrigin(ctx, s.Team, s.originID())
+	if err != nil {
+		return err
+	}
+	s.draft.Image = from.Image
+	if request.From != "" {
+		s.draft.Commit, s.draft.Checkout, s.draft.CheckoutLayers = from.Commit, from.Checkout, from.CheckoutLayers
+	} else if request.Repo != "" {
+		delete(from.trees, api.Workspace)
+	}
+	if from.memory != nil && request.From != "" && !request.FilesOnly {
+		if err := from.checkMemory(s.node.backend, s.spec); err == nil {
+			s.memory, s.draft.InheritedSecrets = from.takeMemory(), from.memory.Secrets
+		} else if !s.Provision.OrFiles {
+			return err
+		}
+	}
+	s.workspace.Trees = map[string]driver.Tree{}
+	for path, tree := range from.trees {
+		s.workspace.Trees[path] = tree
+	}
+	if !s.isConfined() {
+		// The workspace is a copy, and only git's objects are used where they are.
+		delete(from.trees, api.Workspace)
+		s.draft.CheckoutLayers = 0
+	} else if request.From != "" && from.trees[driver.HomePath] != nil {
+		s.workspace.GitConfig = ""
+	}
+	s.draft.Layers, err = from.fetch(ctx)
+	return err
+}
+
+// fetchCheckout gives the workspace the repository at the request's ref.
+func (s *starter) fetchCheckout(ctx context.Context) error {
+	source, err := s.secrets.repoSource()
+	if err != nil {
+		return err
+	}
+	checkout, err := s.node.storage.repos.Resolve(ctx, source)
+	if err != nil {
+		return err
+	}
+	if s.Request.Dirty {
+		if s.changes, err = checkout.Changes(ctx); err != nil {
+			return err
+		}
+	}
+	if s.isConfined() && s.node.backend.Capabilities.Snapshots {
+		layers, err := checkout.Layers(ctx)
+		if err != nil {
+			return err
+		}
+		s.draft.CheckoutLayers = len(layers)
+	}
+	s.workspace.Checkout, s.draft.Commit, s.draft.Checkout = checkout, checkout.Commit(), checkout.Key()
+	return nil
+}
+
+// claimInstance returns a bound instance. A warm one may have gone bad while it waited, so only the
+// failure of a new one counts.
+func (s *starter) claimInstance(ctx context.Context) (*instance, error) {
+	backend, shape := s.node.backend, lineage{Image: s.draft.Image}.shape(s.Request.Isolation, s.Request.Resources)
+	if s.memory != nil {
+		return s.createFromMemory(ctx, shape)
+	}
+	shape.Fixtures = s.fixtures()
+	if warm := s.node.pool.take(ctx, shape); warm != nil {
+		if s.bind(ctx, warm) == nil {
+			s.draft.Warm = true
+			telemetry.PoolClaims.WithLabelValues(s.Node, "warm").Inc()
 			return warm, nil
 		}
-		s.host.discard(ctx, warm)
+		backend.discard(ctx, warm)
 	}
-	telemetry.PoolClaims.WithLabelValues(s.host.Node, "cold").Inc()
-	made := s.phase("create")
-	created, err := s.host.create(ctx, shape)
-	if made(err); err != nil {
+	telemetry.PoolClaims.WithLabelValues(s.Node, "cold").Inc()
+	creating := s.beginPhase("create")
+	created, err := backend.create(ctx, shape)
+	creating.end(err)
+	if err != nil {
 		return nil, err
 	}
-	if err := s.bind(ctx, created, workspace, stored); err != nil {
-		s.host.discard(ctx, created)
+	if err := s.bind(ctx, created); err != nil {
+		backend.discard(ctx, created)
 		return nil, err
 	}
 	return created, nil
 }
 
-func (s *sandbox) bind(ctx context.Context, claimed *instance, workspace driver.Workspace, stored *record) (err error) {
-	bound := s.phase("bind")
-	defer func() { bound(err) }()
-	binding, err := s.host.driver.Bind(ctx, claimed.name, workspace)
+// fixtures returns nil for a driver that does not ask for them.
+func (s *starter) fixtures() *driver.Fixtures {
+	fixtures := s.node.backend.fixtures(s.Team, s.workspace.Trees["/"], s.draft.Image)
+	if fixtures == nil {
+		return nil
+	}
+	fixtures.Volumes, fixtures.Build = s.workspace.Volumes, s.Provision.Recipe != nil && !s.onlyImports()
+	if len(fixtures.Volumes) > 0 || fixtures.Build {
+		// No pool has such instances.
+		return fixtures
+	}
+	return s.node.pool.intern(fixtures)
+}
+
+// createFromMemory returns an instance whose processes go on from a snapshot, as this sandbox's.
+func (s *starter) createFromMemory(ctx context.Context, shape driver.Shape) (*instance, error) {
+	backend := s.node.backend
+	var binding driver.Binding
+	created, err := backend.createWith(ctx, func(name string, key []byte) (err error) {
+		binding, err = backend.driver.(driver.MemoryKeeper).CreateFromMemory(ctx, name, key, shape, s.workspace, *s.memory)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	if err := s.claimGuest(ctx, created.guest, binding); err != nil {
+		backend.discard(ctx, created)
+		return nil, err
+	}
+	if err := backend.driver.Pause(ctx, created.name, false); err != nil {
+		backend.discard(ctx, created)
+		return nil, err
+	}
+	return created, nil
+}
+
+func (s *starter) bind(ctx context.Context, claimed *instance) (err error) {
+	binding := s.beginPhase("bind")
+	defer func() { binding.end(err) }()
+	bound, err := s.node.backend.driver.Bind(ctx, claimed.name, s.workspace)
 	if err != nil {
 		return err
 	}
-	return s.identify(ctx, claimed, workspace, binding, stored)
+	return s.claimGuest(ctx, claimed.guest, bound)
 }
 
-// identify makes a bound instance's guest this sandbox's.
-func (s *sandbox) identify(ctx context.Context, claimed *instance, workspace driver.Workspace, binding driver.Binding, stored *record) error {
-	stored.Store, stored.Env = binding.Store, binding.Env
-	env := map[string]string{"GODEL_SANDBOX_ID": s.order.ID, traceVariable: s.cause.TraceParent}
+// claimGuest gives a bound instance's guest this sandbox's id, variables, network and secrets.
+func (s *starter) claimGuest(ctx context.Context, guest *guestclient.Client, binding driver.Binding) error {
+	s.draft.Store, s.draft.Env = binding.Store, binding.Env
+	env := map[string]string{"GODEL_SANDBOX_ID": s.ID, traceVariable: s.cause.TraceParent}
 	maps.Copy(env, binding.Env)
-	if stored.Image != nil {
-		maps.Copy(env, stored.Image.Env)
-		if len(workspace.Tools) > 0 {
+	if s.draft.Image != nil {
+		maps.Copy(env, s.draft.Image.Env)
+		if len(s.workspace.Tools) > 0 {
 			env["PATH"] += ":" + binding.Env["PATH"]
 		}
 	}
-	identity := guestclient.Identity{SandboxID: s.order.ID, Env: env, Inherit: s.memory != nil}
-	if err := s.equip(ctx, claimed.guest, stored, &identity); err != nil {
+	identity := guestclient.Identity{SandboxID: s.ID, Env: env, Inherit: s.memory != nil}
+	if err := s.network.configureGuest(ctx, guest, &s.draft, &identity); err != nil {
 		return err
 	}
-	maps.Copy(env, s.order.Request.Env)
-	if err := s.deliverSecrets(ctx, claimed.guest, stored.Secrets, env); err != nil {
+	maps.Copy(env, s.Request.Env)
+	if err := s.secrets.deliver(ctx, guest, s.draft.Secrets, env); err != nil {
 		return err
 	}
-	if s.host.node.Capabilities.Isolations[s.order.Request.Isolation].Disk != api.Unenforced {
-		identity.MaxFileSize = int64(s.order.Request.Disk)
+	if s.node.backend.Capabilities.Isolations[s.Request.Isolation].Disk != api.Unenforced {
+		identity.MaxFileSize = int64(s.Request.Disk)
 	}
-	return claimed.guest.Claim(ctx, identity)
+	return guest.Claim(ctx, identity)
 }
 
-// inWorkdir starts a command in its image's WORKDIR, unless it names a folder or there is a checkout.
-func (s *sandbox) inWorkdir(command api.Exec) api.Exec {
-	if described := s.snapshot().Image; described != nil && s.order.Request.Repo == "" {
-		command.Workdir = cmp.Or(command.Workdir, described.Workdir)
+// commit ends by writing the record. From then on a restarted node adopts the instance.
+func (s *starter) commit(ctx context.Context, claimed *instance) error {
+	if err := applyChanges(ctx, claimed.guest, s.changes); err != nil {
+		return fmt.Errorf("dirty: %w", err)
 	}
-	return command
-}
-
-func gitIdentity(request *api.Spawn) string {
-	quote := strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace
-	return fmt.Sprintf("[user]\n\tname = \"%s\"\n\temail = \"%s\"\n",
-		quote(cmp.Or(request.GitName, "Godel agent")), quote(cmp.Or(request.GitEmail, "agent@godel.invalid")))
+	if err := s.job.open(); err != nil {
+		return err
+	}
+	s.draft.Instance, s.draft.Key = claimed.name, claimed.key
+	if s.onlyImports() {
+		s.draft.JobExit = &api.Exit{}
+	}
+	return s.record.create(s.draft)
 }
 
 // applyChanges goes through the guest, where a link in the repository can only lead into the sandbox.
 func applyChanges(ctx context.Context, guest *guestclient.Client, changes gitcache.Changes) error {
 	if len(changes.Deleted) > 0 {
 		if err := guest.Remove(ctx, changes.Deleted); err != nil {
-			return fmt.Errorf("dirty: %w", err)
+			return err
 		}
 	}
 	if len(changes.Changed) == 0 {
@@ -217,8 +272,23 @@ func applyChanges(ctx context.Context, guest *guestclient.Client, changes gitcac
 	}
 	archive, packing := io.Pipe()
 	go func() { packing.CloseWithError(tarcopy.PackFiles(packing, changes.Root, changes.Changed)) }()
-	if err := errors.Join(guest.WriteTree(ctx, api.Workspace, archive), archive.Close()); err != nil {
-		return fmt.Errorf("dirty: %w", err)
+	return errors.Join(guest.WriteTree(ctx, api.Workspace, archive), archive.Close())
+}
+
+// phase is a timed part of a start.
+type phase struct {
+	name, backend string
+	began         time.Time
+	span          telemetry.Span
+}
+
+func (s *starter) beginPhase(name string) phase {
+	return phase{name: name, backend: s.node.backend.Backend, began: time.Now(), span: s.beginSpan(s.traceParent, name)}
+}
+
+func (p phase) end(err error) {
+	p.span.End(err)
+	if err == nil {
+		telemetry.PhaseSeconds.WithLabelValues(p.name, p.backend).Observe(time.Since(p.began).Seconds())
 	}
-	return nil
 }

@@ -1,0 +1,76 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"runtime"
+	"time"
+
+	"godel.dev/godel/internal/node/gitcache"
+	"godel.dev/godel/internal/store/blob"
+	"godel.dev/godel/internal/store/snapstore"
+	"godel.dev/godel/internal/store/vault"
+	"godel.dev/godel/pkg/api"
+	"godel.dev/godel/pkg/driver"
+)
+
+// storage is the stores that all nodes share, and this node's caches of repositories and snapshots.
+type storage struct {
+	blobs     *blob.Store
+	vault     *vault.Vault
+	snapshots *snapstore.Store
+	layers    *snapstore.Node
+	repos     *gitcache.Cache
+	// saving bounds the saves and snapshots that a burst of sandboxes would otherwise all do at once.
+	saving semaphore
+}
+
+func openStorage(ctx context.Context, config *Config, backend driver.Description) (_ *storage, err error) {
+	s := &storage{saving: make(semaphore, 8*runtime.NumCPU())}
+	if s.blobs, err = blob.Open(config.BlobDir); err != nil {
+		return nil, err
+	}
+	if s.repos, err = gitcache.Open(gitcache.Options{Dir: filepath.Join(config.Dir, "repos"), Owner: backend.LayerOwner, SeenAs: backend.UserID}); err != nil {
+		return nil, err
+	}
+	if s.vault, err = vault.Open(blob.VaultDir(config.BlobDir), config.Keyring); err != nil {
+		return nil, err
+	}
+	if s.snapshots, err = snapstore.Open(ctx, config.SnapshotStore); err != nil {
+		return nil, err
+	}
+	if s.layers, err = snapstore.OpenNode(s.snapshots, snapstore.NodeOptions{Dir: filepath.Join(config.Dir, "layers"), Owner: backend.LayerOwner}); err != nil {
+		s.close()
+		return nil, err
+	}
+	return s, nil
+}
+
+func (s *storage) close() { _ = s.snapshots.Close() }
+
+// prune keeps the checkouts and layers that it is given.
+func (s *storage) prune(checkouts, layers []string) error {
+	now := time.Now()
+	return errors.Join(s.repos.Prune(checkouts, now), s.layers.Prune(layers, time.Hour), s.blobs.Prune(now.Add(-api.Retention-time.Hour)))
+}
+
+// openMemory decrypts a file that holds the memory of one of a team's sandboxes.
+func (s *storage) openMemory(team, path string) (io.ReadCloser, error) {
+	key, err := s.vault.MemoryKey(team)
+	if err != nil {
+		return nil, err
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	opened, err := vault.OpenStream(file, key)
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("the team's key does not open the memory: %w", err), file.Close())
+	}
+	return opened, nil
+}
