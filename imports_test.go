@@ -7,10 +7,60 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
 
 const module = "godel.dev/godel/"
+
+// layers has the product's folders, from the top. A package imports only from its own folder and from
+// the layers below. So services never import each other: they meet on the bus, and each can run and scale alone.
+// A package belongs to the longest entry that it is under, and "/*" stands for each folder inside.
+var layers = [][]string{
+	{"cmd/*", "examples/*", "pkg/driver/drivermain", "pkg/driver/drivertest"},
+	{"internal/testkit"},
+	{"internal/daemon", "internal/cli"},
+	{"services/*"},
+	{"internal/backend"},
+	{"internal/node"},
+	{"internal/service"},
+	{"internal/state"},
+	{"pkg/events", "pkg/client", "internal/store", "internal/guest", "internal/node/*"},
+	{"internal/wire", "internal/workspace", "internal/confine"},
+	{"pkg/driver"},
+	{"pkg/api", "internal/base", "deploy"},
+}
+
+// layerOf returns a package's folder and its row in layers, or "" for one that is not in the table.
+func layerOf(path string) (folder string, layer int) {
+	for row, entries := range layers {
+		for _, entry := range entries {
+			if parent, each := strings.CutSuffix(entry, "*"); each && strings.HasPrefix(path, parent) {
+				child, _, _ := strings.Cut(strings.TrimPrefix(path, parent), "/")
+				entry = parent + child
+			}
+			if under(path, entry) && len(entry) > len(folder) {
+				folder, layer = entry, row
+			}
+		}
+	}
+	return folder, layer
+}
+
+func TestImportsPointDown(t *testing.T) {
+	product := listImports(t, "Imports")
+	delete(product, strings.TrimSuffix(module, "/"))
+	for from, imports := range product {
+		own, ownLayer := layerOf(from)
+		require.NotEmpty(t, own, "%s is in no layer; move it into one of the folders in this file's table", from)
+		for _, imported := range imports {
+			if _, ours := product[imported]; ours {
+				folder, layer := layerOf(imported)
+				assert.True(t, folder == own || layer > ownLayer, "%s imports %s, but %s is not below %s", from, imported, folder, own)
+			}
+		}
+	}
+}
 
 // listImports maps each of the product's packages to a field of `go list`: Deps or Imports.
 func listImports(t *testing.T, field string) map[string][]string {
@@ -48,7 +98,6 @@ func TestImportRules(t *testing.T) {
 		{"users of the client should not have to build a server", indirect, "pkg/client", []string{"github.com/nats-io", "services"}},
 		{"the guest and the CLI import it", indirect, "pkg/api", []string{"github.com", "golang.org", "net/http"}},
 		{"only the program that embeds NATS carries its server", indirect, "pkg/events", []string{"github.com/nats-io/nats-server"}},
-		{"a backend of someone else's needs no service of ours", indirect, "pkg/driver", []string{"services", "internal/confine/jail"}},
 		{"the clouds' and the models' SDKs are slow to build, so only godeld has them", indirect, "internal/daemon/stack", []string{"internal/daemon/cloudblob", "github.com/aws", "cloud.google.com/go/storage", "k8s.io",
 			"github.com/openai", "github.com/anthropics"}},
 		{pure, direct, "services/scheduler/internal/core", impure},
@@ -68,15 +117,10 @@ func TestImportRules(t *testing.T) {
 			require.False(t, under(imported, rule.forbidden...), "%s imports %s, but %s", rule.from, imported, rule.why)
 		}
 	}
+}
 
-	for from, imports := range indirect {
-		if !under(from, "services") {
-			continue
-		}
-		own := strings.Join(strings.Split(from, "/")[:2], "/")
-		for _, imported := range imports {
-			require.False(t, under(imported, "services") && !under(imported, own),
-				"%s imports %s, but services meet only on the bus, so that each can run and scale alone", from, imported)
-		}
-	}
+func TestADriverNeedsAlmostNothing(t *testing.T) {
+	needed, err := exec.Command("go", "list", "-deps", "-f", "{{if not .Standard}}{{.ImportPath}}{{end}}", "./pkg/driver").Output()
+	require.NoError(t, err)
+	require.Equal(t, []string{module + "pkg/api", module + "pkg/driver"}, strings.Fields(string(needed)), "every backend builds all that the contract imports")
 }

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"log"
 	"os"
 	"os/signal"
 	"runtime"
@@ -33,10 +32,7 @@ var parts = []struct {
 
 func main() {
 	if spare.Asked() {
-		if err := spare.Serve(); err != nil {
-			log.Fatal(err)
-		}
-		return
+		spare.Serve()
 	}
 	o := options{fileSize: 2 * api.GiB}
 	flag.StringVar(&o.bin, "bin", "bin", "the folder with godel, godeld and godel-guest")

@@ -33,7 +33,7 @@ func TestMain(m *testing.M) {
 		run = func() (int, error) { return 0, publishAndAwait(request) }
 	}
 	if spare.Asked() {
-		run = func() (int, error) { return 0, spare.Serve() }
+		spare.Serve()
 	}
 	code, err := run()
 	if err != nil {

@@ -10,25 +10,21 @@ import (
 	"net/url"
 	"os"
 	"os/exec"
-	"os/signal"
 	"path/filepath"
 	"slices"
-	"syscall"
-
-	"github.com/spf13/pflag"
 
 	"godel.dev/godel/internal/base/durable"
-	"godel.dev/godel/internal/daemon/stack"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/driver"
+	"godel.dev/godel/pkg/driver/drivermain"
 	worktree "godel.dev/godel/services/worktree-driver"
 )
 
 // Name is the backend's and its node's.
 const Name = "spare"
 
-// guestVariable has the path of godel-guest, and turns a program that calls Asked into the node.
-const guestVariable = "GODEL_SPARE_GUEST"
+// askedVariable turns a program that calls Asked into the node.
+const askedVariable = "GODEL_SPARE"
 
 // Command runs this program as a node of the stack whose environment and NATS_URL those are.
 func Command(env []string, guest, natsURL string) (*exec.Cmd, error) {
@@ -38,29 +34,22 @@ func Command(env []string, guest, natsURL string) (*exec.Cmd, error) {
 		return nil, err
 	}
 	command := exec.Command(self)
-	command.Env = slices.Concat(env, []string{guestVariable + "=" + guest, "GODEL_NODE=" + Name, "GODEL_NATS_URL=nats://" + bus.Host, "GODEL_NATS_ACCOUNTS=true", "GODEL_WARM_POOL=0"})
+	command.Env = slices.Concat(env, []string{askedVariable + "=1", "GODEL_GUEST=" + guest, "GODEL_NODE=" + Name, "GODEL_NATS_URL=nats://" + bus.Host, "GODEL_NATS_ACCOUNTS=true", "GODEL_WARM_POOL=0"})
 	return command, nil
 }
 
 // Asked reports whether this process is to call Serve.
-func Asked() bool { return os.Getenv(guestVariable) != "" }
+func Asked() bool { return os.Getenv(askedVariable) != "" }
 
-// Serve is the node until SIGTERM.
-func Serve() error {
-	config, flags := stack.Config{Guest: os.Getenv(guestVariable)}, pflag.NewFlagSet(Name, pflag.ContinueOnError)
-	config.Flags(flags)
-	if err := config.Complete(flags); err != nil {
-		return err
-	}
-	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
-	defer stop()
-	return stack.RunOne(ctx, config, stack.Driver(func(ctx context.Context, settings driver.Settings) (driver.Driver, error) {
+// Serve is the node, deployed as someone else's backend would be. It does not return.
+func Serve() {
+	drivermain.Main(Name, func(ctx context.Context, settings driver.Settings) (driver.Driver, error) {
 		opened, err := worktree.Open(ctx, settings)
 		if err != nil {
 			return nil, err
 		}
-		return faulty{opened.(backend), string(config.Home)}, nil
-	}))
+		return faulty{opened.(backend), os.Getenv("GODEL_HOME")}, nil
+	})
 }
 
 func faultPath(home string) string { return filepath.Join(home, "spare-fault") }

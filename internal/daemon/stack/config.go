@@ -55,19 +55,31 @@ type Config struct {
 	settings []string
 }
 
-// Flags defines the settings, with their defaults.
+const chosen = " (default: a free port on loopback, kept over restarts)"
+
+// Flags defines godeld's settings, with their defaults.
 func (c *Config) Flags(flags *pflag.FlagSet) {
-	const chosen = " (default: a free port on loopback, kept over restarts)"
-	flags.StringVar(&c.Listen, "listen", "", "the gateway's `address`"+chosen)
+	c.nodeFlags(flags, "local")
+	c.otherFlags(flags)
+}
+
+// DriverFlags is Flags for a program that only runs a driver, whose node has that name by default.
+func (c *Config) DriverFlags(flags *pflag.FlagSet, node string) {
+	c.nodeFlags(flags, node)
+	flags.StringVar(&c.Guest, "guest", "", "the `path` of godel-guest (default: beside this program)")
+	// The other settings keep their defaults.
+	c.otherFlags(new(pflag.FlagSet))
+}
+
+// nodeFlags are those that a driver reads.
+func (c *Config) nodeFlags(flags *pflag.FlagSet, node string) {
 	flags.StringVar(&c.NodeListen, "node-listen", "", "the `address` of the driver's data listener"+chosen)
-	flags.StringVar(&c.NATSListen, "nats-listen", "", "the embedded NATS server's `address`"+chosen)
 	flags.StringVar(&c.NATSURL, "nats-url", "", "use the NATS server at this `URL`, or a cluster's with commas, instead of an embedded one")
 	flags.BoolVar(&c.NATSAccounts, "nats-accounts", false, "that server has the accounts that 'godeld nats-config' prints")
 	flags.StringVar(&c.NATSLogin, "nats-login", "", "a `file` with this service's own SERVICE:PASSWORD for that server (default: one that all share)")
 	flags.StringVar(&c.ProbeListen, "probe-listen", "", "the `address` at which to answer /healthz, /readyz and /metrics, in plain HTTP (default: none)")
 	flags.IntVar(&c.NATSReplicas, "nats-replicas", 0, "how many copies new streams have (default: 3 on a NATS cluster, and else 1)")
 	flags.StringVar(&c.Cell, "cell", api.DefaultCell, "the `name` of the cell that this scheduler or driver belongs to")
-	flags.StringVar(&c.GatewayURL, "gateway-url", "", "the `URL` at which the rlm service reaches a gateway (default: that of the one in GODEL_HOME)")
 	flags.StringVar(&c.TLSCert, "tls-cert", "", "a PEM `file` with the certificate chain of the listeners that are not on loopback")
 	flags.StringVar(&c.TLSKey, "tls-key", "", "a PEM `file` with that certificate's key")
 	flags.StringVar(&c.TLSCA, "tls-ca", "", "a PEM `file` with the authorities that vouch for NATS and the drivers (default: the system's)")
@@ -75,13 +87,23 @@ func (c *Config) Flags(flags *pflag.FlagSet) {
 	flags.StringVar(&c.BlobDir, "blob-dir", "", "the `folder` for saved work and job output, shared by drivers and gateways (default: in GODEL_HOME)")
 	flags.StringVar(&c.SnapshotStore, "snapshot-store", "", "the `folder or URL` (s3://, gs://) for snapshots and templates (default: in the blob folder)")
 	flags.StringVar(&c.Keyring, "keyring", "", "the `file` with the keys to the secrets (default: in GODEL_HOME)")
-	flags.StringVar(&c.PreviewListen, "preview-listen", "", "the `address` at which the gateway serves previews of sandboxes' ports"+chosen)
-	flags.StringVar(&c.PreviewURL, "preview-url", "", "the `URL` of that listener, below whose host each preview has a name (default: on localhost)")
 	flags.StringVar(&c.EgressProxy, "egress-proxy", "", "send sandboxes' connections through the HTTP proxy at this `URL`")
 	flags.StringVar(&c.EgressNoProxy, "egress-no-proxy", "", "the `hosts` that are reached without it, as in NO_PROXY")
 	flags.StringVar(&c.EgressCA, "egress-ca", "", "a PEM `file` with further authorities for sandboxes' connections")
 	flags.StringVar(&c.LogFormat, "log-format", "text", "text, or json")
-	flags.StringVar(&c.Node, "node", "local", "this driver's `name`, which no other may have")
+	flags.StringVar(&c.Node, "node", node, "this driver's `name`, which no other may have")
+	flags.IntVar(&c.WarmPool, "warm-pool", 8, "how many sandboxes of the default shape to keep ready")
+	flags.IntVar(&c.MaxSandboxes, "max-sandboxes", 2000, "how many sandboxes the node admits; more wait in the queue")
+	flags.Float64Var(&c.CPUOvercommit, "cpu-overcommit", 512, "the sum of the sandboxes' CPU limits, as a multiple of the host's CPUs")
+	flags.Float64Var(&c.MemoryOvercommit, "memory-overcommit", 100, "the sum of their memory limits, as a multiple of the host's memory")
+}
+
+func (c *Config) otherFlags(flags *pflag.FlagSet) {
+	flags.StringVar(&c.Listen, "listen", "", "the gateway's `address`"+chosen)
+	flags.StringVar(&c.NATSListen, "nats-listen", "", "the embedded NATS server's `address`"+chosen)
+	flags.StringVar(&c.GatewayURL, "gateway-url", "", "the `URL` at which the rlm service reaches a gateway (default: that of the one in GODEL_HOME)")
+	flags.StringVar(&c.PreviewListen, "preview-listen", "", "the `address` at which the gateway serves previews of sandboxes' ports"+chosen)
+	flags.StringVar(&c.PreviewURL, "preview-url", "", "the `URL` of that listener, below whose host each preview has a name (default: on localhost)")
 	flags.DurationVar(&c.NodeTimeout, "node-timeout", health.DefaultNodeTimeout, "how long a silent node is waited for before its sandboxes restart elsewhere")
 	flags.DurationVar(&c.AuditInterval, "audit-interval", audit.DefaultInterval, "how often the log's new entries are sealed into the archive")
 	c.LogRetention = audit.DefaultRetention
@@ -90,10 +112,6 @@ func (c *Config) Flags(flags *pflag.FlagSet) {
 	flags.StringVar(&c.VMMonitor, "vm-monitor", "auto", "what runs them: auto, firecracker, qemu-kvm, qemu-emulated, or off")
 	flags.StringVar(&c.VMExclude, "vm-exclude", "", "`patterns` of the host's system paths that their default template leaves out, with commas")
 	flags.BoolVar(&c.VMTrustEmulation, "vm-trust-emulation", false, "count an emulated VM as isolation vm")
-	flags.IntVar(&c.WarmPool, "warm-pool", 8, "how many sandboxes of the default shape to keep ready")
-	flags.IntVar(&c.MaxSandboxes, "max-sandboxes", 2000, "how many sandboxes the node admits; more wait in the queue")
-	flags.Float64Var(&c.CPUOvercommit, "cpu-overcommit", 512, "the sum of the sandboxes' CPU limits, as a multiple of the host's CPUs")
-	flags.Float64Var(&c.MemoryOvercommit, "memory-overcommit", 100, "the sum of their memory limits, as a multiple of the host's memory")
 }
 
 // Complete fills in what the flags left open from the environment, where --warm-pool is
@@ -136,7 +154,7 @@ func (c *Config) Complete(flags *pflag.FlagSet) (err error) {
 	if c.Home, err = home.Find(); err != nil {
 		return err
 	}
-	for _, path := range []*string{&c.NATSLogin, &c.BlobDir, &c.SnapshotStore, &c.Keyring, &c.VMKernel, &c.EgressCA, &c.TLSCert, &c.TLSKey, &c.TLSCA} {
+	for _, path := range []*string{&c.Guest, &c.NATSLogin, &c.BlobDir, &c.SnapshotStore, &c.Keyring, &c.VMKernel, &c.EgressCA, &c.TLSCert, &c.TLSKey, &c.TLSCA} {
 		if *path == "" || strings.Contains(*path, "://") {
 			continue
 		}
@@ -153,11 +171,14 @@ func (c *Config) Complete(flags *pflag.FlagSet) (err error) {
 		return nil
 	}
 	self, err := os.Executable()
-	if err == nil {
-		self, err = filepath.EvalSymlinks(self)
+	if err != nil {
+		return err
+	}
+	if self, err = filepath.EvalSymlinks(self); err != nil {
+		return err
 	}
 	c.Guest = filepath.Join(filepath.Dir(self), "godel-guest")
-	return err
+	return nil
 }
 
 func (c *Config) snapshotStore() string { return cmp.Or(c.SnapshotStore, blob.SnapshotDir(c.BlobDir)) }

@@ -52,20 +52,29 @@ func (s *Stack) listenForPreviews() (net.Listener, *url.URL, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	base, err := url.Parse(address)
-	if err == nil && base.Scheme == "https" && s.PreviewURL == "" {
-		err = fmt.Errorf("--preview-listen: %s is not on loopback, so it needs --preview-url, and a certificate for every name below that", s.PreviewListen)
-	}
-	if err == nil {
-		// Browsers and curl take every name below localhost for the loopback.
-		base, err = url.Parse(cmp.Or(s.PreviewURL, "http://localhost:"+base.Port()))
-	}
-	if err == nil && (base.Host == "" || (base.Scheme != "http" && base.Scheme != "https") || len(base.Path) > 1) {
-		err = fmt.Errorf("--preview-url: %q is not a URL like https://preview.example.com", s.PreviewURL)
-	}
+	base, err := s.previewBase(address)
 	if err != nil {
 		_ = listener.Close()
 		return nil, nil, err
 	}
 	return listener, base, nil
+}
+
+func (s *Stack) previewBase(address string) (*url.URL, error) {
+	listening, err := url.Parse(address)
+	if err != nil {
+		return nil, err
+	}
+	if listening.Scheme == "https" && s.PreviewURL == "" {
+		return nil, fmt.Errorf("--preview-listen: %s is not on loopback, so it needs --preview-url, and a certificate for every name below that", s.PreviewListen)
+	}
+	// Browsers and curl take every name below localhost for the loopback.
+	base, err := url.Parse(cmp.Or(s.PreviewURL, "http://localhost:"+listening.Port()))
+	if err != nil {
+		return nil, err
+	}
+	if base.Host == "" || (base.Scheme != "http" && base.Scheme != "https") || len(base.Path) > 1 {
+		return nil, fmt.Errorf("--preview-url: %q is not a URL like https://preview.example.com", s.PreviewURL)
+	}
+	return base, nil
 }
