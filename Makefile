@@ -36,7 +36,7 @@ dist: ## Write an archive for each of PLATFORMS, and SHA256SUMS, into dist/
 	set -e; for platform in $(PLATFORMS); do \
 		name=godel-$(VERSION)-$$platform; \
 		CGO_ENABLED=0 GOOS=$${platform%-*} GOARCH=$${platform#*-} go build -trimpath -ldflags '-s $(STAMP)' -o dist/$$name/bin/ ./cmd/...; \
-		cp -R README.md docs deploy examples dist/$$name; \
+		cp -R README.md CHANGELOG.md docs deploy examples dist/$$name; \
 		CGO_ENABLED=0 GOOS=$${platform%-*} GOARCH=$${platform#*-} .ci/licenses dist/$$name/licenses; \
 		chmod -R u=rwX,go=rX dist/$$name; \
 		tar -C dist --owner=0 --group=0 -czf dist/$$name.tar.gz $$name; \
