@@ -19,10 +19,15 @@ SHARE_PROGRAMS = set -e; export GODEL_TEST_PROGRAMS="$$(mktemp -d)"; trap 'rm -r
 .PHONY: build install dist run test test-all test-vm test-cgroup2 chaos race cover fuzz lint bench load compile generate clean
 
 # Only the linker gets flags, so that make shares its cache with a bare `go build` or `go test`.
+BUILD := go build -ldflags '-w $(STAMP)' -o bin/
 # The guest runs inside any image, so it must not need a C library.
+STATIC := ./cmd/godel-guest
+# A static CLI starts sooner, but net/http and all that imports it are then compiled a second time.
+install bench: STATIC += ./cmd/godel
+
 build: ## Build bin/godel, bin/godeld and bin/godel-guest
-	go build -ldflags '$(STAMP)' -o bin/ ./cmd/godel ./cmd/godeld
-	CGO_ENABLED=0 go build -ldflags '$(STAMP)' -o bin/ ./cmd/godel-guest
+	$(BUILD) $(filter-out $(STATIC),./cmd/godel ./cmd/godeld)
+	CGO_ENABLED=0 $(BUILD) $(STATIC)
 
 compile: ## Fill the build cache for the programs and the tests
 	go list -buildvcs=false -export -test ./... ./tests/... >/dev/null
