@@ -11,7 +11,7 @@ import (
 )
 
 // maxDependencyLines is a little above what there is. Before you raise it, measure a first build as docs/developing.md says.
-const maxDependencyLines = 1_200_000
+const maxDependencyLines = 1_050_000
 
 // The time of a first build follows the lines that are compiled, which unlike a time can be counted exactly.
 func TestDependenciesStayLight(t *testing.T) {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"io"
 	"math/rand/v2"
+	"strconv"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -15,9 +16,9 @@ import (
 func TestObjectsOfEverySize(t *testing.T) {
 	const chunk = 5 << 20
 	inEachCloud(t, func(t *testing.T, m machine) {
-		bucket, key := m.bucket(), "a b/50%?#+é"
+		bucket := m.bucket()
 		for _, size := range []int{0, 1, chunk, chunk + 1, 2 * chunk} {
-			content := make([]byte, size)
+			key, content := "a b/50%?#+é"+strconv.Itoa(size), make([]byte, size)
 			_, _ = rand.NewChaCha8([32]byte{}).Read(content)
 			require.NoError(t, bucket.WriteAll(t.Context(), key, content, &blob.WriterOptions{BufferSize: chunk, Metadata: map[string]string{"a": "b"}}))
 			read, err := bucket.ReadAll(t.Context(), key)
@@ -31,19 +32,20 @@ func TestObjectsOfEverySize(t *testing.T) {
 	})
 }
 
-// gofakes3 would send the whole object's checksum with a range.
-func TestRangesOnGCS(t *testing.T) {
-	bucket := newMachine(t, startGCS(t)).bucket()
-	require.NoError(t, bucket.WriteAll(t.Context(), "k", []byte("0123456789"), nil))
-	for span, want := range map[[2]int64]string{{0, 3}: "012", {4, 2}: "45", {7, -1}: "789", {8, 9}: "89", {3, 0}: ""} {
-		reader, err := bucket.NewRangeReader(t.Context(), "k", span[0], span[1], nil)
-		require.NoError(t, err)
-		read, err := io.ReadAll(reader)
-		require.NoError(t, err)
-		require.Equal(t, want, string(read))
-		require.EqualValues(t, 10, reader.Size(), "%v", span)
-		require.NoError(t, reader.Close())
-	}
+func TestRanges(t *testing.T) {
+	inEachCloud(t, func(t *testing.T, m machine) {
+		bucket := m.bucket()
+		require.NoError(t, bucket.WriteAll(t.Context(), "k", []byte("0123456789"), nil))
+		for span, want := range map[[2]int64]string{{0, 3}: "012", {4, 2}: "45", {7, -1}: "789", {8, 9}: "89", {3, 0}: ""} {
+			reader, err := bucket.NewRangeReader(t.Context(), "k", span[0], span[1], nil)
+			require.NoError(t, err)
+			read, err := io.ReadAll(reader)
+			require.NoError(t, err)
+			require.Equal(t, want, string(read))
+			require.EqualValues(t, 10, reader.Size(), "%v", span)
+			require.NoError(t, reader.Close())
+		}
+	})
 }
 
 func TestWritesThatLeaveNothing(t *testing.T) {
