@@ -43,14 +43,17 @@ func (g *guestConn) current() *guestclient.Client {
 
 // set closes the connection that it replaces.
 func (g *guestConn) set(client *guestclient.Client) {
-	g.mutex.Lock()
-	replaced := g.client
-	g.client = client
-	g.mutex.Unlock()
-	if replaced != nil {
+	if replaced := g.swap(client); replaced != nil {
 		_ = replaced.Close()
 	}
+}
+
+func (g *guestConn) swap(client *guestclient.Client) (replaced *guestclient.Client) {
+	g.mutex.Lock()
+	defer g.mutex.Unlock()
+	replaced, g.client = g.client, client
 	g.changes.notify()
+	return replaced
 }
 
 func (g *guestConn) refuseCalls() {
@@ -68,8 +71,7 @@ func (g *guestConn) refusal() error {
 	return api.Errorf(api.CodeNotRunning, "sandbox %s is stopping", g.spec.ID)
 }
 
-// await returns the guest for a call, and waits while it is being dialled. With a refusal it still
-// returns the connection, if there is one.
+// await returns the guest for a call, and waits while it is being dialled.
 func (g *guestConn) await(ctx context.Context) (client *guestclient.Client, err error) {
 	err = g.changes.await(ctx, func() bool {
 		client = g.current()
@@ -79,6 +81,15 @@ func (g *guestConn) await(ctx context.Context) (client *guestclient.Client, err 
 		return nil, err
 	}
 	return client, g.refusal()
+}
+
+// awaitConnected is await for the node's own use, which goes on while the sandbox stops.
+func (g *guestConn) awaitConnected(ctx context.Context) (client *guestclient.Client, err error) {
+	err = g.changes.await(ctx, func() bool {
+		client = g.current()
+		return isConnected(client)
+	})
+	return client, err
 }
 
 // redial connects to the guest again, and returns nil if it is lost. No call gets the connection before prepare has had it.

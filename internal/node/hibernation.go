@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"godel.dev/godel/internal/base/backoff"
+	"godel.dev/godel/internal/node/guestclient"
 	"godel.dev/godel/internal/store/vault"
 	"godel.dev/godel/pkg/driver"
 )
@@ -86,9 +87,11 @@ func (h *hibernation) due() <-chan time.Time {
 
 // hibernate reports whether it did so. If the driver fails, the sandbox keeps its memory for a while.
 func (h *hibernation) hibernate(ctx context.Context, allowed func() bool) bool {
-	if !h.disconnectIfUnused(allowed) {
+	guest := h.takeGuestIfUnused(allowed)
+	if guest == nil {
 		return false
 	}
+	_ = guest.Close()
 	err := h.saveMemory(ctx)
 	if err == nil || ctx.Err() != nil {
 		return true
@@ -99,17 +102,16 @@ func (h *hibernation) hibernate(ctx context.Context, allowed func() bool) bool {
 	return false
 }
 
-// disconnectIfUnused drops the connection under the mutex, so that a caller of keepAwake either
+// takeGuestIfUnused takes the connection away under the mutex, so that a caller of keepAwake either
 // prevents this or finds no connection and waits for the next.
-func (h *hibernation) disconnectIfUnused(allowed func() bool) bool {
+func (h *hibernation) takeGuestIfUnused(allowed func() bool) *guestclient.Client {
 	h.mutex.Lock()
 	defer h.mutex.Unlock()
 	if h.users > 0 || !time.Now().After(h.notBefore) || !allowed() {
-		return false
+		return nil
 	}
 	h.hibernated = true
-	h.guest.set(nil)
-	return true
+	return h.guest.swap(nil)
 }
 
 func (h *hibernation) saveMemory(ctx context.Context) error {

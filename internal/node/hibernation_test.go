@@ -136,3 +136,18 @@ func TestAStopWakesASandboxOnlyToSaveIt(t *testing.T) {
 		}, withMemory)
 	}
 }
+
+func TestAJobThatIsStoppedWhileHibernatedKeepsItsExitAndLastOutput(t *testing.T) {
+	onRig(t, func(r *rig) {
+		guest := r.spawn(asJob)
+		r.hibernate()
+		r.advance(time.Minute)
+		guest.print(api.JobProcess, "last words")
+		r.stop(control.StopOrder{})
+		r.advance(time.Second)
+
+		result := reported(r, control.ObservedEnd).Result
+		assert.Equal(r, 143, result.ExitCode)
+		assert.Equal(r, "last words", result.Stdout)
+	}, withMemory)
+}

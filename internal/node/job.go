@@ -142,11 +142,10 @@ func (j *jobOutput) appendAll(ctx context.Context, log *joblog.Log, output *gues
 }
 
 func (j *jobOutput) attach(ctx context.Context, offset int64) (*guestclient.Output, error) {
-	guest, err := j.guest.await(ctx)
-	if !isConnected(guest) {
-		// Nothing comes from a guest that is lost, and the sandbox's end stops the copying.
-		<-ctx.Done()
-		return nil, errors.Join(err, ctx.Err())
+	// For a guest that is lost, this waits until the sandbox's end stops the copying.
+	guest, err := j.guest.awaitConnected(ctx)
+	if err != nil {
+		return nil, err
 	}
 	output, err := guest.Attach(ctx, api.JobProcess, offset)
 	switch {

@@ -57,10 +57,11 @@ var states = map[state]struct {
 }
 
 // run is the sandbox's goroutine. If ctx ends first, the sandbox stays as it is. The next run of the
-// node adopts it if it has a record, and starts it anew if not.
+// node adopts it if it has a record, and starts it anew if not. A sandbox that is to be destroyed still is,
+// or the next run could thaw the source of a migration beside its target.
 func (s *sandbox) run(ctx context.Context, current state) {
 	defer s.release()
-	for current != stateGone && ctx.Err() == nil {
+	for current != stateGone && (ctx.Err() == nil || current == stateDestroying) {
 		next := states[current].step(s, ctx)
 		if next != current && !slices.Contains(states[current].next, next) {
 			panic(fmt.Sprintf("sandbox %s cannot go from %s to %s", s.ID, current, next))

@@ -150,7 +150,8 @@ func (s *sandbox) destroy(ctx context.Context) state {
 		s.node.backend.destroy(ctx, instance)
 	}
 	if s.node.journal.observe(ctx, control.ObservedEnd.New(s.observationMeta(), s.end)) != nil {
-		return stateDestroying
+		// The node is shutting down, and its next run reports the end.
+		return stateGone
 	}
 	s.node.sandboxes.remove(s.Ref)
 	for _, path := range []string{s.job.path, s.hibernation.path, s.record.path()} {

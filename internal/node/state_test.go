@@ -206,3 +206,16 @@ func TestANodeRefusesADriverThatDeclaresWhatItLacks(t *testing.T) {
 	err := Run(t.Context(), func(context.Context, driver.Settings) (driver.Driver, error) { return onlyTheBasics, nil }, Config{Dir: t.TempDir()})
 	assert.EqualError(t, err, "the fake driver declares Capabilities.Snapshots but does not implement driver.Snapshotter")
 }
+
+func TestAShutdownDoesNotSpareASandboxThatIsBeingDiscarded(t *testing.T) {
+	onRig(t, func(r *rig) {
+		r.spawn()
+		r.driver.intercept("Folders", hang)
+		r.snapshot(control.Capture{Snapshot: "slow"})
+		r.stop(control.StopOrder{Discard: true})
+		require.Len(r, r.driver.names(), 1)
+
+		r.shutDown()
+		assert.Empty(r, r.driver.names())
+	})
+}
