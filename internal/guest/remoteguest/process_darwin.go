@@ -2,7 +2,7 @@ package remoteguest
 
 import "errors"
 
-func shield() (func(func()), error) { return nil, errors.ErrUnsupported }
+func protectFromCommands() (func(func()), error) { return nil, errors.ErrUnsupported }
 
 func pauseCommands([]byte, bool) error { return errors.ErrUnsupported }
 
