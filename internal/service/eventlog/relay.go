@@ -41,6 +41,8 @@ type Relay struct {
 
 	mutex sync.Mutex
 	teams map[string]*teamCopy
+	// passedOver has, for each team that is not in teams, the last entry with a fact of it that Run has read.
+	passedOver map[string]uint64
 	// rewind ends the present Run, so that the next starts from what the copies hold.
 	rewind context.CancelCauseFunc
 }
@@ -59,27 +61,59 @@ const stallCheckInterval = 500 * time.Millisecond
 func NewRelay(log *Bus, cell string) *Relay {
 	return &Relay{
 		log: log, checkpoints: NewCheckpoints[map[string]position](log, "relay-"+cell, 1),
-		teams: map[string]*teamCopy{}, rewind: func(error) {},
+		teams: map[string]*teamCopy{}, passedOver: map[string]uint64{}, rewind: func(error) {},
 	}
 }
 
 var errRewind = errors.New("a team joined or came back, or the bus restarted")
 
-// Add creates a team's streams in its account, which the relay closes in the end. The log has no
-// facts of the team up to the sequence createdAfter, which spares a new team a search of all of it.
-func (r *Relay) Add(ctx context.Context, team string, account *Bus, createdAfter uint64) error {
+// Add creates a team's streams in its account, which the relay closes in the end. For a new team,
+// createdAfter is the sequence just before its first fact, and for any other 0.
+func (r *Relay) Add(ctx context.Context, name string, account *Bus, createdAfter uint64) error {
 	if err := account.SetUpTeam(ctx); err != nil {
 		account.Close()
 		return err
 	}
+	team := &teamCopy{bus: account, createdAfter: createdAfter}
+	copiedThrough, complete := createdAfter, createdAfter != 0
+	// A rewind holds up every team's facts, so a new team gets the few that it has missed by itself.
+	if complete && r.hasPassedOver(name) {
+		var err error
+		copiedThrough, err = r.log.Replay(ctx, LogSubjects, createdAfter, func(entry events.Entry) error { return team.copyOwn(ctx, name, entry) })
+		complete = err == nil
+	}
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
-	if r.teams[team] != nil {
+	if r.teams[name] != nil {
 		account.Close()
 		return nil
 	}
-	r.teams[team] = &teamCopy{bus: account, createdAfter: createdAfter}
-	r.rewind(errRewind)
+	r.teams[name] = team
+	if !complete || r.passedOver[name] > copiedThrough {
+		r.rewind(errRewind)
+	}
+	delete(r.passedOver, name)
+	return nil
+}
+
+func (r *Relay) hasPassedOver(name string) bool {
+	r.mutex.Lock()
+	defer r.mutex.Unlock()
+	return r.passedOver[name] != 0
+}
+
+// copyOwn copies the facts of an entry that are the team's.
+func (t *teamCopy) copyOwn(ctx context.Context, name string, entry events.Entry) error {
+	for index, fact := range entry.Events {
+		if fact.Team != name {
+			continue
+		}
+		here := position{entry.Sequence, index}
+		if err := t.bus.copyFact(ctx, fact, here); err != nil {
+			return err
+		}
+		t.copied = here
+	}
 	return nil
 }
 
@@ -174,7 +208,7 @@ func (r *Relay) copyFrom(ctx context.Context, teams map[string]*teamCopy) error 
 	}
 	return r.log.Follow(ctx, LogSubjects, horizon, func(entry events.Entry) error {
 		for index, fact := range entry.Events {
-			team := r.destination(fact)
+			team := r.destination(fact, entry.Sequence)
 			if here := (position{entry.Sequence, index}); team != nil && !team.stalled.Load() && here.after(team.copied) {
 				team.report(ctx, fact.Team, team.bus.copyFact(ctx, fact, here))
 				team.copied = here
@@ -199,10 +233,15 @@ func (r *Relay) complete(pass context.Context) map[string]position {
 	return ends
 }
 
-func (r *Relay) destination(fact events.Event) *teamCopy {
+// destination returns nil for a fact of a team that has not been added, and notes that it was passed over.
+func (r *Relay) destination(fact events.Event, sequence uint64) *teamCopy {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
-	return r.teams[fact.Team]
+	team := r.teams[fact.Team]
+	if team == nil {
+		r.passedOver[fact.Team] = max(r.passedOver[fact.Team], sequence)
+	}
+	return team
 }
 
 // report stalls the copy if a call to its account failed.
