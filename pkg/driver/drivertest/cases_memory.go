@@ -20,9 +20,9 @@ import (
 )
 
 var memoryCases = []Case{
-	{Name: "ForksCountOnFromTheSameNumber", Run: forksCountOn},
+	{Name: "ForksCountOnFromTheSameNumber", Short: true, Run: forksCountOn},
 	{Name: "ClonesHaveTheirOwnTimeRandomnessAndIdentity", Run: clonesDiffer},
-	{Name: "RestoreBringsBackProcesses", Short: true, Run: restoreBringsBackProcesses},
+	{Name: "RestoreBringsBackProcesses", Run: restoreBringsBackProcesses},
 	{Name: "ForkOfAJobRunsItsOwn", Run: forkOfAJobRunsItsOwn},
 	{Name: "MemoryThatCannotRunOffersItsFiles", Run: memoryOffersItsFiles},
 	{Name: "SavedMemoryIsEncryptedAndOutlivesARestart", Alone: true, Run: savedMemoryIsEncrypted},

@@ -21,8 +21,8 @@ import (
 )
 
 var networkCases = []Case{
-	{Name: "EgressIsDeniedUntilARuleAllowsIt", Short: true, Run: egressFollowsTheRules},
-	{Name: "NoRuleOpensGodelItself", Run: noRuleOpensGodel},
+	{Name: "EgressIsDeniedUntilARuleAllowsIt", Run: egressFollowsTheRules},
+	{Name: "NoRuleOpensGodelItself", Short: true, Run: noRuleOpensGodel},
 	{Name: "OnlyALinkJoinsTwoSandboxes", Run: onlyALinkJoinsSandboxes},
 	{Name: "PortCarriesBytesBothWays", Short: true, Run: portCarriesBytes},
 	{Name: "BoundSecretNeverEntersTheSandbox", Run: boundSecretStaysOutside},

@@ -18,11 +18,11 @@ import (
 )
 
 var snapshotCases = []Case{
-	{Name: "SnapshotOutlivesItsSandboxAndItsRepository", Run: snapshotOutlivesItsSource},
+	{Name: "SnapshotOutlivesItsSandboxAndItsRepository", Short: true, Run: snapshotOutlivesItsSource},
 	{Name: "SnapshotMovesBetweenIsolationLevels", Run: snapshotMovesBetweenLevels},
 	{Name: "SnapshotIsOfOneMoment", Run: snapshotIsOfOneMoment},
 	{Name: "RestoreRewindsExactlyAndCanBeUndone", Run: restoreRewinds},
-	{Name: "ForksAreApartWhateverBecomesOfTheParent", Short: true, Run: forksAreApart},
+	{Name: "ForksAreApartWhateverBecomesOfTheParent", Run: forksAreApart},
 	{Name: "ManyRoundsOfStopAndStartLoseNothing", Run: manyRoundsLoseNothing},
 	{Name: "IdleSandboxPausesAndTheNextRequestResumesIt", Run: idleSandboxPauses},
 	{Name: "PausedSandboxOutlivesItsGuest", Run: pausedSandboxOutlivesItsGuest},
