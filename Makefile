@@ -70,14 +70,16 @@ SEED ?= 1
 chaos: ## Break a cluster more than 200 times over 10,000 requests, and check what is left. Needs root.
 	GODEL_TEST_TIER=all CI=true $(TEST) -v -timeout 60m ./tests/chaos -args -seed $(SEED) -faults 220 -requests 10000 -rate 36 -takeovers 5 $(CHAOS)
 
-# The quick end-to-end tests drive every service, the node and the gateway in a godeld that has the detector.
 # A package without tests would be compiled for nothing.
-race: build ## Run the race detector on what shares state, and on a whole stack. Needs a C compiler.
+RACE_TESTED = $(filter-out $(CORES),$(shell go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' $(RACE)))
+# These are slow, and take the node through nothing that the rest of the worktree suite does not.
+RACE_SKIP := TestIsolationNone|TestIsolationProcess/Gibibyte|TestIsolationProcess/HostsGoWorks
+# The worktree suite's test binary is a whole stack. The end-to-end tests reach the gateway's other handlers in godeld.
+race: build ## Run the race detector on what shares state, and on whole stacks. Needs a C compiler.
 	$(SHARE_PROGRAMS); export GODEL_TEST_TIER=quick; \
+	$(TEST) -race -timeout 30m -skip '$(RACE_SKIP)' ./services/worktree-driver $(RACE_TESTED); \
 	go build -race -o "$$GODEL_TEST_PROGRAMS" ./cmd/godeld; \
-	$(TEST) -race -timeout 20m $(filter-out $(CORES),$(shell go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' $(RACE))); \
-	$(TEST) -race -timeout 20m ./services/worktree-driver -run TestIsolationProcess; \
-	$(TEST) -timeout 20m ./tests/e2e
+	$(TEST) -timeout 30m ./tests/e2e
 
 cover: ## Write the pure cores' coverage to coverage.out, and fail unless each is above 95%
 	$(TEST) -coverprofile coverage.out -coverpkg "$$(echo $(CORES) | tr ' ' ,)" $(CORES)

@@ -29,8 +29,16 @@ func TestMain(m *testing.M) {
 	})
 }
 
+// rerunVariable is set in the second run of these tests, which TestAsOrdinaryUser starts.
+const rerunVariable = "GODEL_TEST_RERUN"
+
+// suite has only a short pass in the second run. All the backend's own cases belong to that pass.
 func suite(isolation api.Isolation, extra ...[]drivertest.Case) drivertest.Options {
-	return drivertest.Options{Isolation: isolation, KillGuest: killGuest, Sweep: sweep, Extra: slices.Concat(extra...)}
+	own := slices.Concat(extra...)
+	for i := range own {
+		own[i].Short = true
+	}
+	return drivertest.Options{Isolation: isolation, KillGuest: killGuest, Sweep: sweep, Extra: own, ShortPass: os.Getenv(rerunVariable) != ""}
 }
 
 func TestIsolationNone(t *testing.T) {

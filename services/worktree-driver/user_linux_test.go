@@ -42,7 +42,7 @@ func TestAsOrdinaryUser(t *testing.T) {
 
 	const joinCgroups = `for dir; do echo $$ > "$dir/cgroup.procs"; done; exec "$0" -test.v -test.skip="$SKIP" -test.timeout="$TIMEOUT"`
 	command := exec.Command("sh", append([]string{"-ec", joinCgroups, program}, delegateCgroups(t, uid)...)...)
-	command.Dir, command.Env = home, append(os.Environ(), "HOME="+home, "TMPDIR="+home, "SKIP="+t.Name(), "TIMEOUT="+timeLeft(t).String())
+	command.Dir, command.Env = home, append(os.Environ(), "HOME="+home, "TMPDIR="+home, rerunVariable+"=1", "SKIP="+t.Name(), "TIMEOUT="+timeLeft(t).String())
 	command.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: uint32(uid), Gid: uint32(uid)}}
 	output, err := command.CombinedOutput()
 	t.Logf("as uid %d:\n%s", uid, indent(output))

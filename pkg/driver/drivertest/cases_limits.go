@@ -11,7 +11,7 @@ import (
 
 var limitCases = []Case{
 	{Name: "SandboxReportsHowItsLimitsHold", Run: sandboxReportsHowItsLimitsHold},
-	{Name: "OutOfMemoryIsReportedAndContained", Run: func(t *T) {
+	{Name: "OutOfMemoryIsReportedAndContained", Short: true, Run: func(t *T) {
 		t.exhaust(t.Limits().Memory, api.Resources{Memory: 96 * api.MiB}, api.ReasonOutOfMemory, useMemory, "true")
 	}},
 	{Name: "ProcessLimitIsReportedAndContained", Run: func(t *T) {
