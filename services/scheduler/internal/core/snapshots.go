@@ -101,8 +101,8 @@ func (s *State) storageLeft(team string) api.Size {
 	return 0
 }
 
-// overStorage is why the team cannot store that much more, or nil.
-func (s *State) overStorage(team string, more api.Size) *api.Error {
+// checkStorage is why the team cannot store that much more, or nil.
+func (s *State) checkStorage(team string, more api.Size) *api.Error {
 	if limit, taken := s.Directory.Teams[team].MaxStorage, s.Catalog.Of(team).StorageUsed(); limit > 0 && more > 0 && taken+more > limit {
 		return api.Errorf(api.CodeOverQuota, "team %s keeps %s of its max_storage of %s; remove snapshots, templates or volumes, or have it raised", team, taken.Rough(), limit)
 	}
@@ -230,7 +230,7 @@ func (s *step) onSnapshotStored(node string, report control.SnapshotReport) {
 	}
 	sandbox := s.find(node, control.Ref{ID: snapshot.Sandbox, Generation: snapshot.Generation})
 	// Snapshots that were taken together may each have fitted alone.
-	if fault := cmp.Or(report.Error, s.overStorage(snapshot.Team, api.Size(report.AddedBytes))); fault != nil {
+	if fault := cmp.Or(report.Error, s.checkStorage(snapshot.Team, api.Size(report.AddedBytes))); fault != nil {
 		s.failSnapshot(snapshot, fault)
 	} else {
 		snapshot.State, snapshot.SnapshotContent = api.Ready, report.SnapshotContent

@@ -27,7 +27,7 @@ func (s *step) volumeRequested(request decision.Request) error {
 		volume = api.Volume{ID: "vol-" + eventwire.DeriveID(request.Team, s.Applied, s.now.UnixNano())[:16], Name: wanted.Name, Team: request.Team, CreatedAt: s.now}
 	}
 	size := cmp.Or(wanted.Size, volume.Size, api.DefaultVolumeSize)
-	if fault := s.overStorage(request.Team, size-volume.Size); fault != nil {
+	if fault := s.checkStorage(request.Team, size-volume.Size); fault != nil {
 		return api.FieldErrorf(fault.Code, "size", "%s does not fit: %v", size, fault)
 	}
 	volume.Size = size
