@@ -19,7 +19,7 @@ func (r *redactor) append(log *joblog.Log, secrets *mask.Set, kind frame.Kind, d
 		return log.Append(kind, data)
 	}
 	if r.streams == nil {
-		r.streams = map[frame.Kind]*mask.Stream{frame.Stdout: secrets.Blotter(), frame.Stderr: secrets.Blotter()}
+		r.streams = map[frame.Kind]*mask.Stream{frame.Stdout: secrets.SameLengthStream(), frame.Stderr: secrets.SameLengthStream()}
 	}
 	stream := r.streams[kind]
 	if stream == nil {

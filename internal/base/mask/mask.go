@@ -61,8 +61,8 @@ func (s *Set) String(text string) string {
 // Stream starts on one sequence of bytes.
 func (s *Set) Stream() *Stream { return &Stream{set: s} }
 
-// Blotter is a Stream that keeps the length, by putting a star for each byte of a value.
-func (s *Set) Blotter() *Stream { return &Stream{set: s, keepLength: true} }
+// SameLengthStream is a Stream that keeps the length, by putting a star for each byte of a value.
+func (s *Set) SameLengthStream() *Stream { return &Stream{set: s, keepLength: true} }
 
 // Stream masks one sequence of bytes. It is not safe for concurrent use.
 type Stream struct {

@@ -73,10 +73,10 @@ func TestPiecesMakeNoDifference(t *testing.T) {
 		values := rapid.SliceOfN(rapid.StringMatching("[ab]{4,7}"), 1, 3).Draw(t, "values")
 		pieces := rapid.SliceOfN(rapid.StringMatching("[ab]{0,6}"), 0, 12).Draw(t, "pieces")
 		set, text := setOf(values...), strings.Join(pieces, "")
-		var masked, blotted []byte
-		stream, blotter := set.Stream(), set.Blotter()
+		var masked, starred []byte
+		stream, sameLength := set.Stream(), set.SameLengthStream()
 		for _, piece := range pieces {
-			masked, blotted = stream.Append(masked, []byte(piece)), blotter.Append(blotted, []byte(piece))
+			masked, starred = stream.Append(masked, []byte(piece)), sameLength.Append(starred, []byte(piece))
 		}
 		require.Equal(t, set.String(text), string(stream.Flush(masked)))
 		want := []byte(text)
@@ -87,7 +87,7 @@ func TestPiecesMakeNoDifference(t *testing.T) {
 				}
 			}
 		}
-		require.Equal(t, string(want), string(blotter.Flush(blotted)))
+		require.Equal(t, string(want), string(sameLength.Flush(starred)))
 	})
 }
 

@@ -128,7 +128,7 @@ func (e *exchange) serve(proxy *httputil.ReverseProxy, w http.ResponseWriter, r 
 func (e *exchange) prepare(response *http.Response) error {
 	if socket, upgraded := response.Body.(io.ReadWriteCloser); upgraded && response.StatusCode == http.StatusSwitchingProtocols {
 		e.maskHeader(response.Header)
-		response.Body = &maskedWebSocket{ReadWriteCloser: socket, masker: e.echoes.Blotter()}
+		response.Body = &maskedWebSocket{ReadWriteCloser: socket, masker: e.echoes.SameLengthStream()}
 		return nil
 	}
 	if response.Body == http.NoBody {
