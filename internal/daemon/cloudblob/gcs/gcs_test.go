@@ -22,24 +22,24 @@ import (
 
 // script stands in for the network, for the failures that an emulator does not have. tests/stores has the rest.
 type script struct {
-	responses []*http.Response
+	responses []http.Response
 	requests  []*http.Request
 }
 
 // RoundTrip repeats the last response once there are no others.
 func (s *script) RoundTrip(r *http.Request) (*http.Response, error) {
 	s.requests = append(s.requests, r)
-	return s.responses[min(len(s.requests), len(s.responses))-1], nil
+	return &s.responses[min(len(s.requests), len(s.responses))-1], nil
 }
 
-func scripted(responses ...*http.Response) (*blob.Bucket, *script) {
+func scripted(responses ...http.Response) (*blob.Bucket, *script) {
 	s := &script{responses: responses}
 	return blob.NewBucket(&bucket{client: &http.Client{Transport: s}, server: "http://127.0.0.1", name: "b"}), s
 }
 
 // response takes the headers as pairs of name and value.
-func response(status int, body string, header ...string) *http.Response {
-	made := &http.Response{StatusCode: status, Header: http.Header{}, ContentLength: int64(len(body)), Body: io.NopCloser(strings.NewReader(body))}
+func response(status int, body string, header ...string) http.Response {
+	made := http.Response{StatusCode: status, Header: http.Header{}, ContentLength: int64(len(body)), Body: io.NopCloser(strings.NewReader(body))}
 	for index := 0; index < len(header); index += 2 {
 		made.Header.Add(header[index], header[index+1])
 	}

@@ -51,14 +51,14 @@ func (b *bucket) NewRangeReader(ctx context.Context, key string, offset, length 
 		r.attributes = driver.ReaderAttributes{ContentType: found.ContentType, ModTime: found.ModTime, Size: found.Size}
 		return r, nil
 	}
-	var response *http.Response
+	var response reply
 	if err := retry(ctx, func() (err error) {
-		response, err = r.open() //nolint:bodyclose // Close closes it.
+		response, err = r.open()
 		return err
 	}); err != nil {
 		return nil, err
 	}
-	r.body = response.Body
+	r.body = response.body
 	r.describe(response)
 	if r.attributes.Size < 0 {
 		// The response came in chunks, or was decompressed on its way.
@@ -72,7 +72,7 @@ func (b *bucket) NewRangeReader(ctx context.Context, key string, offset, length 
 }
 
 // open asks for what is left to read.
-func (r *reader) open() (*http.Response, error) {
+func (r *reader) open() (reply, error) {
 	download := request{method: http.MethodGet, url: r.bucket.objectURL(r.key), query: url.Values{"alt": {"media"}}, header: http.Header{}}
 	if r.generation != "" {
 		download.query.Set("generation", r.generation)
@@ -84,27 +84,28 @@ func (r *reader) open() (*http.Response, error) {
 	}
 	response, err := r.bucket.send(r.ctx, download)
 	if err != nil {
-		return nil, err
+		return reply{}, err
 	}
-	if r.offset > 0 && response.StatusCode != http.StatusPartialContent {
-		_ = response.Body.Close()
-		return nil, errors.New("GCS ignored the range, as it does for an object that is stored with Content-Encoding: gzip")
+	if r.offset > 0 && response.status != http.StatusPartialContent {
+		_ = response.body.Close()
+		return reply{}, errors.New("GCS ignored the range, as it does for an object that is stored with Content-Encoding: gzip")
 	}
 	return response, nil
 }
 
 // describe keeps what the first response says about the object.
-func (r *reader) describe(response *http.Response) {
-	header := response.Header
+func (r *reader) describe(response reply) {
+	header := response.header
 	r.generation = header.Get("X-Goog-Generation")
-	r.attributes = driver.ReaderAttributes{ContentType: header.Get("Content-Type"), Size: response.ContentLength}
+	r.attributes = driver.ReaderAttributes{ContentType: header.Get("Content-Type"), Size: response.length}
 	r.attributes.ModTime, _ = http.ParseTime(header.Get("Last-Modified"))
-	if response.StatusCode == http.StatusPartialContent {
+	if response.status == http.StatusPartialContent {
 		_, size, _ := strings.Cut(header.Get("Content-Range"), "/")
 		r.attributes.Size, _ = strconv.ParseInt(size, 10, 64)
 		return
 	}
-	if r.end >= 0 || response.Uncompressed || header.Get("X-Goog-Stored-Content-Encoding") == "gzip" {
+	// A body of unknown length may have been decompressed on its way.
+	if r.end >= 0 || response.length < 0 || header.Get("X-Goog-Stored-Content-Encoding") == "gzip" {
 		return
 	}
 	for item := range strings.SplitSeq(strings.Join(header.Values("X-Goog-Hash"), ","), ",") {
@@ -143,11 +144,11 @@ func (r *reader) Read(into []byte) (size int, err error) {
 // readOnce returns either bytes or an error.
 func (r *reader) readOnce(into []byte) (size int, ended bool, err error) {
 	if r.body == nil {
-		response, err := r.open() //nolint:bodyclose // Close closes it.
+		response, err := r.open()
 		if err != nil {
 			return 0, false, err
 		}
-		r.body = response.Body
+		r.body = response.body
 	}
 	size, err = r.body.Read(into)
 	if err == nil || errors.Is(err, io.EOF) {

@@ -35,9 +35,13 @@ type request struct {
 	repeatable bool
 }
 
+// reply is an answer that is no error. Whoever gets it from send closes its body.
 type reply struct {
 	status int
 	header http.Header
+	body   io.ReadCloser
+	// length is that of the body, or -1 if it is not known.
+	length int64
 }
 
 // statusError is an error that the server answered with.
@@ -51,37 +55,38 @@ func (e *statusError) Error() string {
 }
 
 // send makes one attempt. A status of 400 or more is a *statusError.
-func (b *bucket) send(ctx context.Context, r request) (*http.Response, error) {
+func (b *bucket) send(ctx context.Context, r request) (reply, error) {
 	if len(r.query) > 0 {
 		r.url += "?" + r.query.Encode()
 	}
 	outgoing, err := http.NewRequestWithContext(ctx, r.method, r.url, bytes.NewReader(r.body))
 	if err != nil {
-		return nil, err
+		return reply{}, err
 	}
 	maps.Copy(outgoing.Header, r.header)
 	outgoing.Header.Set("User-Agent", "godel/"+version.String())
 	response, err := b.client.Do(outgoing)
-	if err != nil || response.StatusCode < http.StatusBadRequest {
-		return response, err
+	if err != nil {
+		return reply{}, err
+	}
+	if response.StatusCode < http.StatusBadRequest {
+		return reply{response.StatusCode, response.Header, response.Body, response.ContentLength}, nil
 	}
 	defer response.Body.Close()
 	body, _ := io.ReadAll(io.LimitReader(response.Body, 4<<10))
 	var refusal struct{ Error struct{ Message string } }
 	_ = json.Unmarshal(body, &refusal) // a body of another shape is shown whole
-	return nil, &statusError{response.StatusCode, cmp.Or(refusal.Error.Message, string(body))}
+	return reply{}, &statusError{response.StatusCode, cmp.Or(refusal.Error.Message, string(body))}
 }
 
 // call decodes the answer's JSON into result unless that is nil.
 func (b *bucket) call(ctx context.Context, r request, result any) (answer reply, err error) {
-	attempt := func() error {
-		response, err := b.send(ctx, r)
-		if err != nil {
+	attempt := func() (err error) {
+		if answer, err = b.send(ctx, r); err != nil {
 			return err
 		}
-		defer response.Body.Close()
-		answer = reply{response.StatusCode, response.Header}
-		body, err := io.ReadAll(response.Body)
+		defer answer.body.Close()
+		body, err := io.ReadAll(answer.body)
 		if err != nil || result == nil {
 			return err
 		}

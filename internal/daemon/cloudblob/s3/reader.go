@@ -44,16 +44,16 @@ func (b *bucket) NewRangeReader(ctx context.Context, key string, offset, length 
 	case b.config.ResponseChecksumValidation != aws.ResponseChecksumValidationWhenRequired:
 		header.Set("X-Amz-Checksum-Mode", "ENABLED")
 	}
-	var response *http.Response
+	var response reply
 	if err := b.retry(ctx, func() (err error) {
-		response, err = b.send(ctx, request{method: http.MethodGet, key: key, header: header}) //nolint:bodyclose // The reader closes it.
+		response, err = b.send(ctx, request{method: http.MethodGet, key: key, header: header})
 		return err
 	}); err != nil {
 		return nil, err
 	}
-	r := &reader{ReadCloser: response.Body, attributes: driver.ReaderAttributes{ContentType: response.Header.Get("Content-Type"), Size: response.ContentLength}}
-	r.attributes.ModTime, _ = http.ParseTime(response.Header.Get("Last-Modified"))
-	if _, size, ranged := strings.Cut(response.Header.Get("Content-Range"), "/"); ranged {
+	r := &reader{ReadCloser: response.body, attributes: driver.ReaderAttributes{ContentType: response.header.Get("Content-Type"), Size: response.length}}
+	r.attributes.ModTime, _ = http.ParseTime(response.header.Get("Last-Modified"))
+	if _, size, ranged := strings.Cut(response.header.Get("Content-Range"), "/"); ranged {
 		r.attributes.Size, _ = strconv.ParseInt(size, 10, 64)
 	} else if offset > 0 {
 		return nil, errors.Join(errors.New("the server ignored the range"), r.Close())
@@ -67,7 +67,7 @@ func (b *bucket) NewRangeReader(ctx context.Context, key string, offset, length 
 		r.attributes.Size = found.Size
 	}
 	// A sum that ends in -N is made of the sums of N parts.
-	if sum := response.Header.Get(checksumHeader); header.Get("X-Amz-Checksum-Mode") != "" && !strings.Contains(sum, "-") {
+	if sum := response.header.Get(checksumHeader); header.Get("X-Amz-Checksum-Mode") != "" && !strings.Contains(sum, "-") {
 		r.wantSum, r.sum = sum, crc32.NewIEEE()
 	}
 	return r, nil

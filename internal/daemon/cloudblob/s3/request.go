@@ -39,6 +39,14 @@ type request struct {
 	body        []byte
 }
 
+// reply is an answer that is no error. Whoever gets it from send closes its body.
+type reply struct {
+	header http.Header
+	body   io.ReadCloser
+	// length is that of the body, or -1 if it is not known.
+	length int64
+}
+
 // apiError is an error that the server answered with. The SDK's retryer goes by its methods.
 type apiError struct {
 	XMLName       xml.Name `xml:"Error"`
@@ -56,14 +64,14 @@ func (e *apiError) ErrorCode() string   { return e.Code }
 func (e *apiError) HTTPStatusCode() int { return e.status }
 
 // send makes one attempt. A status of 300 or more is an *apiError.
-func (b *bucket) send(ctx context.Context, r request) (*http.Response, error) {
+func (b *bucket) send(ctx context.Context, r request) (reply, error) {
 	location := b.url
 	if r.key != "" {
 		location += "/" + escapePath(r.key)
 	}
 	outgoing, err := http.NewRequestWithContext(ctx, r.method, location, bytes.NewReader(r.body))
 	if err != nil {
-		return nil, err
+		return reply{}, err
 	}
 	outgoing.URL.Path = cmp.Or(outgoing.URL.Path, "/")
 	outgoing.URL.RawQuery = strings.ReplaceAll(r.query.Encode(), "+", "%20")
@@ -73,14 +81,14 @@ func (b *bucket) send(ctx context.Context, r request) (*http.Response, error) {
 	outgoing.Header.Set("Accept-Encoding", "identity")
 	skew := time.Duration(b.skew.Load())
 	if err := b.sign(ctx, outgoing, r.body, time.Now().Add(skew)); err != nil {
-		return nil, err
+		return reply{}, err
 	}
 	response, err := b.config.HTTPClient.Do(outgoing)
 	if err != nil {
-		return nil, &smithyhttp.RequestSendError{Err: err}
+		return reply{}, &smithyhttp.RequestSendError{Err: err}
 	}
 	if response.StatusCode < http.StatusMultipleChoices {
-		return response, nil
+		return reply{response.Header, response.Body, response.ContentLength}, nil
 	}
 	defer response.Body.Close()
 	refusal := &apiError{status: response.StatusCode, Code: strings.ReplaceAll(http.StatusText(response.StatusCode), " ", "")}
@@ -89,7 +97,7 @@ func (b *bucket) send(ctx context.Context, r request) (*http.Response, error) {
 		b.skew.Store(int64(time.Until(date)))
 		refusal.skewed = response.StatusCode == http.StatusForbidden
 	}
-	return nil, refusal
+	return reply{}, refusal
 }
 
 func (b *bucket) sign(ctx context.Context, outgoing *http.Request, body []byte, at time.Time) error {
@@ -113,9 +121,9 @@ func (b *bucket) call(ctx context.Context, r request, result any) (header http.H
 		if err != nil {
 			return err
 		}
-		defer response.Body.Close()
-		header = response.Header
-		body, err := io.ReadAll(response.Body)
+		defer response.body.Close()
+		header = response.header
+		body, err := io.ReadAll(response.body)
 		if err != nil {
 			return &smithyhttp.RequestSendError{Err: err}
 		}

@@ -19,19 +19,19 @@ import (
 
 // script stands in for the network, for what an emulator does not have. tests/stores has the rest.
 type script struct {
-	responses []*http.Response
+	responses []http.Response
 	requests  []*http.Request
 }
 
 // Do repeats the last response once there are no others.
 func (s *script) Do(r *http.Request) (*http.Response, error) {
 	s.requests = append(s.requests, r)
-	return s.responses[min(len(s.requests), len(s.responses))-1], nil
+	return &s.responses[min(len(s.requests), len(s.responses))-1], nil
 }
 
 // response takes the headers as pairs of name and value.
-func response(status int, body string, header ...string) *http.Response {
-	made := &http.Response{StatusCode: status, Header: http.Header{}, ContentLength: int64(len(body)), Body: io.NopCloser(strings.NewReader(body))}
+func response(status int, body string, header ...string) http.Response {
+	made := http.Response{StatusCode: status, Header: http.Header{}, ContentLength: int64(len(body)), Body: io.NopCloser(strings.NewReader(body))}
 	for index := 0; index < len(header); index += 2 {
 		made.Header.Add(header[index], header[index+1])
 	}
@@ -58,7 +58,7 @@ func openText(t *testing.T, text string) (*bucket, error) {
 	return open(t.Context(), location)
 }
 
-func scripted(t *testing.T, options string, responses ...*http.Response) (*blob.Bucket, *script) {
+func scripted(t *testing.T, options string, responses ...http.Response) (*blob.Bucket, *script) {
 	useOnly(t)
 	b, err := openText(t, "s3://logs?region=us-east-1&endpoint=http://127.0.0.1"+options)
 	require.NoError(t, err)
@@ -122,19 +122,19 @@ func TestSigningAndEncryption(t *testing.T) {
 }
 
 func TestRetries(t *testing.T) {
-	done := func() *http.Response { return response(200, "<CopyObjectResult/>") }
+	done := func() http.Response { return response(200, "<CopyObjectResult/>") }
 	for name, test := range map[string]struct {
-		responses []*http.Response
+		responses []http.Response
 		requests  int
 		want      gcerrors.ErrorCode
 	}{
-		"a passing fault":     {[]*http.Response{response(503, "<Error><Code>SlowDown</Code></Error>"), done()}, 2, gcerrors.OK},
-		"a lasting fault":     {[]*http.Response{response(500, "")}, 3, gcerrors.Unknown},
-		"an error after 200":  {[]*http.Response{response(200, " <Error><Code>InternalError</Code></Error>"), done()}, 2, gcerrors.OK},
-		"nothing after 200":   {[]*http.Response{response(200, " ")}, 3, gcerrors.Unknown},
-		"a refusal":           {[]*http.Response{response(403, "<Error><Code>AccessDenied</Code></Error>")}, 1, gcerrors.PermissionDenied},
-		"a missing object":    {[]*http.Response{response(404, "")}, 1, gcerrors.NotFound},
-		"a clock that is off": {[]*http.Response{response(403, "", "Date", "Sun, 02 Jan 2000 12:00:00 GMT"), done()}, 2, gcerrors.OK},
+		"a passing fault":     {[]http.Response{response(503, "<Error><Code>SlowDown</Code></Error>"), done()}, 2, gcerrors.OK},
+		"a lasting fault":     {[]http.Response{response(500, "")}, 3, gcerrors.Unknown},
+		"an error after 200":  {[]http.Response{response(200, " <Error><Code>InternalError</Code></Error>"), done()}, 2, gcerrors.OK},
+		"nothing after 200":   {[]http.Response{response(200, " ")}, 3, gcerrors.Unknown},
+		"a refusal":           {[]http.Response{response(403, "<Error><Code>AccessDenied</Code></Error>")}, 1, gcerrors.PermissionDenied},
+		"a missing object":    {[]http.Response{response(404, "")}, 1, gcerrors.NotFound},
+		"a clock that is off": {[]http.Response{response(403, "", "Date", "Sun, 02 Jan 2000 12:00:00 GMT"), done()}, 2, gcerrors.OK},
 	} {
 		t.Run(name, func(t *testing.T) {
 			b, s := scripted(t, "", test.responses...)

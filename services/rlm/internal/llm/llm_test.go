@@ -90,7 +90,7 @@ func TestRequestsAndReplies(t *testing.T) {
 func TestFailuresAndRetries(t *testing.T) {
 	unreachable := func(*http.Request) (*http.Response, error) { return nil, errors.New("no route") }
 	brokenOff := func(*http.Request) (*http.Response, error) {
-		return &http.Response{StatusCode: 200, Body: io.NopCloser(iotest.ErrReader(io.ErrUnexpectedEOF))}, nil
+		return &http.Response{StatusCode: http.StatusOK, Body: io.NopCloser(iotest.ErrReader(io.ErrUnexpectedEOF))}, nil
 	}
 	silent := func(r *http.Request) (*http.Response, error) {
 		<-r.Context().Done()
