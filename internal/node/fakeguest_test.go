@@ -64,8 +64,12 @@ func view[T any](g *fakeGuest, read func(*fakeGuest) T) T {
 
 func (g *fakeGuest) isFrozen() bool { return view(g, func(g *fakeGuest) bool { return g.frozen }) }
 
-func (g *fakeGuest) print(process, text string) {
-	g.edit(func(g *fakeGuest) { g.processes[process].output = append(g.processes[process].output, text...) })
+// print adds to the job's output.
+func (g *fakeGuest) print(text string) {
+	g.edit(func(g *fakeGuest) {
+		job := g.processes[api.JobProcess]
+		job.output = append(job.output, text...)
+	})
 }
 
 func (g *fakeGuest) exit(process string, code int) {

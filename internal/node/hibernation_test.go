@@ -10,7 +10,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"godel.dev/godel/internal/state/control"
-	"godel.dev/godel/pkg/api"
 )
 
 // hibernate returns the file with the memory.
@@ -118,7 +117,7 @@ func TestAHibernatedSandboxOutlivesARestart(t *testing.T) {
 		assert.NotContains(r, r.driver.takeCalls(), "Wake")
 
 		r.pause(false)
-		guest.print(api.JobProcess, "awake")
+		guest.print("awake")
 		assert.Equal(r, "awake", r.finishJob(guest, 0).Result.Stdout)
 	}, withMemory)
 }
@@ -142,7 +141,7 @@ func TestAJobThatIsStoppedWhileHibernatedKeepsItsExitAndLastOutput(t *testing.T)
 		guest := r.spawn(asJob)
 		r.hibernate()
 		r.advance(time.Minute)
-		guest.print(api.JobProcess, "last words")
+		guest.print("last words")
 		r.stop(control.StopOrder{})
 		r.advance(time.Second)
 

@@ -41,7 +41,7 @@ func (r *rig) finishJob(guest *fakeGuest, code int) control.EndReport {
 func TestAJobsOutputAndExitAreStored(t *testing.T) {
 	onRig(t, func(r *rig) {
 		guest := r.spawn(asJob)
-		guest.print(api.JobProcess, "hello")
+		guest.print("hello")
 		following := r.call(http.MethodGet, "/logs?follow=true", "")
 		require.Empty(r, following)
 
@@ -58,13 +58,13 @@ func TestAJobsOutputAndExitAreStored(t *testing.T) {
 func TestNoOutputIsLostOrRepeatedOverABreakOrARestart(t *testing.T) {
 	onRig(t, func(r *rig) {
 		guest := r.spawn(asJob)
-		guest.print(api.JobProcess, "one ")
+		guest.print("one ")
 		synctest.Wait()
 		guest.edit((*fakeGuest).hangUp)
-		guest.print(api.JobProcess, "two ")
+		guest.print("two ")
 		r.advance(time.Second)
 		r.shutDown()
-		guest.print(api.JobProcess, "three")
+		guest.print("three")
 		r.boot()
 		reported(r, control.ObservedStart)
 
@@ -92,11 +92,11 @@ func TestASecretIsRedactedEvenIfABreakCutsItInTwo(t *testing.T) {
 		_, err := r.node.storage.vault.Set(teamName, "KEY", []byte("open-sesame"), api.SecretBinding{})
 		require.NoError(r, err)
 		guest := r.spawn(asJob, func(order *control.StartOrder) { order.Request.Secret = []string{"KEY:env"} })
-		guest.print(api.JobProcess, "say open-se")
+		guest.print("say open-se")
 		synctest.Wait()
 		guest.edit((*fakeGuest).hangUp)
 		r.advance(time.Second)
-		guest.print(api.JobProcess, "same, not open-s")
+		guest.print("same, not open-s")
 
 		r.finishJob(guest, 0)
 		assert.Equal(r, "say ***********, not open-s", r.storedOutput())
@@ -106,9 +106,9 @@ func TestASecretIsRedactedEvenIfABreakCutsItInTwo(t *testing.T) {
 func TestAJobThatPrintsMoreThanItsDiskIsEnded(t *testing.T) {
 	onRig(t, func(r *rig) {
 		guest := r.spawn(asJob, func(order *control.StartOrder) { order.Request.Disk = 8 })
-		guest.print(api.JobProcess, "fits")
+		guest.print("fits")
 		synctest.Wait()
-		guest.print(api.JobProcess, "does not fit")
+		guest.print("does not fit")
 
 		assert.Equal(r, api.ReasonDiskLimit, reported(r, control.ObservedExit).Reason)
 		r.stop(control.StopOrder{})

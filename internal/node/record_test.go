@@ -13,15 +13,15 @@ import (
 	"godel.dev/godel/pkg/api"
 )
 
-func newRecord(t *testing.T, dir, id, instance string) *recordFile {
+func newRecord(t *testing.T, dir, instance string) *recordFile {
 	t.Helper()
-	file := &recordFile{spec: &spec{StartOrder: startOrder(func(order *control.StartOrder) { order.ID = id })}, dir: dir}
+	file := &recordFile{spec: &spec{StartOrder: startOrder(func(order *control.StartOrder) { order.ID = "a" })}, dir: dir}
 	require.NoError(t, file.create(record{Version: recordVersion, Order: &file.spec.StartOrder, Cause: &file.spec.cause, Instance: instance}))
 	return file
 }
 
 func TestARecordReadsBackAsItWasInMemory(t *testing.T) {
-	file := newRecord(t, t.TempDir(), "a", "instance")
+	file := newRecord(t, t.TempDir(), "instance")
 	require.NoError(t, file.update(record{Paused: new(true), Policy: &control.Policy{Own: []string{"a.example"}, Headers: []api.Header{{Host: "a.example", Name: "X-Old"}}}}))
 	before := file.get()
 	require.NoError(t, file.update(record{Paused: new(false), Policy: &control.Policy{Own: []string{"b.example"}}}))
@@ -36,7 +36,7 @@ func TestARecordReadsBackAsItWasInMemory(t *testing.T) {
 }
 
 func TestALineThatACrashCutShortIsIgnored(t *testing.T) {
-	file := newRecord(t, t.TempDir(), "a", "instance")
+	file := newRecord(t, t.TempDir(), "instance")
 	content, err := os.ReadFile(file.path())
 	require.NoError(t, err)
 	require.NoError(t, os.WriteFile(file.path(), append(content, "\n{\"unsaved\":tr"...), 0o600))
@@ -65,7 +65,7 @@ func TestTheReleasedRecordFormatOpens(t *testing.T) {
 }
 
 func TestALateUpdateDoesNotBringARecordBack(t *testing.T) {
-	file := newRecord(t, t.TempDir(), "a", "ended")
+	file := newRecord(t, t.TempDir(), "ended")
 	require.NoError(t, os.Remove(file.path()))
 
 	require.ErrorIs(t, file.update(record{Capturing: new(false)}), fs.ErrNotExist)
@@ -78,7 +78,7 @@ func TestARestartDestroysOnlyInstancesThatCannotHoldWork(t *testing.T) {
 		for _, name := range []string{"running", "starting", "damaged", "warm"} {
 			require.NoError(r, r.driver.Create(r.ctx, name, nil, defaultShape))
 		}
-		require.NoError(r, newRecord(r.T, dir, "a", "running").update(record{Paused: new(true)}))
+		require.NoError(r, newRecord(r.T, dir, "running").update(record{Paused: new(true)}))
 		require.NoError(r, os.WriteFile(filepath.Join(dir, draftPrefix+"b.starting"), nil, 0o600))
 		require.NoError(r, os.WriteFile(filepath.Join(dir, "c.damaged"), nil, 0o600))
 
