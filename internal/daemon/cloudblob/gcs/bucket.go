@@ -123,9 +123,11 @@ func (*bucket) ErrorCode(err error) gcerrors.ErrorCode {
 		return gcerrors.Unknown
 	}
 	switch refusal.status {
-	// GCS answers 403 for a missing object to those who may not list the bucket.
-	case http.StatusNotFound, http.StatusForbidden:
+	case http.StatusNotFound:
 		return gcerrors.NotFound
+	// This can hide a missing object too, but a collector that took it for one would delete what is in use.
+	case http.StatusUnauthorized, http.StatusForbidden:
+		return gcerrors.PermissionDenied
 	case http.StatusPreconditionFailed:
 		return gcerrors.FailedPrecondition
 	case http.StatusTooManyRequests:

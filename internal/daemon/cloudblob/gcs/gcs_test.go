@@ -2,6 +2,7 @@ package gcs
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -94,7 +95,7 @@ const digits, digitsSum = "123456789", "crc32c=4waSgw=="
 func TestABrokenReadGoesOnInTheSameGeneration(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		broken := response(200, digits, "X-Goog-Generation", "7", "X-Goog-Hash", "md5=x, "+digitsSum)
-		broken.Body = io.NopCloser(io.MultiReader(strings.NewReader(digits[:4]), iotest.ErrReader(io.ErrUnexpectedEOF)))
+		broken.Body = io.NopCloser(io.MultiReader(strings.NewReader(digits[:4]), iotest.ErrReader(errors.New("tls: bad record MAC"))))
 		b, s := scripted(broken, response(206, digits[4:]))
 		content, err := b.ReadAll(t.Context(), "a b/c")
 		require.NoError(t, err)
@@ -115,6 +116,17 @@ func TestWrongBytesAreRefused(t *testing.T) {
 	b, _ = scripted(response(200, digits))
 	_, err = b.NewRangeReader(t.Context(), "k", 4, 2, nil)
 	require.ErrorContains(t, err, "ignored the range")
+
+	b, _ = scripted(response(200, digits, "X-Goog-Stored-Content-Encoding", "gzip"))
+	_, err = b.NewRangeReader(t.Context(), "k", 0, 4, nil)
+	require.ErrorContains(t, err, "ignored the range")
+}
+
+func TestARefusalIsNotTakenForAMissingObject(t *testing.T) {
+	b, _ := scripted(response(403, ""))
+	_, err := b.ReadAll(t.Context(), "k")
+	require.Equal(t, gcerrors.PermissionDenied, gcerrors.Code(err))
+	require.Equal(t, gcerrors.PermissionDenied, gcerrors.Code(b.Delete(t.Context(), "k")))
 }
 
 func TestAnUploadSendsAgainWhatTheServerDidNotKeep(t *testing.T) {

@@ -86,7 +86,9 @@ func (r *reader) open() (reply, error) {
 	if err != nil {
 		return reply{}, err
 	}
-	if r.offset > 0 && response.status != http.StatusPartialContent {
+	// The object's size is that of its packed bytes, so even a range from 0 would cut the unpacked ones short.
+	unpacked := r.end >= 0 && response.header.Get("X-Goog-Stored-Content-Encoding") == "gzip"
+	if (r.offset > 0 || unpacked) && response.status != http.StatusPartialContent {
 		_ = response.body.Close()
 		return reply{}, errors.New("GCS ignored the range, as it does for an object that is stored with Content-Encoding: gzip")
 	}
@@ -154,10 +156,10 @@ func (r *reader) readOnce(into []byte) (size int, ended bool, err error) {
 	if err == nil || errors.Is(err, io.EOF) {
 		return size, err != nil, nil
 	}
-	// Bytes that came with the error are asked for again.
+	// Whatever broke the download, it is taken up again. So are bytes that came with the error.
 	_ = r.body.Close()
 	r.body = nil
-	return 0, false, err
+	return 0, false, fmt.Errorf("%w: %w", io.ErrUnexpectedEOF, err)
 }
 
 func (r *reader) Close() error {

@@ -127,12 +127,14 @@ func (b *bucket) call(ctx context.Context, r request, result any) (header http.H
 		if err != nil {
 			return &smithyhttp.RequestSendError{Err: err}
 		}
-		if result == nil {
-			return nil
-		}
-		// A copy, and the end of an upload in parts, can fail after the status 200 has been sent.
+		// A request can fail after the status 200 has been sent.
 		late := &apiError{status: http.StatusInternalServerError, Code: "InternalError", Message: "the answer is empty"}
-		if len(bytes.TrimSpace(body)) == 0 || xml.Unmarshal(body, late) == nil {
+		switch {
+		case xml.Unmarshal(body, late) == nil:
+			return late
+		case result == nil:
+			return nil
+		case len(bytes.TrimSpace(body)) == 0:
 			return late
 		}
 		return xml.Unmarshal(body, result)

@@ -151,6 +151,14 @@ func TestRetries(t *testing.T) {
 	}
 }
 
+func TestAWriteThatFailsAfterTheStatus200IsRepeated(t *testing.T) {
+	b, s := scripted(t, "", response(200, "<Error><Code>InternalError</Code></Error>"), response(200, ""))
+	synctest.Test(t, func(t *testing.T) {
+		require.NoError(t, b.WriteAll(t.Context(), "k", []byte("chunk"), nil))
+		require.Len(t, s.requests, 2)
+	})
+}
+
 // digitsSum is the CRC32 of "123456789", cbf43926.
 const digitsSum = "y/Q5Jg=="
 

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"time"
 
 	"godel.dev/godel/services/microvm-driver/internal/monitor"
 )
@@ -20,6 +21,9 @@ func (v *vmm) Load(ctx context.Context, machine monitor.Machine, image monitor.I
 		if err := errors.Join(root.share(image.Devices, loadedDevices), root.share(image.RAM, loadedRAM)); err != nil {
 			return fmt.Errorf("put the image in the jail: %w", err)
 		}
+		// Loading only maps the RAM, so a Firecracker that takes this long hangs.
+		ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+		defer cancel()
 		return root.put(ctx, "load the image", "/snapshot/load", object{
 			"snapshot_path": loadedDevices,
 			"mem_backend":   object{"backend_type": "File", "backend_path": loadedRAM},

@@ -56,7 +56,9 @@ func (b *bucket) list(ctx context.Context) (files []File, err error) {
 		object, err := b.Attributes(ctx, b.key)
 		if err == nil {
 			return []File{describeObject(b.key, object.Size, object.ModTime, object.MD5)}, nil
-		} else if gcerrors.Code(err) != gcerrors.NotFound {
+		}
+		// Those who may read only below a prefix are refused the object of that name.
+		if code := gcerrors.Code(err); code != gcerrors.NotFound && code != gcerrors.PermissionDenied {
 			return nil, b.fault(err)
 		}
 		prefix += "/"
