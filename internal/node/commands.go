@@ -112,9 +112,10 @@ func (n *node) stopSandbox(ctx context.Context, order control.StopOrder, cause a
 		n.sandboxes.remove(order.Ref)
 		return n.journal.observe(ctx, control.ObservedEnd.New(n.meta(order.ID, cause), control.EndReport{Ref: order.Ref, Reason: order.Reason}))
 	}
-	s.orderStop(order)
+	// The promotion comes first, since it does nothing once the sandbox has ended.
 	if order.Discard {
 		n.sandboxes.promoteStandby(s)
 	}
+	s.orderStop(order)
 	return nil
 }
