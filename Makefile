@@ -18,8 +18,10 @@ SHARE_PROGRAMS = set -e; export GODEL_TEST_PROGRAMS="$$(mktemp -d)"; trap 'rm -r
 
 .PHONY: build install dist run test test-all test-vm test-cgroup2 chaos race cover fuzz lint bench load compile generate clean
 
+# A compiler that collects garbage only near 1 GiB saves a sixth of a first build. Its output is the same.
+LAZY_GC := GOGC=off GOMEMLIMIT=1GiB
 # Only the linker gets flags, so that make shares its cache with a bare `go build` or `go test`.
-BUILD := go build -ldflags '-w $(STAMP)' -o bin/
+BUILD := $(LAZY_GC) go build -ldflags '-w $(STAMP)' -o bin/
 # The guest runs inside any image, so it must not need a C library.
 STATIC := ./cmd/godel-guest
 # A static CLI starts sooner, but net/http and all that imports it are then compiled a second time.
@@ -30,7 +32,7 @@ build: ## Build bin/godel, bin/godeld and bin/godel-guest
 	CGO_ENABLED=0 $(BUILD) $(STATIC)
 
 compile: ## Fill the build cache for the programs and the tests
-	go list -buildvcs=false -export -test ./... ./tests/... >/dev/null
+	$(LAZY_GC) go list -buildvcs=false -export -test ./... ./tests/... >/dev/null
 
 install: build ## Copy the three programs to PREFIX/bin
 	install -d '$(DESTDIR)$(PREFIX)/bin'
