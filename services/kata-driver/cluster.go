@@ -165,8 +165,9 @@ func retry(ctx context.Context, call func(context.Context) error) error {
 		if err == nil || !isTransient(err) {
 			return err
 		}
-		// The timeout says less than the failure before it.
-		if last == nil || ctx.Err() == nil {
+		// The timeout says less than the failure before it. client-go's rate limiter reads the clock, and
+		// so can fail a moment before ctx has ended.
+		if deadline, _ := ctx.Deadline(); last == nil || (ctx.Err() == nil && time.Now().Before(deadline)) {
 			last = err
 		}
 		if pause.Wait(ctx) != nil {
