@@ -33,6 +33,8 @@ func (l *load) loseTheCluster() {
 	forgotten, err := green.client.Spawn(ctx, api.Spawn{}, client.SpawnOptions{})
 	require.NoError(t, err)
 
+	// Like the services, the watch must stop: a consumer that is made during a restore leaves NATS unhealthy.
+	l.watch.stop()
 	l.end(syscall.SIGKILL, l.processes...)
 	for _, server := range l.of(natsService) {
 		require.NoError(t, os.RemoveAll(filepath.Join(server.disk.dir, "jetstream")))

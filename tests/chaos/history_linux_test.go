@@ -20,6 +20,8 @@ import (
 type watch struct {
 	// losses counts the times that a node was given up.
 	losses atomic.Int64
+	// stop returns when the watch has stopped reading the log.
+	stop func()
 
 	mutex sync.Mutex
 	// seen has a digest of each entry.
@@ -37,9 +39,13 @@ func digest(entry events.Entry) string {
 
 func startWatch(c *cluster) *watch {
 	w := &watch{seen: map[uint64]string{}, waiting: map[string]chan api.Sandbox{}}
-	ctx := c.t.Context()
+	ctx, cancel := context.WithCancel(c.t.Context())
 	var following sync.WaitGroup
-	c.t.Cleanup(following.Wait)
+	w.stop = func() {
+		cancel()
+		following.Wait()
+	}
+	c.t.Cleanup(w.stop)
 	following.Go(func() {
 		var after uint64
 		_ = retry.Until(ctx, "watching the log", func() error {

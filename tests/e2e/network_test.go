@@ -12,6 +12,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/coder/websocket"
 	"github.com/stretchr/testify/assert"
@@ -160,7 +161,10 @@ func TestPreviewNeedsItsLinkAndHasItsOwnOrigin(t *testing.T) {
 	assert.Equal(t, "ping", string(echoed))
 
 	brief := parse[api.Preview](t, maker.godel("port", id, "3000", "--preview", "--ttl", "1s", "--json"))
-	await(t, "the link to expire", func() bool { return visit(t, browser(t), origin+"/", api.PreviewHeader, brief.Token).status == 401 })
+	// A visit that is under way when its link expires is cut off, so none is made before then.
+	require.LessOrEqual(t, time.Until(brief.ExpiresAt), 2*time.Second)
+	await(t, "the link to expire", func() bool { return time.Now().After(brief.ExpiresAt) })
+	assert.Equal(t, 401, visit(t, browser(t), origin+"/", api.PreviewHeader, brief.Token).status)
 	s.as("--team", "red", "--role", "viewer").fails(1, "viewer", "port", id, "3000", "--preview")
 	s.godel("token", "revoke", maker.caller().Token)
 	assert.Equal(t, 401, visit(t, user, origin+"/").status)
