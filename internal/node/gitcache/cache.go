@@ -4,15 +4,19 @@
 // Each team and repository has a folder below the format's version:
 //
 //	store/          git and LFS objects, only ever added to; every checkout borrows from it
-//	state/          private records of what has been fetched
+//	state/          private records of what has been fetched, and the store's inventory
 //	trees/T/root    a commit's files and index: all of them, or those that differ from a full tree
 //	heads/T-V       the rest of .git, for tree T and one view V of the source's branches and tags
+//	seals/N         what the tree or head N was like when it was published
+//	aside/N         earlier folders of N, on which sandboxes may still be running
 //	uses/T-V        an empty file, as new as the last use
 //
 // Beside these, known_hosts holds the SSH host keys that were accepted on first use.
 //
-// Everything is made in a temporary folder and renamed when it is durable. One process at a time
-// may open a cache; its methods are safe for concurrent use.
+// Everything is made in a temporary folder and renamed when it is durable. The first time that a
+// process uses a store or a layer, it compares the files' sizes and times with the inventory or the
+// seal, and refills what differs. One process at a time may open a cache; its methods are safe for
+// concurrent use.
 package gitcache
 
 import (
@@ -25,6 +29,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"godel.dev/godel/internal/workspace/git"
@@ -80,6 +85,7 @@ type repository struct {
 	// fetching guards the store and the records; building guards the layers.
 	fetching, building *jobQueue
 	packed             packedRefs
+	storeChecked       atomic.Bool
 
 	// The cache's lock guards these two.
 	callers  int
@@ -89,6 +95,8 @@ type repository struct {
 	views    map[string]*view
 	contents map[string]*resolved
 	uses     map[string]*use
+	// sums are those of the layers that are known to be sound.
+	sums map[string]string
 }
 
 // Open opens or makes a cache, and clears what a crash left half made.
@@ -133,7 +141,10 @@ func (c *Cache) Resolve(ctx context.Context, source Source) (*Checkout, error) {
 	}
 	r, release := c.acquire(source.Team, from)
 	defer release()
-	k := &Checkout{repo: r, from: from}
+	if err := r.awaitStoreCheck(ctx); err != nil {
+		return nil, err
+	}
+	k := &Checkout{repo: r, source: source, from: from}
 	var commit string
 	if k.view, commit, err = r.resolveRef(ctx, from, source.Ref); err != nil {
 		return nil, from.userError(err)
@@ -162,6 +173,10 @@ func (c *Cache) acquire(team string, from origin) (r *repository, release func()
 	if from.credential != nil {
 		id = digest(id, from.credential.name)
 	}
+	return c.acquireID(id)
+}
+
+func (c *Cache) acquireID(id string) (r *repository, release func()) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	r = c.repository(id)
@@ -178,7 +193,7 @@ func (c *Cache) repository(id string) *repository {
 	if c.repos[id] == nil {
 		c.repos[id] = &repository{
 			cache: c, id: id, dir: filepath.Join(c.reposDir, id), fetching: newJobQueue(), building: newJobQueue(),
-			views: map[string]*view{}, contents: map[string]*resolved{}, uses: map[string]*use{},
+			views: map[string]*view{}, contents: map[string]*resolved{}, uses: map[string]*use{}, sums: map[string]string{},
 		}
 	}
 	return c.repos[id]
@@ -194,12 +209,16 @@ func (r *repository) lfs() git.LFSStore { return git.LFSStore(r.path("store", "l
 
 // makeFolders is repeatable.
 func (r *repository) makeFolders() error {
-	for _, dir := range []string{"store/objects/pack", "store/objects/info", "store/lfs/objects", "trees", "heads", "uses"} {
+	isNew := !git.Exists(r.dir)
+	for _, dir := range []string{"store/objects/pack", "store/objects/info", "store/lfs/objects", "trees", "heads", "seals", "uses"} {
 		if err := makeReadableDir(r.path(dir)); err != nil {
 			return err
 		}
 	}
-	return os.MkdirAll(r.path("state"), 0o700)
+	if err := os.MkdirAll(r.path("state"), 0o700); err != nil || !isNew {
+		return err
+	}
+	return syncPaths(r.path("store", "lfs"), r.store(), r.dir, r.cache.reposDir)
 }
 
 // digest names values. It is short, because an overlay's options must fit in a page.

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"godel.dev/godel/internal/workspace/git"
 	"godel.dev/godel/pkg/api"
@@ -15,6 +16,7 @@ import (
 // Key is given to Prune.
 type Checkout struct {
 	repo     *repository
+	source   Source
 	from     origin
 	view     *view
 	resolved *resolved
@@ -31,6 +33,21 @@ func (k *Checkout) Store() string { return k.repo.store() }
 // Key names the checkout, also over restarts. Checkouts with the same key have the same layers, so
 // it changes with the source's branches and tags as well as with the commit.
 func (k *Checkout) Key() string { return k.repo.id + "-" + k.name }
+
+func parseKey(key string) (repoID, name string, ok bool) {
+	repoID, name, _ = strings.Cut(key, "-")
+	return repoID, name, git.IsHex(repoID) && git.IsHex(treeOf(name)) && git.IsHex(viewOf(name))
+}
+
+func treeOf(checkoutName string) string {
+	tree, _, _ := strings.Cut(checkoutName, "-")
+	return tree
+}
+
+func viewOf(checkoutName string) string {
+	_, view, _ := strings.Cut(checkoutName, "-")
+	return view
+}
 
 // Layers returns an overlay's lower folders, topmost first. They never change. In them HEAD is
 // detached at the commit.

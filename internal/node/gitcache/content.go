@@ -43,7 +43,7 @@ type resolved struct {
 }
 
 func (r *repository) contentName(from origin, commit string) string {
-	return "content-" + digest(from.public, commit, r.cache.variant)
+	return contentPrefix + digest(from.public, commit, r.cache.variant)
 }
 
 // cachedContent returns nil if there is work to do first.

@@ -26,15 +26,15 @@ type delta struct {
 	written, removed map[string]bool
 }
 
-// writeDelta writes only what differs from a full tree, and returns that tree's id.
-func (w *treeWriter) writeDelta(ctx context.Context, of content) (base string, err error) {
+// writeDelta writes only what differs from one of the candidate trees, and returns that tree's id.
+func (w *treeWriter) writeDelta(ctx context.Context, of content, candidates []string) (base string, err error) {
 	top := w.top(of)
 	s, err := w.repo.newScratch(top.Format)
 	if err != nil {
 		return "", err
 	}
 	defer s.remove()
-	d, err := w.repo.findDelta(ctx, s, of)
+	d, err := w.repo.findDelta(ctx, s, of, candidates)
 	if err != nil {
 		return "", err
 	}
@@ -80,20 +80,24 @@ func (w *treeWriter) writeDelta(ctx context.Context, of content) (base string, e
 	return d.base, stampIndex(top, w.seenAs, below.entries)
 }
 
-// findDelta tries the newest few full trees.
-func (r *repository) findDelta(ctx context.Context, s scratch, to content) (delta, error) {
+// findDelta tries the first few candidates that are full and sound.
+func (r *repository) findDelta(ctx context.Context, s scratch, to content, candidates []string) (delta, error) {
 	tries := keptCheckouts
-	for _, id := range newestFirst(modTimes(r.path("trees"))) {
+	for _, id := range candidates {
 		from := r.treeRecord(id)
 		if from == nil || from.Base != "" || from.Variant != r.cache.variant || from.Content.Commit == "" || to.Commit == "" ||
 			digest(from.Content.Submodules) != digest(to.Submodules) {
 			continue
 		}
+		if _, sound := r.soundSeal("trees", id); !sound {
+			continue
+		}
 		raw, err := s.isolated().Output(ctx, "diff-tree", "-r", "-t", "-z", "--raw", "--no-renames", "--ignore-submodules=none", from.Content.Commit, to.Commit)
-		if err != nil {
+		// The store may have lost the candidate's commit.
+		if err != nil && !git.ExitedWith(err, 128) {
 			return delta{}, err
 		}
-		if d, ok := parseDelta(raw); ok && d.suffices(from.Content, to) {
+		if d, ok := parseDelta(raw); err == nil && ok && d.suffices(from.Content, to) {
 			d.base = id
 			return d, nil
 		}

@@ -26,7 +26,7 @@ const (
 )
 
 func (r *repository) fetchedPath(from origin) string {
-	return r.path("state", "fetched-"+digest(from.identity()))
+	return r.path("state", fetchedPrefix+digest(from.identity()))
 }
 
 func (r *repository) fetched(from origin) *fetched {
@@ -52,6 +52,9 @@ func (r *repository) listRemote(ctx context.Context, from origin, patterns ...st
 // fetch brings objects and their history into the store, and returns the commits at which that
 // history is cut off. It runs in the fetching queue.
 func (r *repository) fetch(ctx context.Context, from origin, ids []string, policy tipPolicy) (shallow []string, err error) {
+	if err := r.checkStore(ctx); err != nil {
+		return nil, err
+	}
 	known := r.fetched(from)
 	ids = sortedSet(ids)
 	missing := slices.DeleteFunc(slices.Clone(ids), func(id string) bool {
@@ -66,13 +69,11 @@ func (r *repository) fetch(ctx context.Context, from origin, ids []string, polic
 		return nil, err
 	}
 	defer s.remove()
-	objects := filepath.Join(s.GitDir, "objects")
-	if err := errors.Join(os.RemoveAll(objects), os.Symlink(r.path("store", "objects"), objects), s.assume(known)); err != nil {
+	if err := s.assume(known); err != nil {
 		return nil, err
 	}
 	settings := []string{
-		"core.sharedRepository=0644", "core.fsync=objects,pack-metadata", "core.fsyncMethod=batch",
-		"fetch.writeCommitGraph=false", "transfer.bundleURI=false",
+		"core.sharedRepository=0644", "core.fsync=none", "fetch.writeCommitGraph=false", "transfer.bundleURI=false",
 	}
 	if from.local != nil {
 		// Nothing crosses a network, so looking for new deltas and compressing hard would only cost time.
@@ -91,6 +92,9 @@ func (r *repository) fetch(ctx context.Context, from origin, ids []string, polic
 		err = get(missing...)
 	}
 	if err != nil {
+		return nil, err
+	}
+	if err := r.takeObjects(s); err != nil {
 		return nil, err
 	}
 	boundary, err := os.ReadFile(filepath.Join(s.GitDir, "shallow"))

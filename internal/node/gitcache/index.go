@@ -3,7 +3,6 @@ package gitcache
 import (
 	"bytes"
 	"crypto/sha1"
-	"crypto/sha256"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -44,10 +43,7 @@ func readIndex(checkout git.Layout) (*index, error) {
 }
 
 func parseIndex(path string, data []byte, format git.Format) (*index, error) {
-	x := &index{path: path, data: data, hash: sha1.New(), entries: map[string][]byte{}}
-	if format == git.SHA256 {
-		x.hash = sha256.New()
-	}
+	x := &index{path: path, data: data, hash: newHash(format), entries: map[string][]byte{}}
 	malformed := errors.New("git wrote an index in an unknown form")
 	if len(x.data) < indexHeaderSize+x.hash.Size() || !bytes.HasPrefix(x.data, []byte(indexSignature)) {
 		return nil, malformed

@@ -1,39 +1,31 @@
 package gitcache
 
-import (
-	"strings"
-	"time"
+import "context"
 
-	"godel.dev/godel/internal/workspace/git"
-)
-
-// Kept returns the layers and the store of the checkout with that key, if the cache has them ready.
-// They then stay as a resolved Checkout's do.
+// Kept returns the layers and the store of the checkout with that key, if the cache has them ready
+// and sound. They then stay as a resolved Checkout's do.
 func (c *Cache) Kept(key string) (layers []string, store string, found bool) {
-	id, name, _ := strings.Cut(key, "-")
+	id, name, ok := parseKey(key)
 	c.mu.Lock()
-	r := c.repos[id]
-	if r != nil {
-		r.lastCall = time.Now()
-	}
+	known := c.repos[id] != nil
 	c.mu.Unlock()
-	if r == nil || r.markUsed(name) != nil {
+	if !ok || !known {
+		return nil, "", false
+	}
+	r, release := c.acquireID(id)
+	defer release()
+	if r.awaitStoreCheck(context.Background()) != nil || r.markUsed(name) != nil {
 		return nil, "", false
 	}
 	if layers = r.builtLayers(name); layers != nil {
 		return layers, r.store(), true
 	}
-	record := r.treeRecord(treeOf(name))
-	if record == nil || record.Variant != c.variant {
+	if record := r.treeRecord(treeOf(name)); record == nil || record.Variant != c.variant || r.recordedContent(treeOf(name)) == nil {
 		return nil, "", false
 	}
-	if layers = []string{r.path("heads", name), r.treeRoot(treeOf(name))}; record.Base != "" {
-		layers = append(layers, r.treeRoot(record.Base))
+	tree, treeSound := r.soundSeal("trees", treeOf(name))
+	if head, sound := r.soundSeal("heads", name); !sound || !treeSound || head.of != viewOf(name) {
+		return nil, "", false
 	}
-	for _, layer := range layers {
-		if !git.Exists(layer) {
-			return nil, "", false
-		}
-	}
-	return layers, r.store(), true
+	return r.setLayers(name, tree.base), r.store(), true
 }

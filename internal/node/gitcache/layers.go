@@ -1,11 +1,14 @@
 package gitcache
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
 	"path/filepath"
 	"slices"
+
+	"golang.org/x/sync/errgroup"
 
 	"godel.dev/godel/internal/workspace/git"
 )
@@ -24,7 +27,7 @@ func (r *repository) treeRecord(id string) *treeRecord {
 
 func (r *repository) treeRoot(id string) string { return r.path("trees", id, "root") }
 
-// builtLayers returns nil unless this process has seen the layers on disk.
+// builtLayers returns nil unless this process has made or checked the layers.
 func (r *repository) builtLayers(name string) []string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -34,67 +37,109 @@ func (r *repository) builtLayers(name string) []string {
 	return nil
 }
 
-// buildLayers runs in the building queue.
-func (k *Checkout) buildLayers(ctx context.Context) ([]string, error) {
-	r := k.repo
-	trees, err := r.buildTree(ctx, k.resolved)
-	if err != nil {
-		return nil, err
+// setLayers notes that a checkout's layers are sound, and returns them.
+func (r *repository) setLayers(name, base string) []string {
+	layers := []string{r.path("heads", name), r.treeRoot(treeOf(name))}
+	if base != "" {
+		layers = append(layers, r.treeRoot(base))
 	}
-	head := r.path("heads", k.name)
-	if !git.Exists(head) {
-		err := r.cache.publish(head, func(dir string) error {
-			if err := git.WriteFiles(filepath.Join(dir, ".git"), k.gitDirFiles(StoreMount, "")); err != nil {
-				return err
-			}
-			return normalise(dir, r.cache.options.Owner)
-		})
-		if err != nil {
-			return nil, err
-		}
-	}
-	layers := append([]string{head}, trees...)
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if u := r.uses[k.name]; u != nil {
-		u.layers = layers
+	if u := r.uses[name]; u != nil {
+		u.layers = slices.Clone(layers)
 	}
-	return layers, nil
+	return layers
 }
 
-// buildTree returns the one or two layers that hold the files.
-func (r *repository) buildTree(ctx context.Context, wanted *resolved) ([]string, error) {
-	id := wanted.TreeID
-	record := r.treeRecord(id)
-	// A crash during Prune can leave a delta without its base.
-	if record == nil || (record.Base != "" && !git.Exists(r.treeRoot(record.Base))) {
-		if err := os.RemoveAll(r.path("trees", id)); err != nil {
-			return nil, err
+// buildLayers runs in the building queue.
+func (k *Checkout) buildLayers(ctx context.Context) ([]string, error) {
+	r, id := k.repo, k.resolved.TreeID
+	mounted := git.Exists(r.path("trees", id)) || git.Exists(r.path("heads", k.name))
+	var head errgroup.Group
+	if s, sound := r.soundSeal("heads", k.name); !sound || s.of != k.view.ID {
+		head.Go(k.publishHead)
+	}
+	base, err := r.ensureTree(ctx, k.source, id, k.resolved.Content, mounted)
+	if err := cmp.Or(err, head.Wait()); err != nil {
+		return nil, err
+	}
+	return r.setLayers(k.name, base), nil
+}
+
+func (k *Checkout) publishHead() error {
+	return k.repo.publish("heads", k.name, func(dir string) (seal, error) {
+		if err := git.WriteFiles(filepath.Join(dir, ".git"), k.gitDirFiles(StoreMount, "")); err != nil {
+			return seal{}, err
 		}
-		record = &treeRecord{Variant: r.cache.variant, Content: wanted.Content}
-		publish := func(write func(*treeWriter) error) error {
-			return r.cache.publish(r.path("trees", id), func(dir string) error {
-				options := r.cache.options
-				w := &treeWriter{repo: r, root: filepath.Join(dir, "root"), store: StoreMount, owner: options.Owner, seenAs: options.SeenAs}
-				if err := write(w); err != nil {
-					return err
-				}
-				return r.cache.saveRecord(filepath.Join(dir, "record"), record)
-			})
-		}
-		err := publish(func(w *treeWriter) (err error) {
-			record.Base, err = w.writeDelta(ctx, wanted.Content)
-			return err
-		})
-		if errors.Is(err, errNoDelta) {
-			err = publish(func(w *treeWriter) error { return w.writeFull(ctx, wanted.Content) })
-		}
+		return seal{of: k.view.ID}, normalise(dir, k.repo.cache.options.Owner)
+	})
+}
+
+// treePlan says how a tree was made, if its seal or its record is left to tell.
+func (r *repository) treePlan(id string) (commit, base string, known bool) {
+	if s, found := r.readSeal(id); found {
+		return s.of, s.base, true
+	}
+	if record := r.treeRecord(id); record != nil {
+		return record.Content.Commit, record.Base, true
+	}
+	return "", "", false
+}
+
+// ensureTree makes a tree unless it is sound, and returns its base. One that sandboxes may have
+// mounted must not get another base, because their mounts name the old one.
+func (r *repository) ensureTree(ctx context.Context, source Source, id string, of content, mounted bool) (base string, err error) {
+	if s, sound := r.soundSeal("trees", id); sound {
+		return s.base, nil
+	}
+	var candidates []string
+	_, base, known := r.treePlan(id)
+	switch {
+	case !known && !mounted:
+		candidates = newestFirst(modTimes(r.path("trees")))
+	case base != "" && r.ensureBase(ctx, source, base) == nil:
+		candidates = []string{base}
+	}
+	err = r.publishTree(id, of, func(w *treeWriter) (string, error) {
+		base, err = w.writeDelta(ctx, of, candidates)
+		return base, err
+	})
+	if !errors.Is(err, errNoDelta) {
+		return base, err
+	}
+	return "", r.publishFull(ctx, id, of)
+}
+
+func (r *repository) ensureBase(ctx context.Context, source Source, id string) error {
+	commit, base, known := r.treePlan(id)
+	if !known || base != "" {
+		return errNoDelta
+	}
+	if _, sound := r.soundSeal("trees", id); sound {
+		return nil
+	}
+	of, err := r.recallContent(ctx, source, id, commit)
+	if err != nil {
+		return err
+	}
+	return r.publishFull(ctx, id, of)
+}
+
+func (r *repository) publishFull(ctx context.Context, id string, of content) error {
+	return r.publishTree(id, of, func(w *treeWriter) (string, error) { return "", w.writeFull(ctx, of) })
+}
+
+func (r *repository) publishTree(id string, of content, write func(*treeWriter) (base string, err error)) error {
+	return r.publish("trees", id, func(dir string) (seal, error) {
+		options := r.cache.options
+		base, err := write(&treeWriter{repo: r, root: filepath.Join(dir, "root"), store: StoreMount, owner: options.Owner, seenAs: options.SeenAs})
 		if err != nil {
-			return nil, err
+			return seal{}, err
 		}
-	}
-	if record.Base == "" {
-		return []string{r.treeRoot(id)}, nil
-	}
-	return []string{r.treeRoot(id), r.treeRoot(record.Base)}, nil
+		record, err := encodeRecord(&treeRecord{Base: base, Variant: r.cache.variant, Content: of})
+		if err != nil {
+			return seal{}, err
+		}
+		return seal{of: of.Commit, base: base}, os.WriteFile(filepath.Join(dir, "record"), record, 0o600)
+	})
 }

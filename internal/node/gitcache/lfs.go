@@ -47,18 +47,20 @@ func (g *contentBuilder) gatherLFS(ctx context.Context, from origin, commit stri
 	if err != nil {
 		return nil, err
 	}
+	var added []string
 	for _, file := range files {
 		switch {
 		case !isMissing(file):
 		case source.Has(file.OID):
 			if err := errors.Join(makeReadableDir(filepath.Dir(store.Path(file.OID))), store.Copy(source, file.OID)); err != nil {
-				return nil, err
+				return nil, errors.Join(err, g.repo.addToInventory(added))
 			}
+			added = append(added, store.Path(file.OID))
 		case from.local != nil && len(g.awaited) < maxAwaited:
 			g.awaited = append(g.awaited, source.Path(file.OID))
 		}
 	}
-	return slices.DeleteFunc(files, isMissing), nil
+	return slices.DeleteFunc(files, isMissing), g.repo.addToInventory(added)
 }
 
 func (s scratch) lfs() git.LFSStore { return git.LFSStore(filepath.Join(s.GitDir, "lfs", "objects")) }

@@ -26,6 +26,7 @@ const (
 type use struct {
 	last, saved time.Time
 	layers      []string
+	mended      bool
 }
 
 func (r *repository) markUsed(name string) error {
@@ -82,30 +83,27 @@ func (r *repository) pruneCheckouts(inUse []string, now time.Time, bin *trash) i
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	kept := r.checkoutsToKeep(inUse, now)
-	keptTrees := map[string]bool{}
-	for name := range kept {
-		keptTrees[treeOf(name)] = true
-		if record := r.treeRecord(treeOf(name)); record != nil {
-			keptTrees[record.Base] = true
-		}
-	}
-	for folder, keep := range map[string]map[string]bool{"uses": kept, "heads": kept, "trees": keptTrees} {
+	layers := r.layersOf(kept)
+	// Only a sandbox that is alive can be standing on a folder that was set aside.
+	mounted := r.layersOf(r.checkoutsNamed(inUse))
+	for folder, keep := range map[string]map[string]bool{"uses": kept, "heads": layers, "trees": layers, "seals": layers, "aside": mounted} {
 		for name := range modTimes(r.path(folder)) {
 			if !keep[name] {
 				bin.take(r.path(folder, name))
 			}
 		}
 	}
+	maps.DeleteFunc(r.sums, func(name, _ string) bool { return !layers[name] })
 	maps.DeleteFunc(r.uses, func(name string, _ *use) bool { return !kept[name] })
 	for name := range modTimes(r.path("state")) {
-		if !strings.HasPrefix(name, "content-") {
+		if !strings.HasPrefix(name, contentPrefix) {
 			continue
 		}
 		record := r.contents[name]
 		if record == nil {
 			record = loadRecord[resolved](r.path("state", name))
 		}
-		if record == nil || !keptTrees[record.TreeID] {
+		if record == nil || !layers[record.TreeID] {
 			delete(r.contents, name)
 			bin.take(r.path("state", name))
 		}
@@ -113,13 +111,28 @@ func (r *repository) pruneCheckouts(inUse []string, now time.Time, bin *trash) i
 	return len(kept)
 }
 
-func (r *repository) checkoutsToKeep(inUse []string, now time.Time) map[string]bool {
-	kept := map[string]bool{}
-	for _, key := range inUse {
+// layersOf returns the names of the checkouts' heads and trees.
+func (r *repository) layersOf(checkouts map[string]bool) map[string]bool {
+	layers := map[string]bool{}
+	for name := range checkouts {
+		_, base, _ := r.treePlan(treeOf(name))
+		layers[name], layers[treeOf(name)], layers[base] = true, true, true
+	}
+	return layers
+}
+
+func (r *repository) checkoutsNamed(keys []string) map[string]bool {
+	names := map[string]bool{}
+	for _, key := range keys {
 		if name, ok := strings.CutPrefix(key, r.id+"-"); ok {
-			kept[name] = true
+			names[name] = true
 		}
 	}
+	return names
+}
+
+func (r *repository) checkoutsToKeep(inUse []string, now time.Time) map[string]bool {
+	kept := r.checkoutsNamed(inUse)
 	used := modTimes(r.path("uses"))
 	for name, saved := range used {
 		used[name] = saved.Add(useResolution)
@@ -139,11 +152,6 @@ func (r *repository) checkoutsToKeep(inUse []string, now time.Time) map[string]b
 		}
 	}
 	return kept
-}
-
-func treeOf(checkoutName string) string {
-	tree, _, _ := strings.Cut(checkoutName, "-")
-	return tree
 }
 
 // modTimes lists a folder, which may be missing.

@@ -34,12 +34,20 @@ func (v *view) isCurrent() bool {
 
 func (v *view) peel(id string) string { return cmp.Or(v.Peeled[id], id) }
 
+func (v *view) tips() []string {
+	tips := slices.Collect(maps.Values(v.Refs))
+	if v.Head != "" {
+		tips = append(tips, v.Head)
+	}
+	return tips
+}
+
 // lastView returns nil if from has never been fetched.
 func (r *repository) lastView(from origin) *view {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.views[from.public] == nil {
-		r.views[from.public] = loadRecord[view](r.path("state", "view-"+digest(from.public)))
+		r.views[from.public] = loadRecord[view](r.path("state", viewPrefix+digest(from.public)))
 	}
 	return r.views[from.public]
 }
@@ -59,7 +67,7 @@ func (r *repository) currentView(ctx context.Context, from origin) (*view, error
 			return nil, err
 		}
 		if last == nil || last.ID != v.ID || last.Head != v.Head || from.local != nil {
-			if err := r.cache.saveRecord(r.path("state", "view-"+digest(from.public)), v); err != nil {
+			if err := r.cache.saveRecord(r.path("state", viewPrefix+digest(from.public)), v); err != nil {
 				return nil, err
 			}
 		}
@@ -87,11 +95,7 @@ func (r *repository) fetchView(ctx context.Context, from origin) (*view, error) 
 	if err := r.makeFolders(); err != nil {
 		return nil, err
 	}
-	tips := slices.Collect(maps.Values(v.Refs))
-	if v.Head != "" {
-		tips = append(tips, v.Head)
-	}
-	if v.Shallow, err = r.fetch(ctx, from, tips, replaceTips); err != nil {
+	if v.Shallow, err = r.fetch(ctx, from, v.tips(), replaceTips); err != nil {
 		return nil, err
 	}
 	v.ID = digest(from.public, v.Format, v.Default, v.Refs, v.Shallow, v.Exclude)
