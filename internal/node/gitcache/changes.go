@@ -3,6 +3,8 @@ package gitcache
 import (
 	"context"
 	"errors"
+	"fmt"
+	"io"
 	"os"
 	"path"
 	"path/filepath"
@@ -24,18 +26,17 @@ type Changes struct {
 	Deleted []string
 }
 
-// Changes compares the source's files with the commit. It takes in submodules and untracked
-// repositories, leaves out what is ignored, and writes nothing in the source.
+// HasWorkTree reports whether the source has files on this host, which Changes can compare.
+func (k *Checkout) HasWorkTree() bool { return k.from.local != nil && k.from.local.WorkTree != "" }
+
+// Changes compares the source's files with the commit, also those that git was told to assume
+// unchanged. It takes in submodules and untracked repositories, leaves out what is ignored or
+// outside a sparse checkout, and writes nothing in the source.
 func (k *Checkout) Changes(ctx context.Context) (Changes, error) {
-	if k.from.local == nil || k.from.local.WorkTree == "" {
+	if !k.HasWorkTree() {
 		return Changes{}, repoError("%s has no work tree on this host, so it has no uncommitted changes", k.from.public)
 	}
-	temp, err := os.MkdirTemp(k.repo.cache.temp, "changes-")
-	if err != nil {
-		return Changes{}, err
-	}
-	defer os.RemoveAll(temp)
-	c := comparer{index: filepath.Join(temp, "index"), objects: filepath.Join(k.Store(), "objects")}
+	c := comparer{objects: filepath.Join(k.Store(), "objects")}
 	if err := c.compare(ctx, *k.from.local, "", k.resolved.Content); err != nil {
 		return Changes{}, k.from.userError(err)
 	}
@@ -43,36 +44,43 @@ func (k *Checkout) Changes(ctx context.Context) (Changes, error) {
 }
 
 type comparer struct {
-	// index is where the source's index is copied to, because `git diff` refreshes it.
-	index, objects   string
+	objects          string
 	changed, deleted []string
 }
 
 func (c *comparer) compare(ctx context.Context, source git.Layout, prefix string, base content) error {
-	suspects, err := c.possiblyChanged(ctx, source, base.Commit)
+	runner := source.Runner().WithEnv("GIT_ALTERNATE_OBJECT_DIRECTORIES=" + strconv.Quote(c.objects))
+	suspects, settings, err := findSuspects(ctx, runner, source.Format, base.Commit)
 	if err != nil {
 		return err
 	}
-	for name, oldMode := range suspects {
+	for name, was := range suspects {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		file := filepath.Join(source.WorkTree, name)
 		var info os.FileInfo
 		if git.IsRealDir(source.WorkTree, path.Dir(name)) {
-			info, err = os.Lstat(filepath.Join(source.WorkTree, name))
+			info, err = os.Lstat(file)
 			if err != nil && !errors.Is(err, os.ErrNotExist) && !errors.Is(err, syscall.ENOTDIR) {
 				return err
 			}
 		}
+		if info == nil && was.skipped && settings.sparse {
+			continue
+		}
 		isFile := info != nil && (info.Mode().IsRegular() || info.Mode()&os.ModeSymlink != 0)
 		isDir := info != nil && info.IsDir()
-		if isFile {
+		if isFile && !was.matches(file, info, settings.fileMode) {
 			c.changed = append(c.changed, prefix+name)
 		}
-		if (oldMode == git.Gitlink && !isDir) || (oldMode != git.Gitlink && oldMode != absentMode && !isFile) {
+		if (was.mode == git.Gitlink && !isDir) || (was.mode != git.Gitlink && was.mode != absentMode && !isFile) {
 			c.deleted = append(c.deleted, prefix+name)
 		}
 		if !isDir {
 			continue
 		}
-		if nested, ok := git.Locate(filepath.Join(source.WorkTree, name)); ok && nested.WorkTree != "" {
+		if nested, ok := git.Locate(file); ok && nested.WorkTree != "" {
 			var nestedBase content
 			if i := slices.IndexFunc(base.Submodules, func(sub submodule) bool { return sub.Path == name }); i >= 0 {
 				nestedBase = base.Submodules[i].Content
@@ -85,48 +93,25 @@ func (c *comparer) compare(ctx context.Context, source git.Layout, prefix string
 	return nil
 }
 
-// possiblyChanged maps each path that may differ from commit to its mode there.
-func (c *comparer) possiblyChanged(ctx context.Context, source git.Layout, commit string) (map[string]string, error) {
-	if err := os.RemoveAll(c.index); err != nil {
-		return nil, err
+// matches reports whether a file or link has the very bytes that the commit has. A touched file
+// that git would convert or filter therefore counts as changed, which only costs a copy.
+func (s suspect) matches(file string, info os.FileInfo, trustMode bool) bool {
+	if !info.Mode().IsRegular() {
+		target, err := os.Readlink(file)
+		return err == nil && s.mode == linkMode && isBlob(s.id, strings.NewReader(target), int64(len(target)))
 	}
-	if _, err := source.CopyIndex(c.index); err != nil {
-		return nil, err
+	if !isFileMode(s.mode) || (trustMode && (s.mode == executableMode) != (info.Mode()&0o100 != 0)) {
+		return false
 	}
-	runner := source.Runner().WithEnv("GIT_INDEX_FILE="+c.index, "GIT_ALTERNATE_OBJECT_DIRECTORIES="+strconv.Quote(c.objects)).
-		WithConfig("core.splitIndex=false", "diff.autoRefreshIndex=true")
-	// Filters are programs, and git-lfs writes into the repository. Without them a touched file
-	// may count as changed, which only costs a copy.
-	keys, err := runner.Output(ctx, "config", "-z", "--name-only", "--list")
+	// It may have become a pipe since it was looked at.
+	content, err := os.OpenFile(file, os.O_RDONLY|syscall.O_NOFOLLOW|syscall.O_NONBLOCK, 0)
 	if err != nil {
-		return nil, err
+		return false
 	}
-	for _, key := range git.Records(keys) {
-		if filter, ok := strings.CutPrefix(key, "filter."); ok {
-			runner = runner.WithoutFilter(strings.TrimSuffix(filter, path.Ext(filter)))
-		}
-	}
-	if commit == "" {
-		commit = source.Format.EmptyTree()
-	}
-	raw, err := runner.Output(ctx, "diff", "--raw", "-z", "--no-renames", "--no-ext-diff", "--no-textconv", "--ignore-submodules=dirty", commit, "--")
-	if err != nil {
-		return nil, err
-	}
-	listing, err := runner.Output(ctx, "ls-files", "-z", "-t", "--stage", "--others", "--exclude-standard")
-	if err != nil {
-		return nil, err
-	}
-	suspects := map[string]string{}
-	for _, record := range git.Records(listing) {
-		if untracked, ok := strings.CutPrefix(record, "? "); ok {
-			suspects[strings.TrimSuffix(untracked, "/")] = absentMode
-		} else if entry := git.ParseStage(record[2:]); entry.Mode == git.Gitlink {
-			suspects[entry.Path] = git.Gitlink
-		}
-	}
-	for _, change := range parseRawDiff(raw) {
-		suspects[change.path] = change.oldMode
-	}
-	return suspects, nil
+	defer content.Close()
+	return isBlob(s.id, io.LimitReader(content, info.Size()), info.Size())
+}
+
+func isBlob(id string, content io.Reader, size int64) bool {
+	return hashOf(io.MultiReader(strings.NewReader(fmt.Sprintf("blob %d\x00", size)), content), id) == id
 }

@@ -124,10 +124,8 @@ func (g *contentBuilder) gather(ctx context.Context, from origin, commit string)
 	return found, err
 }
 
-func isFile(entry git.Entry) bool { return strings.HasPrefix(entry.Mode, "100") }
-
 func (g *contentBuilder) gatherSubmodules(ctx context.Context, from origin, entries []git.Entry) ([]submodule, error) {
-	at := slices.IndexFunc(entries, func(entry git.Entry) bool { return entry.Path == ".gitmodules" && isFile(entry) })
+	at := slices.IndexFunc(entries, func(entry git.Entry) bool { return entry.Path == ".gitmodules" && isFileMode(entry.Mode) })
 	if at < 0 {
 		return nil, nil
 	}

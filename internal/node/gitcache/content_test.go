@@ -133,7 +133,70 @@ func TestChanges(t *testing.T) {
 	assert.Equal(t, before, source.Fingerprint())
 
 	for _, repo := range []string{gittest.New(t).URL(), gittest.Empty(t, "--bare").Dir} {
-		_, err = f.resolve(repo, "").Changes(t.Context())
+		k := f.resolve(repo, "")
+		assert.False(t, k.HasWorkTree())
+		_, err = k.Changes(t.Context())
 		assert.ErrorContains(t, err, "no work tree")
 	}
+}
+
+func (f fixture) changes(source *gittest.Repo, ref string) (changed, deleted []string) {
+	f.t.Helper()
+	k, before := f.resolve(source.Dir, ref), source.Fingerprint()
+	require.True(f.t, k.HasWorkTree())
+	changes, err := k.Changes(f.t.Context())
+	require.NoError(f.t, err)
+	assert.Equal(f.t, before, source.Fingerprint())
+	return changes.Changed, changes.Deleted
+}
+
+func TestChangesThatGitWasToldToOverlook(t *testing.T) {
+	t.Parallel()
+	for _, mark := range []string{"--assume-unchanged", "--skip-worktree"} {
+		source, f := gittest.New(t), newFixture(t)
+		source.Symlink("link", "same")
+		source.Symlink("moved", "same")
+		source.Commit("same", "1", "edited", "1", "gone", "1", "mode", "1")
+		source.Git("update-index", mark, "same", "edited", "gone", "mode", "link", "moved")
+		source.Write("edited", "2")
+		source.Remove("gone", "moved")
+		source.Symlink("moved", "edited")
+		require.NoError(t, os.Chmod(source.Path("mode"), 0o755))
+		changed, deleted := f.changes(source, "")
+		assert.Equal(t, []string{"edited", "mode", "moved"}, changed, mark)
+		assert.Equal(t, []string{"gone"}, deleted, mark)
+	}
+}
+
+func TestASparseCheckoutDeletesNothing(t *testing.T) {
+	t.Parallel()
+	for _, index := range []string{"--sparse-index", "--no-sparse-index"} {
+		source, f := gittest.New(t), newFixture(t)
+		source.Commit("out/a", "1", "out/b", "1", "out/c", "1")
+		source.Commit("out/a", "2")
+		source.Git("sparse-checkout", "init", "--cone", index)
+		source.Git("sparse-checkout", "set", "src")
+		source.Remove("src/main.go")
+		source.Write("out/b", "edited")
+		for _, ref := range []string{"HEAD", "HEAD~"} {
+			changed, deleted := f.changes(source, ref)
+			assert.Equal(t, []string{"out/b"}, changed)
+			assert.Equal(t, []string{"src/main.go"}, deleted)
+		}
+	}
+}
+
+func TestChangesDuringAConflict(t *testing.T) {
+	t.Parallel()
+	source, f := gittest.New(t), newFixture(t)
+	source.Git("checkout", "-b", "other")
+	source.Commit("README.md", "theirs", "src/main.go", "theirs")
+	source.Git("checkout", "main")
+	source.Commit("README.md", "ours", "src/main.go", "ours")
+	_, _, err := source.Try("merge", "other")
+	require.Error(t, err)
+	source.Remove("src/main.go")
+	changed, deleted := f.changes(source, "")
+	assert.Equal(t, []string{"README.md"}, changed)
+	assert.Equal(t, []string{"src/main.go"}, deleted)
 }

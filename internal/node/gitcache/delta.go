@@ -140,22 +140,3 @@ func (d delta) suffices(from, to content) bool {
 	}
 	return len(d.written)+len(d.removed) <= 32+to.Files/8 && slices.Equal(untouched(from.LFS), untouched(to.LFS))
 }
-
-// Modes in a raw diff.
-const (
-	absentMode = "000000"
-	treeMode   = "040000"
-)
-
-type rawChange struct{ oldMode, newMode, path string }
-
-// parseRawDiff reads the output of a diff with --raw -z --no-renames.
-func parseRawDiff(raw string) []rawChange {
-	var changes []rawChange
-	for record := range slices.Chunk(git.Records(raw), 2) {
-		if fields := strings.Fields(strings.TrimPrefix(record[0], ":")); len(fields) > 1 && len(record) == 2 {
-			changes = append(changes, rawChange{oldMode: fields[0], newMode: fields[1], path: record[1]})
-		}
-	}
-	return changes
-}

@@ -87,7 +87,7 @@ func (g *contentBuilder) findPointers(ctx context.Context, commit string, entrie
 	blobs := map[string]string{}
 	var query strings.Builder
 	for _, entry := range entries {
-		if isFile(entry) {
+		if isFileMode(entry.Mode) {
 			blobs[entry.Path] = entry.ID
 			query.WriteString(entry.Path + "\x00")
 		}
