@@ -55,6 +55,9 @@ func (k *Checkout) gitDirFiles(store, branch string) map[string]string {
 	of.Shallow = sortedSet(of.Shallow, v.Shallow)
 	files := k.repo.cache.commonFiles(of, v.Format, k.from.public, store)
 	files["info/exclude"] = v.Exclude
+	if v.Attributes != "" {
+		files["info/attributes"] = v.Attributes
+	}
 	if of.Commit == "" {
 		maps.Copy(files, branchFiles(cmp.Or(v.Default, "main"), ""))
 	}

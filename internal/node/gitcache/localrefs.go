@@ -110,7 +110,7 @@ func stampOf(path string) stamp {
 // stampRefs covers all that a view shows. Git renames each ref into place, so folders suffice.
 func stampRefs(source *git.Layout) []stamp {
 	stamps := []stamp{stampOf(filepath.Join(source.GitDir, "HEAD")), stampOf(filepath.Join(source.GitDir, "reftable"))}
-	for _, name := range []string{"packed-refs", "reftable", "info/exclude"} {
+	for _, name := range []string{"packed-refs", "reftable", "info/exclude", "info/attributes"} {
 		stamps = append(stamps, stampOf(filepath.Join(source.CommonDir, name)))
 	}
 	for _, name := range []string{"refs/heads", "refs/tags"} {

@@ -108,6 +108,16 @@ func TestTheCheckoutIsLikeAClone(t *testing.T) {
 	assert.Error(t, err)
 }
 
+func TestPrivateAttributesAreCarried(t *testing.T) {
+	t.Parallel()
+	source, f := gittest.New(t), newFixture(t)
+	before := f.resolve(source.Dir, "")
+	source.Write(".git/info/attributes", "*.key filter=crypt\n")
+	k := f.resolve(source.Dir, "")
+	assert.NotEqual(t, before.Key(), k.Key())
+	assert.Equal(t, "a.key: filter: crypt", f.write(k).Git("check-attr", "filter", "a.key"))
+}
+
 func TestBadSources(t *testing.T) {
 	t.Parallel()
 	source, f := gittest.New(t), newFixture(t)

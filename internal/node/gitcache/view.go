@@ -12,6 +12,8 @@ import (
 	"godel.dev/godel/internal/workspace/git"
 )
 
+const viewVersion = 1
+
 // view is a source's branches and tags at one moment. The store has all of them.
 type view struct {
 	// ID names what a checkout shows of the view.
@@ -23,13 +25,16 @@ type view struct {
 	// Peeled maps an annotated tag's id to what it points at.
 	Peeled  map[string]string
 	Shallow []string
-	Exclude string
+	// Exclude and Attributes are the files of those names in a local source's info folder.
+	Exclude, Attributes string
 	// Stamps tell whether a local source still looks like this.
 	Stamps []stamp
+	// Version is viewVersion, unless the record lacks something that views now have.
+	Version int
 }
 
 func (v *view) isCurrent() bool {
-	return v != nil && len(v.Stamps) > 0 && !slices.ContainsFunc(v.Stamps, func(s stamp) bool { return stampOf(s.Path) != s })
+	return v != nil && v.Version == viewVersion && len(v.Stamps) > 0 && !slices.ContainsFunc(v.Stamps, func(s stamp) bool { return stampOf(s.Path) != s })
 }
 
 func (v *view) peel(id string) string { return cmp.Or(v.Peeled[id], id) }
@@ -79,13 +84,14 @@ func (r *repository) currentView(ctx context.Context, from origin) (*view, error
 }
 
 func (r *repository) fetchView(ctx context.Context, from origin) (*view, error) {
-	v := &view{Format: git.SHA1, Refs: map[string]string{}, Peeled: map[string]string{}}
+	v := &view{Version: viewVersion, Format: git.SHA1, Refs: map[string]string{}, Peeled: map[string]string{}}
 	if from.local != nil {
 		// Stamped first, so that a change during the fetch is noticed next time.
 		v.Stamps, v.Format = stampRefs(from.local), from.local.Format
 		exclude, _ := os.ReadFile(filepath.Join(from.local.CommonDir, "info", "exclude"))
+		attributes, _ := os.ReadFile(filepath.Join(from.local.CommonDir, "info", "attributes"))
 		head, _ := os.ReadFile(filepath.Join(from.local.GitDir, "HEAD"))
-		v.Exclude, v.Default = string(exclude), branchIn(string(head))
+		v.Exclude, v.Attributes, v.Default = string(exclude), string(attributes), branchIn(string(head))
 	}
 	listing, err := r.listRemote(ctx, from, "HEAD", "refs/heads/*", "refs/tags/*")
 	if err != nil {
@@ -98,7 +104,7 @@ func (r *repository) fetchView(ctx context.Context, from origin) (*view, error) 
 	if v.Shallow, err = r.fetch(ctx, from, v.tips(), replaceTips); err != nil {
 		return nil, err
 	}
-	v.ID = digest(from.public, v.Format, v.Default, v.Refs, v.Shallow, v.Exclude)
+	v.ID = digest(from.public, v.Format, v.Default, v.Refs, v.Shallow, v.Exclude, v.Attributes)
 	return v, nil
 }
 
