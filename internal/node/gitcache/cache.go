@@ -95,6 +95,8 @@ type repository struct {
 	views    map[string]*view
 	contents map[string]*resolved
 	uses     map[string]*use
+	// lastCommits has the commit that each origin was last asked for.
+	lastCommits map[string]string
 	// sums are those of the layers that are known to be sound.
 	sums map[string]string
 }
@@ -193,7 +195,8 @@ func (c *Cache) repository(id string) *repository {
 	if c.repos[id] == nil {
 		c.repos[id] = &repository{
 			cache: c, id: id, dir: filepath.Join(c.reposDir, id), fetching: newJobQueue(), building: newJobQueue(),
-			views: map[string]*view{}, contents: map[string]*resolved{}, uses: map[string]*use{}, sums: map[string]string{},
+			views: map[string]*view{}, contents: map[string]*resolved{}, uses: map[string]*use{},
+			lastCommits: map[string]string{}, sums: map[string]string{},
 		}
 	}
 	return c.repos[id]

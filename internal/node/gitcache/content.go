@@ -61,6 +61,7 @@ func (r *repository) cachedContent(from origin, commit string) *resolved {
 	if slices.ContainsFunc(r.contents[name].Awaited, func(path string) bool { return git.Exists(path) }) {
 		return nil
 	}
+	r.lastCommits[from.public] = commit
 	return r.contents[name]
 }
 
@@ -78,11 +79,9 @@ func (r *repository) content(ctx context.Context, from origin, commit string) (*
 		}
 		defer s.remove()
 		g := contentBuilder{repo: r, git: s.isolated()}
-		var found content
-		if commit != "" {
-			if found, err = g.gather(ctx, from, commit); err != nil {
-				return nil, err
-			}
+		found, err := g.find(ctx, from, commit)
+		if err != nil {
+			return nil, err
 		}
 		record := &resolved{Content: found, TreeID: digest(found, r.cache.variant), Awaited: g.awaited, Remotes: sortedSet(g.remotes)}
 		name := r.contentName(from, commit)
@@ -91,7 +90,7 @@ func (r *repository) content(ctx context.Context, from origin, commit string) (*
 		}
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		r.contents[name] = record
+		r.contents[name], r.lastCommits[from.public] = record, commit
 		return record, nil
 	})
 }
@@ -103,6 +102,19 @@ type contentBuilder struct {
 	awaited    []string
 	remotes    []string
 	submodules int
+}
+
+func (g *contentBuilder) find(ctx context.Context, from origin, commit string) (content, error) {
+	if commit == "" {
+		return content{}, nil
+	}
+	g.repo.mu.Lock()
+	last := g.repo.lastCommits[from.public]
+	g.repo.mu.Unlock()
+	if found, ok, err := g.derive(ctx, from, commit, g.repo.cachedContent(from, last)); ok || err != nil {
+		return found, err
+	}
+	return g.gather(ctx, from, commit)
 }
 
 func (g *contentBuilder) gather(ctx context.Context, from origin, commit string) (content, error) {

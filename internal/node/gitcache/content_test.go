@@ -200,3 +200,23 @@ func TestChangesDuringAConflict(t *testing.T) {
 	assert.Equal(t, []string{"README.md"}, changed)
 	assert.Equal(t, []string{"src/main.go"}, deleted)
 }
+
+func TestContentDoesNotDependOnWhatWasResolvedBefore(t *testing.T) {
+	t.Parallel()
+	source, f := gittest.New(t), newFixture(t)
+	source.TrackLFS("*.bin")
+	lib := source.AddSubmodule(gittest.New(t), "lib")
+	for i, change := range []func(){
+		func() { source.Write("dir/a", "1", "dir/b", "1") },
+		func() { source.Remove("dir"); source.Write("dir", "1") },
+		func() { source.Write("a.bin", "large") },
+		func() { source.Write("README.md", "changed") },
+		func() { source.Remove("a.bin") },
+		func() { lib.Commit("file", "1") },
+	} {
+		f.resolve(source.Dir, "")
+		change()
+		source.Commit()
+		assert.Equal(t, newFixture(t).resolve(source.Dir, "").Key(), f.resolve(source.Dir, "").Key(), i)
+	}
+}

@@ -1,10 +1,11 @@
 package gitcache
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
-	"maps"
+	"fmt"
 	"os"
 	"path"
 	"path/filepath"
@@ -21,9 +22,10 @@ var errNoDelta = errors.New("no full tree is close enough")
 
 // delta is the difference from a full tree to a commit.
 type delta struct {
-	base string
-	// written holds files and links; removed holds folders too.
-	written, removed map[string]bool
+	base    string
+	changes []rawChange
+	// written holds files and links. removed holds folders too, and touched all that differs.
+	written, removed, touched map[string]bool
 }
 
 // writeDelta writes only what differs from one of the candidate trees, and returns that tree's id.
@@ -51,15 +53,11 @@ func (w *treeWriter) writeDelta(ctx context.Context, of content, candidates []st
 			return "", errNoDelta
 		}
 	}
-	runner := s.runner(top)
-	if err := runner.Run(ctx, "read-tree", of.Commit); err != nil {
+	below, err := readIndex(git.Layout{GitDir: filepath.Join(w.repo.treeRoot(d.base), ".git"), Format: top.Format})
+	if err != nil {
 		return "", err
 	}
-	var names strings.Builder
-	for name := range d.written {
-		names.WriteString(name + "\x00")
-	}
-	if _, err := runner.Feed(ctx, names.String(), "checkout-index", "-z", "--stdin"); err != nil {
+	if err := d.checkOut(ctx, s.runner(top), below); err != nil {
 		return "", cmp.Or(ctx.Err(), errNoDelta)
 	}
 	for _, file := range of.LFS {
@@ -69,15 +67,41 @@ func (w *treeWriter) writeDelta(ctx context.Context, of content, candidates []st
 			}
 		}
 	}
-	below, err := readIndex(git.Layout{GitDir: filepath.Join(w.repo.treeRoot(d.base), ".git"), Format: top.Format})
-	if err != nil {
-		return "", err
-	}
-	maps.DeleteFunc(below.entries, func(name string, _ []byte) bool { return d.written[name] })
 	if err := normalise(w.root, w.owner); err != nil {
 		return "", err
 	}
-	return d.base, stampIndex(top, w.seenAs, below.entries)
+	added, err := readIndex(top)
+	if err != nil {
+		return "", err
+	}
+	added.entries = slices.DeleteFunc(added.entries, func(entry indexEntry) bool { return !d.written[string(entry.name)] })
+	for _, entry := range added.entries {
+		if err := entry.stamp(w.root, w.seenAs); err != nil {
+			return "", err
+		}
+	}
+	return d.base, added.overwrite(below.patched(d.touched, added.entries))
+}
+
+// checkOut writes the delta's files from an index that has only them and the attributes.
+func (d delta) checkOut(ctx context.Context, runner git.Runner, below *index) error {
+	var entries, names strings.Builder
+	for _, entry := range below.entries {
+		if bytes.HasSuffix(entry.name, []byte(".gitattributes")) && !d.touched[string(entry.name)] {
+			fmt.Fprintf(&entries, "%o %x\t%s\x00", entry.mode(), entry.data[statSize:][:below.hash.Size()], entry.name)
+		}
+	}
+	for _, change := range d.changes {
+		if countOf(change.newMode) > 0 {
+			fmt.Fprintf(&entries, "%s %s\t%s\x00", change.newMode, change.newID, change.path)
+			names.WriteString(change.path + "\x00")
+		}
+	}
+	if _, err := runner.Feed(ctx, entries.String(), "update-index", "--force-write-index", "-z", "--index-info"); err != nil {
+		return err
+	}
+	_, err := runner.Feed(ctx, names.String(), "checkout-index", "-z", "--stdin")
+	return err
 }
 
 // findDelta tries the first few candidates that are full and sound.
@@ -92,12 +116,12 @@ func (r *repository) findDelta(ctx context.Context, s scratch, to content, candi
 		if _, sound := r.soundSeal("trees", id); !sound {
 			continue
 		}
-		raw, err := s.isolated().Output(ctx, "diff-tree", "-r", "-t", "-z", "--raw", "--no-renames", "--ignore-submodules=none", from.Content.Commit, to.Commit)
+		changes, err := diffTrees(ctx, s.isolated(), from.Content.Commit, to.Commit)
 		// The store may have lost the candidate's commit.
 		if err != nil && !git.ExitedWith(err, 128) {
 			return delta{}, err
 		}
-		if d, ok := parseDelta(raw); err == nil && ok && d.suffices(from.Content, to) {
+		if d, ok := newDelta(changes); err == nil && ok && d.suffices(from.Content, to) {
 			d.base = id
 			return d, nil
 		}
@@ -108,14 +132,14 @@ func (r *repository) findDelta(ctx context.Context, s scratch, to content, candi
 	return delta{}, errNoDelta
 }
 
-// parseDelta refuses changes whose effect goes beyond the changed file.
-func parseDelta(raw string) (delta, bool) {
-	d := delta{written: map[string]bool{}, removed: map[string]bool{}}
-	for _, change := range parseRawDiff(raw) {
-		name := path.Base(change.path)
-		if name == ".gitattributes" || name == ".gitmodules" || change.oldMode == git.Gitlink || change.newMode == git.Gitlink || !git.ValidPath(change.path) {
+// newDelta refuses changes that need a full tree.
+func newDelta(changes []rawChange) (delta, bool) {
+	d := delta{changes: changes, written: map[string]bool{}, removed: map[string]bool{}, touched: map[string]bool{}}
+	for _, change := range changes {
+		if change.reachesFar() || !git.ValidPath(change.path) {
 			return d, false
 		}
+		d.touched[change.path] = true
 		switch change.newMode {
 		case absentMode:
 			d.removed[change.path] = true
@@ -138,5 +162,5 @@ func (d delta) suffices(from, to content) bool {
 	untouched := func(files []lfsFile) []lfsFile {
 		return slices.DeleteFunc(slices.Clone(files), func(file lfsFile) bool { return d.written[file.Path] || d.removed[file.Path] })
 	}
-	return len(d.written)+len(d.removed) <= 32+to.Files/8 && slices.Equal(untouched(from.LFS), untouched(to.LFS))
+	return len(d.written)+len(d.removed) <= maxSmallChange(to.Files) && slices.Equal(untouched(from.LFS), untouched(to.LFS))
 }

@@ -27,11 +27,17 @@ const (
 
 // index is an index file. The stat data of its entries can be changed in place.
 type index struct {
-	path    string
-	data    []byte
-	hash    hash.Hash
-	entries map[string][]byte
+	path       string
+	data       []byte
+	hash       hash.Hash
+	entries    []indexEntry
+	extensions []byte
 }
+
+// indexEntry's data begins with its stat data.
+type indexEntry struct{ name, data []byte }
+
+func (e indexEntry) mode() uint32 { return binary.BigEndian.Uint32(e.data[modeOffset:]) }
 
 func readIndex(checkout git.Layout) (*index, error) {
 	path := filepath.Join(checkout.GitDir, "index")
@@ -43,7 +49,7 @@ func readIndex(checkout git.Layout) (*index, error) {
 }
 
 func parseIndex(path string, data []byte, format git.Format) (*index, error) {
-	x := &index{path: path, data: data, hash: newHash(format), entries: map[string][]byte{}}
+	x := &index{path: path, data: data, hash: newHash(format)}
 	malformed := errors.New("git wrote an index in an unknown form")
 	if len(x.data) < indexHeaderSize+x.hash.Size() || !bytes.HasPrefix(x.data, []byte(indexSignature)) {
 		return nil, malformed
@@ -56,35 +62,44 @@ func parseIndex(path string, data []byte, format git.Format) (*index, error) {
 		if !found || paddedSize > len(rest) {
 			return nil, malformed
 		}
-		x.entries[string(name)], rest = rest[:statSize], rest[paddedSize:]
+		x.entries, rest = append(x.entries, indexEntry{name: name, data: rest[:paddedSize]}), rest[paddedSize:]
 	}
+	x.extensions = rest
 	return x, nil
 }
 
 // stampIndex records each file's stat data as a sandbox will see it, so that git need not read any
-// file to know that it is unchanged. Inherited holds the data of files that are in a lower layer.
-func stampIndex(checkout git.Layout, seenAs int, inherited map[string][]byte) error {
+// file to know that it is unchanged.
+func stampIndex(checkout git.Layout, seenAs int) error {
 	x, err := readIndex(checkout)
 	if err != nil {
 		return err
 	}
-	for name, entry := range x.entries {
-		mode := binary.BigEndian.Uint32(entry[modeOffset:])
-		if copy(entry, inherited[name]) > 0 || mode == gitlinkMode {
-			continue
+	for _, entry := range x.entries {
+		if err := entry.stamp(checkout.WorkTree, seenAs); err != nil {
+			return err
 		}
-		var stat unix.Stat_t
-		if err := unix.Lstat(filepath.Join(checkout.WorkTree, name), &stat); err != nil {
-			return fmt.Errorf("checking out %q: %w", name, err)
-		}
-		if seenAs >= 0 {
-			stat.Uid, stat.Gid = uint32(seenAs), uint32(seenAs)
-		}
-		setStat(entry, &stat)
 	}
-	// Overwritten in place, it keeps its owner and mode, and becomes newer than the files.
-	return os.WriteFile(x.path, x.signed(), 0o644)
+	return x.overwrite(x.signed())
 }
+
+func (e indexEntry) stamp(workTree string, seenAs int) error {
+	if e.mode() == gitlinkMode {
+		return nil
+	}
+	var stat unix.Stat_t
+	if err := unix.Lstat(filepath.Join(workTree, string(e.name)), &stat); err != nil {
+		return fmt.Errorf("checking out %q: %w", e.name, err)
+	}
+	if seenAs >= 0 {
+		stat.Uid, stat.Gid = uint32(seenAs), uint32(seenAs)
+	}
+	setStat(e.data, &stat)
+	return nil
+}
+
+// overwrite writes in place, so the file keeps its owner and mode, and becomes newer than the others.
+func (x *index) overwrite(data []byte) error { return os.WriteFile(x.path, data, 0o644) }
 
 func setStat(entry []byte, stat *unix.Stat_t) {
 	for i, field := range []uint32{
@@ -95,8 +110,11 @@ func setStat(entry []byte, stat *unix.Stat_t) {
 	}
 }
 
-func (x *index) signed() []byte {
-	body := x.data[:len(x.data)-x.hash.Size()]
+func (x *index) signed() []byte { return x.sign(x.data[:len(x.data)-x.hash.Size()]) }
+
+// sign appends the checksum.
+func (x *index) sign(body []byte) []byte {
+	x.hash.Reset()
 	x.hash.Write(body)
 	return x.hash.Sum(body)
 }
@@ -113,8 +131,9 @@ func MoveIndex(data []byte, find func(name string) (before, after unix.Stat_t, f
 		return
 	}
 	const times, inode = 16, 20
-	for name, entry := range x.entries {
-		before, after, found := find(name)
+	for _, e := range x.entries {
+		entry := e.data[:statSize]
+		before, after, found := find(string(e.name))
 		current := bytes.Clone(entry)
 		if setStat(current, &before); found && bytes.Equal(current[:times], entry[:times]) && bytes.Equal(current[inode:modeOffset], entry[inode:modeOffset]) {
 			setStat(entry, &after)

@@ -31,6 +31,7 @@ exec unshare --map-user="$ID" --map-group="$ID" sh -ec "$SCRIPT"`
 const mustBeClean = `git diff-files --exit-code --name-only
 test -z "$(find . -name .git -prune -o ! -type d -newer .git/index -print)"
 test -z "$(git status --porcelain)"
+test "$(git write-tree)" = "$(git rev-parse HEAD^{tree})"
 `
 
 func mountAndRun(t testing.TB, store string, layers []string, script string) (string, error) {
@@ -99,6 +100,36 @@ func TestANewCommitIsADelta(t *testing.T) {
 	k = f.resolve(source.Dir, "")
 	assert.Len(t, f.layers(k), 2)
 	assert.Equal(t, "14 src/main.go", f.inSandbox(k, "b", "wc -c src/main.go"))
+}
+
+func TestADeltasIndexIsThatOfItsCommit(t *testing.T) {
+	t.Parallel()
+	for _, format := range []string{"sha1", "sha256"} {
+		source, f := gittest.New(t, "--object-format="+format), newFixture(t)
+		source.Commit("deep/.gitattributes", "*.txt eol=crlf\n", "deep/er/a.txt", "1\n", "a/b", "1", "a.b", "1", "odd\n name/file", "1", "swap/file", "1")
+		f.layers(f.resolve(source.Dir, ""))
+		for _, step := range []struct{ remove, write []string }{
+			{},
+			{remove: []string{"a"}},
+			{remove: []string{"swap"}, write: []string{"swap", "2", "!first", "2", "~last", "2", "a-b", "2", "a/c/d", "2", "deep/er/a.txt", "2\n"}},
+		} {
+			source.Remove(step.remove...)
+			source.Commit(step.write...)
+			k := f.resolve(source.Dir, "")
+			require.Len(t, f.layers(k), 3)
+			assert.Equal(t, source.Git("ls-files", "--stage")+"\n3", f.inSandbox(k, "b", "git fsck --no-dangling; git ls-files --stage; wc -c <deep/er/a.txt"))
+		}
+	}
+}
+
+func TestASmallCommitListsNoWholeTree(t *testing.T) {
+	source, f := gittest.New(t), newFixture(t)
+	source.Commit(".gitattributes", "*.go text\n")
+	f.inSandbox(f.resolve(source.Dir, ""), "b", "true")
+	source.Commit("README.md", "changed")
+	commands := spyOnGit(t)
+	f.layers(f.resolve(source.Dir, ""))
+	assert.NotRegexp(t, "ls-tree|read-tree|check-attr", commands())
 }
 
 func TestLFSInADelta(t *testing.T) {

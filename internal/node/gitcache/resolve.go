@@ -43,7 +43,7 @@ func (r *repository) resolveRef(ctx context.Context, from origin, ref string) (v
 // resolveLocal returns "" if ref names no commit.
 func (r *repository) resolveLocal(ctx context.Context, from origin, v *view, ref string) (string, error) {
 	id, err := r.readRef(from.local, ref)
-	if id = v.peel(id); err == nil && (id == "" || r.cachedContent(from, id) != nil) {
+	if id = v.peel(id); err == nil && (id == "" || r.isKnownCommit(from, v, id)) {
 		return id, nil
 	}
 	// A burst of spawns on a new commit should not start a process each.
@@ -51,6 +51,19 @@ func (r *repository) resolveLocal(ctx context.Context, from origin, v *view, ref
 	return share(ctx, r.fetching, from.job("revision", revision), func(ctx context.Context) (string, error) {
 		return lookupCommit(ctx, from.local.Runner(), revision)
 	})
+}
+
+// isKnownCommit saves asking git what kind of object an id names. A branch can only be at a commit.
+func (r *repository) isKnownCommit(from origin, v *view, id string) bool {
+	if r.cachedContent(from, id) != nil {
+		return true
+	}
+	for ref, tip := range v.Refs {
+		if tip == id && strings.HasPrefix(ref, "refs/heads/") {
+			return true
+		}
+	}
+	return false
 }
 
 func lookupCommit(ctx context.Context, runner git.Runner, revision string) (string, error) {
@@ -86,7 +99,7 @@ func (r *repository) resolveRemote(ctx context.Context, from origin, v *view, re
 	for _, full := range refRules(ref) {
 		id = cmp.Or(id, v.peel(v.Refs[full]))
 	}
-	if id != "" && r.cachedContent(from, id) != nil {
+	if id != "" && r.isKnownCommit(from, v, id) {
 		return id, nil
 	}
 	return share(ctx, r.fetching, from.job("revision", cmp.Or(id, ref)), func(ctx context.Context) (string, error) {

@@ -57,7 +57,7 @@ func (w *treeWriter) writeFull(ctx context.Context, of content) error {
 		return err
 	}
 	for _, checkout := range w.checkouts {
-		if err := stampIndex(checkout, w.seenAs, nil); err != nil {
+		if err := stampIndex(checkout, w.seenAs); err != nil {
 			return err
 		}
 	}
