@@ -10,16 +10,19 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
 )
 
 // A layer's folder in the cache holds these. Its time is that of its last use.
 const (
 	layerRoot   = "root"
 	layerIDFile = "id"
+	damagedDir  = "damaged"
 )
 
 // Layers returns an overlay's lower folders, topmost first, for layers that are given bottom first.
-// Each is made once, and stays until Prune. Nobody may change them.
+// Each is made once, and stays until Prune. Nobody may change them. A process checks each on its first
+// use, and makes a damaged one again at the same path.
 func (n *Node) Layers(ctx context.Context, team string, layers []LayerID) ([]string, error) {
 	from, err := n.teamStore(team)
 	if err != nil {
@@ -44,19 +47,31 @@ func (n *Node) Layers(ctx context.Context, team string, layers []LayerID) ([]str
 
 func touch(path string) error { return os.Chtimes(path, time.Time{}, time.Now()) }
 
-func (n *Node) makeLayer(ctx context.Context, from teamStore, id LayerID, home string) (err error) {
+func (n *Node) makeLayer(ctx context.Context, from teamStore, id LayerID, home string) error {
 	unlock, err := n.locks.lock(ctx, home)
 	if err != nil {
 		return err
 	}
 	defer unlock()
-	if err := touch(home); !errors.Is(err, os.ErrNotExist) {
-		return err
+	absent := touch(home)
+	if _, checked := n.checked.Load(home); (checked && absent == nil) || unlessAbsent(absent) != nil {
+		return absent
 	}
 	root, err := from.readLayer(ctx, id)
 	if err != nil {
 		return err
 	}
+	if made, _ := n.madeFrom(filepath.Join(home, layerRoot)); made != id ||
+		!isExtracted(unix.AT_FDCWD, filepath.Join(home, layerRoot), root, make([]byte, scratchSize)) {
+		if err := n.extractLayer(ctx, from, id, root, home); err != nil {
+			return err
+		}
+	}
+	n.checked.Store(home, true)
+	return nil
+}
+
+func (n *Node) extractLayer(ctx context.Context, from teamStore, id LayerID, root *entry, home string) (err error) {
 	partial, err := os.MkdirTemp(n.path(scratchDir), "")
 	if err != nil {
 		return err
@@ -72,6 +87,10 @@ func (n *Node) makeLayer(ctx context.Context, from teamStore, id LayerID, home s
 	}
 	x := extractor{from: from, owner: n.owner, marks: n.marks}
 	if err := errors.Join(x.extract(ctx, root, dir), touch(partial)); err != nil {
+		return err
+	}
+	// An overlay may be mounted on the damaged folder, which therefore stays as long as the layer.
+	if err := unlessAbsent(os.Rename(home, filepath.Join(partial, damagedDir))); err != nil {
 		return err
 	}
 	return os.Rename(partial, home)
@@ -134,6 +153,7 @@ func (n *Node) pruneLayer(home string, unusedFor time.Duration) error {
 	if info, err := os.Stat(home); err != nil || time.Since(info.ModTime()) < unusedFor {
 		return unlessAbsent(err)
 	}
+	n.checked.Delete(home)
 	// Moved first, so that a crash leaves no half layer.
 	doomed := n.path(scratchDir, "pruned-"+filepath.Base(home))
 	if err := errors.Join(removeTree(doomed), os.Rename(home, doomed)); err != nil {

@@ -27,6 +27,8 @@ type Node struct {
 	marks  marks
 	locks  locks
 	recent recentObjects
+	// checked has the folders of the layers that this process has made or found whole.
+	checked sync.Map
 
 	mutex   sync.Mutex
 	sources map[string]*atomic.Pointer[statCache]
