@@ -40,6 +40,14 @@ func readRecord(path string) (record lowerRecord, current bool) {
 	return record, err == nil && identity == record.Folder
 }
 
+func writeRecord(path, dir string, id LayerID) {
+	if identity, err := identityOf(dir); err == nil {
+		if record, err := json.Marshal(lowerRecord{Version, dir, identity, id}); err == nil {
+			_ = os.WriteFile(path, record, 0o600)
+		}
+	}
+}
+
 // storeLower returns the layer for a folder that never changes. original is the layer that it was
 // made from, if any. If the store has lost part of a layer, the folder is read again.
 func (n *Node) storeLower(u *upload, dir string, original LayerID, below []layer) (layer, error) {
@@ -67,11 +75,7 @@ func (n *Node) storeLower(u *upload, dir string, original LayerID, below []layer
 	if err != nil {
 		return layer{}, err
 	}
-	if identity, err := identityOf(dir); err == nil {
-		if record, err := json.Marshal(lowerRecord{Version, dir, identity, stored.id}); err == nil {
-			_ = os.WriteFile(path, record, 0o600)
-		}
-	}
+	writeRecord(path, dir, stored.id)
 	return stored, nil
 }
 

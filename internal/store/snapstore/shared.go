@@ -1,6 +1,10 @@
 package snapstore
 
-import "golang.org/x/sys/unix"
+import (
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+)
 
 type sharedKey struct{ team, dir string }
 
@@ -23,7 +27,8 @@ func (f *sharedFolder) unchanged() bool {
 }
 
 func (n *Node) storeShared(u *upload, dir string) (layer, error) {
-	unlock, err := n.locks.lock(u.ctx, "shared "+cacheName(u.team, dir))
+	record := n.path(recordsDir, "shared-"+cacheName(u.team, dir))
+	unlock, err := n.locks.lock(u.ctx, record)
 	if err != nil {
 		return layer{}, err
 	}
@@ -32,16 +37,17 @@ func (n *Node) storeShared(u *upload, dir string) (layer, error) {
 	n.mutex.Lock()
 	last := n.shared[key]
 	n.mutex.Unlock()
+	if last == nil {
+		last = recallShared(u, record)
+	}
+	if last.unchanged() {
+		if reused, whole, err := u.reuse(last.layer); whole || err != nil {
+			return reused, err
+		}
+	}
 	s := &scanner{shared: true, after: map[stamp]*entry{}}
-	if last != nil {
-		if last.unchanged() {
-			if reused, whole, err := u.reuse(last.layer); whole || err != nil {
-				return reused, err
-			}
-		}
-		if s.before, err = last.cache.usable(u); err != nil {
-			return layer{}, err
-		}
+	if s.before, err = last.cache.usable(u); err != nil {
+		return layer{}, err
 	}
 	stored, err := u.storeFolder(s, dir, nil)
 	if err != nil {
@@ -50,8 +56,37 @@ func (n *Node) storeShared(u *upload, dir string) (layer, error) {
 	if s.unsettled {
 		s.folders = nil
 	}
+	if stored.id != last.layer {
+		writeRecord(record, dir, stored.id)
+	}
 	n.mutex.Lock()
 	defer n.mutex.Unlock()
 	n.shared[key] = &sharedFolder{&statCache{u.known, s.after}, stored.id, s.folders}
 	return stored, nil
+}
+
+// recallShared finds the files that an earlier process stored. Git names each file after its
+// content, so one with the same name, size and time need not be read again.
+func recallShared(u *upload, path string) *sharedFolder {
+	record, current := readRecord(path)
+	if !current {
+		return &sharedFolder{}
+	}
+	root, err := u.readLayer(u.ctx, record.Layer)
+	if err != nil {
+		return &sharedFolder{}
+	}
+	files := map[stamp]*entry{}
+	var visit func(path string, e *entry)
+	visit = func(path string, e *entry) {
+		var stat unix.Stat_t
+		if e.kind == kindFile && unix.Lstat(path, &stat) == nil && stat.Size == e.size && timestampOf(stat.Mtim) == e.modified {
+			files[stampOf(&stat)] = e
+		}
+		for _, child := range e.children {
+			visit(filepath.Join(path, child.name), child)
+		}
+	}
+	visit(record.Dir, root)
+	return &sharedFolder{cache: &statCache{files: files}, layer: record.Layer}
 }
