@@ -32,10 +32,11 @@ type worktree struct {
 	// jailer is nil where the host forbids confinement.
 	jailer *jail.Jailer
 	// hostID owns the confined sandboxes' files if it is not 0.
-	hostID  int
-	cgroups cgroup.Group
-	disk    *diskMonitor
-	trash   *trash
+	hostID    int
+	cgroups   cgroup.Group
+	disk      *diskMonitor
+	trash     *trash
+	unmounter *unmounter
 
 	mutex     sync.Mutex
 	instances map[string]*instance
@@ -59,7 +60,9 @@ func Open(ctx context.Context, settings driver.Settings) (driver.Driver, error) 
 		return nil, err
 	}
 	var err error
-	if w.trash, err = openTrash(filepath.Join(w.Dir, "trash")); err != nil {
+	w.unmounter = startUnmounter()
+	if w.trash, err = openTrash(filepath.Join(w.Dir, "trash"), w.unmounter); err != nil {
+		w.unmounter.close()
 		return nil, err
 	}
 	w.disk = startDiskMonitor(w.Dir)
@@ -134,7 +137,10 @@ func (w *worktree) startTrial(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
-	return w.jailer.Attach(trial.Process.Pid, []jail.Mount{trial.mount(api.Workspace, []string{trial.path(homeDir)})})
+	mounted := *trial
+	mounted.Mounts = []jail.Mount{trial.mount(api.Workspace, []string{trial.path(homeDir)})}
+	w.remember(&mounted)
+	return w.jailer.Attach(trial.Process.Pid, mounted.Mounts)
 }
 
 func (w *worktree) Describe() driver.Description { return w.description }
@@ -156,6 +162,7 @@ func (w *worktree) Close() error {
 		w.jailer.Close()
 	}
 	w.trash.close()
+	w.unmounter.close()
 	w.cgroups.RemoveIfEmpty()
 	return nil
 }

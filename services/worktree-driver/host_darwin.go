@@ -1,6 +1,7 @@
 package worktree
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 )
@@ -21,3 +22,6 @@ func (i *instance) withSocketPath(use func(path string) error) error {
 	}
 	return use(filepath.Join(short, "i", socketFile))
 }
+
+// openMount has no use here, where no guest has mounts.
+func openMount(int, string) (*os.File, error) { return nil, errors.ErrUnsupported }

@@ -177,6 +177,7 @@ func (w *worktree) Kill(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
+	w.unmounter.hold(found)
 	for _, companion := range w.known(func(other *instance) bool { return other.Beside == name }) {
 		// It would keep the overlay mounted, and the host may be destroying it as well.
 		if err := companion.Process.End(ctx, syscall.SIGKILL); err != nil {
@@ -204,5 +205,5 @@ func (w *worktree) Destroy(ctx context.Context, name string) error {
 	w.mutex.Lock()
 	delete(w.instances, name)
 	w.mutex.Unlock()
-	return w.trash.put(w.instanceDir(name))
+	return w.trash.put(w.instanceDir(name), w.unmounter.take(name)...)
 }

@@ -63,6 +63,8 @@ func (w *worktree) Revive(ctx context.Context, name string, key []byte) error {
 	if found.Version == 0 {
 		return fmt.Errorf("%s is missing", found.path(statefile.Journal))
 	}
+	// Two overlays must not share an upper folder.
+	unmount(w.unmounter.take(name))
 	revived := *found
 	revived.Key = key
 	for _, dir := range []string{workspaceDir, homeDir, tmpDir} {
@@ -73,7 +75,7 @@ func (w *worktree) Revive(ctx context.Context, name string, key []byte) error {
 	}
 	mounts := slices.DeleteFunc(slices.Clone(found.Mounts), func(mount jail.Mount) bool { return mount.Target == "/" })
 	for _, mount := range mounts {
-		// An overlay that was mounted without syncing refuses its old work folder.
+		// The old work folder may have been lost in a power cut, or be marked as volatile, which a mount refuses.
 		if overlay := mount.Overlay; overlay != nil {
 			if err := errors.Join(removeTree(overlay.Work), w.makeOwnedDir(overlay.Work)); err != nil {
 				return err

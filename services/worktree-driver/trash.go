@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"sync"
 	"time"
 )
 
@@ -17,29 +18,42 @@ type trash struct {
 	filled  chan struct{}
 	closing chan struct{}
 	closed  chan struct{}
+
+	// unmounter gets the overlays once their files are deleted, so that its sync does not write those.
+	unmounter *unmounter
+	mutex     sync.Mutex
+	overlays  []*os.File
 }
 
-func openTrash(dir string) (*trash, error) {
+func openTrash(dir string, unmounter *unmounter) (*trash, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
-	t := &trash{dir: dir, filled: make(chan struct{}, 1), closing: make(chan struct{}), closed: make(chan struct{})}
+	t := &trash{dir: dir, unmounter: unmounter, filled: make(chan struct{}, 1), closing: make(chan struct{}), closed: make(chan struct{})}
 	go t.run()
 	return t, nil
 }
 
-func (t *trash) put(dir string) error {
+// put takes a folder, and the overlays that are still mounted on it.
+func (t *trash) put(dir string, overlays ...*os.File) error {
+	defer t.wake(overlays)
 	if err := os.Rename(dir, filepath.Join(t.dir, rand.Text())); errors.Is(err, fs.ErrNotExist) {
 		return nil
 	} else if err != nil {
 		// A full disk may refuse the new name.
 		return removeTree(dir)
 	}
+	return nil
+}
+
+func (t *trash) wake(overlays []*os.File) {
+	t.mutex.Lock()
+	defer t.mutex.Unlock()
+	t.overlays = append(t.overlays, overlays...)
 	select {
 	case t.filled <- struct{}{}:
 	default:
 	}
-	return nil
 }
 
 func (t *trash) run() {
@@ -58,6 +72,11 @@ func (t *trash) run() {
 }
 
 func (t *trash) empty() {
+	t.mutex.Lock()
+	overlays := t.overlays
+	t.overlays = nil
+	t.mutex.Unlock()
+	defer t.unmounter.unmountLater(overlays)
 	entries, _ := os.ReadDir(t.dir)
 	for _, entry := range entries {
 		if err := removeTree(filepath.Join(t.dir, entry.Name())); err != nil {

@@ -38,8 +38,6 @@ func (w *worktree) planMounts(ctx context.Context, bound *instance, workspace dr
 		}
 		mount := bound.mount(path, layers)
 		if mount.Overlay != nil && workspace.Trees[path] != nil {
-			// Forks come by the hundred.
-			mount.Overlay.Compact = true
 			if path == api.Workspace {
 				bound.Inherited = true
 			} else if err := w.makeOwnedDir(mount.Overlay.Work); err != nil {

@@ -87,14 +87,13 @@ type Mount struct {
 	ReplacesTarget bool `json:"displaces,omitempty"`
 }
 
-// Overlay is a private, writable view of shared folders.
+// Overlay is a private, writable view of shared folders. Unmounting one syncs the whole file system
+// that Upper is on.
 type Overlay struct {
 	// Lower is topmost first. Work is an empty folder beside Upper.
 	Lower []string `json:"lower"`
 	Upper string   `json:"upper"`
 	Work  string   `json:"work"`
-	// Compact removes two folders that the mount leaves in Work, a moment later.
-	Compact bool `json:"compact,omitempty"`
 }
 
 // Boot is what a new guest reads from its control socket.

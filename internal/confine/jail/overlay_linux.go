@@ -6,7 +6,6 @@ import (
 	"os"
 	"strconv"
 	"strings"
-	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -36,12 +35,6 @@ func (s *server) mountOverlay(overlay *Overlay, attributes int) (int, error) {
 	if err != nil {
 		return -1, err
 	}
-	if !s.OwnKernel {
-		// Otherwise the end of each sandbox would sync the host's whole file system.
-		if err := unix.FsconfigSetFlag(filesystem, "volatile"); err != nil {
-			return -1, err
-		}
-	}
 	if err := errors.Join(
 		set("upperdir", paths[0]), set("workdir", paths[1]), setLower(filesystem, paths[2:]),
 		set("index", "off"), set("metacopy", "off"),
@@ -51,25 +44,7 @@ func (s *server) mountOverlay(overlay *Overlay, attributes int) (int, error) {
 	if err := unix.FsconfigCreate(filesystem); err != nil {
 		return -1, err
 	}
-	if overlay.Compact {
-		compactSoon(overlay.Work)
-	}
 	return unix.Fsmount(filesystem, unix.FSMOUNT_CLOEXEC, attributes)
-}
-
-// compactSoon removes the kernel's note that "volatile" was used, which only a later mount reads.
-// That takes as long as the mount did, so it waits until the first command is under way.
-func compactSoon(work string) {
-	dir, err := unix.Open(work+"/work", unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return
-	}
-	time.AfterFunc(50*time.Millisecond, func() {
-		defer unix.Close(dir)
-		_ = unix.Unlinkat(dir, "incompat/volatile/dirty", 0)
-		_ = unix.Unlinkat(dir, "incompat/volatile", unix.AT_REMOVEDIR)
-		_ = unix.Unlinkat(dir, "incompat", unix.AT_REMOVEDIR)
-	})
 }
 
 func setLower(filesystem int, layers []string) error {
