@@ -125,6 +125,9 @@ type Fixtures struct {
 type Status struct {
 	// Alive says that the guest's process exists, whether or not it answers.
 	Alive bool
+	// Bound says that the instance was given a workspace of its own, or that its state cannot be read
+	// and it may hold a sandbox's files. It is false in a pool, and after BindBeside.
+	Bound bool
 	// Untouched promises that nothing has been written to the workspace, so that there is no work
 	// to save. A driver that cannot tell leaves it false.
 	Untouched bool

@@ -36,6 +36,9 @@ type state struct {
 	Gone   bool `json:"gone,omitempty"`
 }
 
+// isLost reports whether an earlier run's state could not be read. The sandbox is then out of reach.
+func (s state) isLost() bool { return s.Version == 0 }
+
 // instance is one of E2B's sandboxes.
 type instance struct {
 	name, dir string
@@ -154,7 +157,7 @@ func (d *e2b) Inspect(ctx context.Context, name string) (driver.Status, error) {
 	said, err := in.guest.Status(ctx)
 	stored := in.copyState()
 	status := driver.Status{
-		Alive: said.Running, Files: api.Workspace + " of E2B's sandbox " + stored.Sandbox.SandboxID,
+		Alive: said.Running, Bound: stored.Bound || stored.isLost(), Files: api.Workspace + " of E2B's sandbox " + stored.Sandbox.SandboxID,
 		Hits: map[api.Reason]int{api.ReasonOutOfMemory: said.OutOfMemory, api.ReasonDiskLimit: in.guest.DiskBreaches()},
 	}
 	switch {
@@ -181,6 +184,9 @@ func (d *e2b) Kill(ctx context.Context, name string) error {
 	in, err := d.find(name)
 	if err != nil {
 		return err
+	}
+	if in.copyState().isLost() {
+		return nil
 	}
 	if in.copyState().Asleep {
 		return d.renew(ctx, in)

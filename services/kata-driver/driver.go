@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/klog/v2"
 
+	"godel.dev/godel/internal/backend/statefile"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/driver"
 )
@@ -25,6 +26,7 @@ type kata struct {
 	life    context.Context
 	end     func()
 	workers sync.WaitGroup
+	syncer  *statefile.Syncer
 
 	mutex     sync.Mutex
 	instances map[string]*instance
@@ -54,7 +56,7 @@ func (c Config) Open(ctx context.Context, settings driver.Settings) (driver.Driv
 	}
 	d := &kata{
 		Config: c, settings: settings, cluster: connected, breaches: make(chan driver.Breach), clusterCheck: clusterCheck{recheck: make(chan struct{}, 1)},
-		instances: map[string]*instance{}, teams: map[string]*teamPlace{}, deleting: map[string]bool{},
+		instances: map[string]*instance{}, teams: map[string]*teamPlace{}, deleting: map[string]bool{}, syncer: statefile.NewSyncer(),
 	}
 	d.life, d.end = context.WithCancel(context.WithoutCancel(ctx))
 	if err := d.loadState(); err != nil {
@@ -137,5 +139,6 @@ func (d *kata) Close() error {
 	}
 	d.mutex.Unlock()
 	d.workers.Wait()
+	d.syncer.Wait()
 	return nil
 }

@@ -109,6 +109,7 @@ func (in *instance) podStatus() driver.Status {
 	in.mutex.Lock()
 	defer in.mutex.Unlock()
 	status := driver.Status{
+		Bound: in.state.Bound || in.state.isLost(),
 		Files: fmt.Sprintf("%s of the pod %s/%s", api.Workspace, in.state.Namespace, in.name), Hits: map[api.Reason]int{api.ReasonDiskLimit: in.sidecar.DiskBreaches()},
 	}
 	pod, container := cmp.Or(in.last, &corev1.Pod{}), statusOf(in.last, sandboxContainer)

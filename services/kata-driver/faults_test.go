@@ -57,3 +57,14 @@ func TestBadSettingsAreNamed(t *testing.T) {
 		assert.ErrorContains(t, config.check(), flag)
 	}
 }
+
+func TestAnInstanceWithNoStateMayBeBound(t *testing.T) {
+	for name, c := range map[string]struct {
+		stored state
+		bound  bool
+	}{"pooled": {state{Version: stateVersion}, false}, "bound": {state{Version: stateVersion, Bound: true}, true}, "lost": {state{}, true}} {
+		assert.Equal(t, c.bound, (&instance{sidecar: new(remote.Guest), state: c.stored}).podStatus().Bound, name)
+	}
+	d := &kata{instances: map[string]*instance{"lost": {}}}
+	assert.NoError(t, d.Kill(t.Context(), "lost"))
+}

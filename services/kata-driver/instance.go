@@ -40,9 +40,13 @@ type state struct {
 	Revived bool `json:"revived,omitempty"`
 }
 
+// isLost reports whether an earlier run's state could not be read. The pod is then out of reach.
+func (s state) isLost() bool { return s.Version == 0 }
+
 // instance is one pod, of the same name.
 type instance struct {
 	name, dir        string
+	syncer           *statefile.Syncer
 	sandbox, sidecar *remote.Guest
 	// life ends when the instance is destroyed, or the driver closed.
 	life context.Context
@@ -60,7 +64,7 @@ func (d *kata) instanceDir(name string) string {
 }
 
 func (d *kata) register(name string, stored state) *instance {
-	in := &instance{name: name, dir: d.instanceDir(name), state: stored}
+	in := &instance{name: name, dir: d.instanceDir(name), syncer: d.syncer, state: stored}
 	in.life, in.end = context.WithCancel(d.life)
 	in.sandbox, in.sidecar = remote.New(in.dialer(sandboxPort), stored.Key), remote.New(in.dialer(sidecarPort), stored.Key)
 	in.sidecar.Places = sidecarPlaces
@@ -94,12 +98,16 @@ func (in *instance) copyState() state {
 	return in.state
 }
 
-// store changes the state, and its file. Like the host's records it is not synced: a spawn would wait for that.
+// store changes the state, and its file. That is synced later, since a spawn would wait for it.
 func (in *instance) store(change func(*state)) error {
 	in.mutex.Lock()
 	defer in.mutex.Unlock()
 	change(&in.state)
-	return statefile.Replace(in.dir, in.state)
+	err := statefile.Replace(in.dir, in.state)
+	if err == nil && in.state.Bound {
+		in.syncer.Soon(in.dir, in.dir+"/")
+	}
+	return err
 }
 
 func (in *instance) dialer(port int) func(context.Context) (net.Conn, error) {
@@ -221,6 +229,9 @@ func (d *kata) Kill(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
+	if in.copyState().isLost() {
+		return nil
+	}
 	ctx, cancel := context.WithTimeout(ctx, killTimeout)
 	defer cancel()
 	// A container that has ended took its processes along.
@@ -265,5 +276,6 @@ func (d *kata) Destroy(ctx context.Context, name string) (err error) {
 	d.mutex.Lock()
 	delete(d.instances, name)
 	d.mutex.Unlock()
+	d.syncer.Forget(d.instanceDir(name))
 	return errors.Join(err, os.RemoveAll(d.instanceDir(name)))
 }

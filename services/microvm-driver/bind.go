@@ -185,7 +185,7 @@ func (d *microvm) Revive(ctx context.Context, name string, key []byte) error {
 	}
 	old := in.copyState()
 	if old.Bind == nil {
-		return errors.New("the VM never had a workspace")
+		return errors.New("the VM never had a workspace, or its state is lost")
 	}
 	if err := os.Link(in.diskPath(vmwire.OwnDisk), in.path(workFile)); err != nil && !exists(in.path(workFile)) {
 		return err

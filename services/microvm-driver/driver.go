@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sync/singleflight"
 
 	"godel.dev/godel/internal/backend/hostenv"
+	"godel.dev/godel/internal/backend/statefile"
 	"godel.dev/godel/internal/confine/cgroup"
 	"godel.dev/godel/internal/confine/jail"
 	"godel.dev/godel/internal/confine/sharefs"
@@ -53,6 +54,7 @@ type microvm struct {
 	// software tells kernels and guests apart, and mkfs is the path of mkfs.ext4.
 	software, mkfs string
 	cgroups        cgroup.Group
+	syncer         *statefile.Syncer
 
 	// life ends with Close, which waits for the workers.
 	life    context.Context
@@ -87,7 +89,7 @@ func PrepareKernel(ctx context.Context, dir, source string, progress io.Writer) 
 func (c Config) Open(ctx context.Context, settings driver.Settings) (driver.Driver, error) {
 	c.Monitor, c.Probe = cmp.Or(c.Monitor, Auto), cmp.Or(c.Probe, DefaultProbe)
 	d := &microvm{
-		Host: hostenv.Host{Settings: settings}, config: c,
+		Host: hostenv.Host{Settings: settings}, config: c, syncer: statefile.NewSyncer(),
 		instances: map[string]*instance{}, disks: map[string]string{}, unpacked: map[string]*unpacked{}, quotas: map[string]*sharefs.Quota{},
 	}
 	errs := []error{os.RemoveAll(d.path(scratchDir))}
@@ -162,6 +164,7 @@ func (d *microvm) once(ctx context.Context, key string, work func(context.Contex
 func (d *microvm) Close() error {
 	d.end()
 	d.workers.Wait()
+	d.syncer.Wait()
 	for _, in := range d.all() {
 		in.hangUp()
 	}

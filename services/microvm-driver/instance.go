@@ -69,6 +69,10 @@ type state struct {
 
 type instance struct {
 	name, dir string
+	// damaged says that an earlier run may have stored a later state than the one that could be read.
+	damaged bool
+	// syncSoon makes a bound state outlast a power cut.
+	syncSoon func(state)
 
 	mutex sync.Mutex
 	state state
@@ -108,7 +112,28 @@ func (in *instance) store(change func(*state)) error {
 	in.mutex.Lock()
 	defer in.mutex.Unlock()
 	change(&in.state)
-	return statefile.Append(in.dir, in.state)
+	err := statefile.Append(in.dir, in.state)
+	if err == nil && in.state.Bind != nil {
+		in.syncSoon(in.state)
+	}
+	return err
+}
+
+// pathsToSync are those that a rescue needs, beside the state. A guest's own fsync reaches the content
+// of its disk and its volumes, but not their names on the host.
+func (d *microvm) pathsToSync(in *instance, bound state) []string {
+	paths := []string{in.path(branchDir) + "/", in.diskPath(vmwire.OwnDisk), d.path(disksDir), d.path(volumesDir)}
+	for _, id := range bound.Disks {
+		if id != "" {
+			paths = append(paths, d.path(disksDir, id))
+		}
+	}
+	return paths
+}
+
+// isBound errs towards true, since only a VM can tell whether a disk has a sandbox's files.
+func (in *instance) isBound() bool {
+	return in.copyState().Bind != nil || exists(in.path(branchDir)) || (in.damaged && exists(in.workPath()))
 }
 
 func (d *microvm) newInstance(name string, key []byte, shape driver.Shape) (*instance, error) {
@@ -132,7 +157,7 @@ func (d *microvm) all() []*instance {
 	return slices.Collect(maps.Values(d.instances))
 }
 
-// find returns an instance with no process if its folder has no state.
+// find returns an instance with no process if its folder has no state that can be read.
 func (d *microvm) find(name string) (*instance, error) {
 	d.mutex.Lock()
 	defer d.mutex.Unlock()
@@ -143,13 +168,17 @@ func (d *microvm) find(name string) (*instance, error) {
 		return nil, fmt.Errorf("%q is not an instance's name", name)
 	}
 	in := &instance{name: name, dir: d.path(instancesDir, name), dialing: make(chan struct{}, 1)}
-	found, err := statefile.ReadLast(in.dir, stateVersion, &in.state)
-	if err != nil {
-		return nil, err
-	}
-	if !found {
+	in.syncSoon = func(bound state) { d.syncer.Soon(in.dir, d.pathsToSync(in, bound)...) }
+	in.state, in.damaged = statefile.ReadLast[state](in.dir, stateVersion)
+	switch {
+	case in.state.Version == 0 && !in.damaged:
 		return in, nil
+	case in.state.Version == 0:
+		in.state.Cgroup = d.cgroups.Child(name)
+	case in.state.Bind != nil:
+		d.syncer.Adopt(in.dir, d.pathsToSync(in, in.state)...)
 	}
+	var err error
 	if exists(in.path(workFile)) {
 		// This VM was to rescue the work, and may not have been given it yet.
 		err = in.state.Process.End(d.life, syscall.SIGKILL)
@@ -271,6 +300,11 @@ func (in *instance) kill(ctx context.Context) error {
 	if err := now.Process.End(ctx, syscall.SIGKILL); err != nil {
 		return fmt.Errorf("ending the VM: %w", err)
 	}
+	if in.damaged {
+		if err := now.Cgroup.Kill(ctx); err != nil {
+			return fmt.Errorf("ending the VM: %w", err)
+		}
+	}
 	in.hangUp()
 	return now.Cgroup.Remove(ctx)
 }
@@ -283,6 +317,7 @@ func (d *microvm) Destroy(ctx context.Context, name string) error {
 	if err := in.kill(ctx); err != nil {
 		return err
 	}
+	d.syncer.Forget(in.dir)
 	err = os.RemoveAll(in.dir)
 	d.mutex.Lock()
 	defer d.mutex.Unlock()

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"godel.dev/godel/internal/backend/statefile"
 	"godel.dev/godel/internal/base/sparse"
 	"godel.dev/godel/internal/testkit/gittest"
 	"godel.dev/godel/internal/testkit/imagetest"
@@ -32,6 +33,7 @@ var vmCases = []drivertest.Case{
 	{Name: "VolumeIsSharedByForksAndBounded", Run: volumeIsShared},
 	{Name: "SharesOutliveTheDriver", Alone: true, Run: sharesOutliveTheDriver},
 	{Name: "BlankVMOfABrokenOffRescueIsNotTakenForTheSandbox", Alone: true, Run: brokenOffRescue},
+	{Name: "TornStateIsRestoredAndKeepsTheWork", Alone: true, Run: tornStateIsRestored},
 	{Name: "MemoryBringsItsDisksAlong", Alone: true, Run: memoryBringsItsDisks},
 }
 
@@ -177,4 +179,17 @@ func brokenOffRescue(t *drivertest.T) {
 	require.NoError(t, sparse.Copy(filepath.Join(dirOf(blank), workFile), filepath.Join(dirOf(worker), "disk0")))
 	t.Restart(syscall.SIGKILL)
 	requireWorkKept(t, blank, source, api.ReasonMonitorDied, "monitor")
+}
+
+func tornStateIsRestored(t *drivertest.T) {
+	source := gittest.New(t)
+	id := t.Spawn(api.Spawn{Repo: source.Dir})
+	t.Sh(id, "echo work > result")
+	dir := filepath.Join(t.DriverDir(), instancesDir, t.Instance(id))
+	t.Until("the state has a backup", func() bool { return exists(filepath.Join(dir, statefile.Backup)) })
+	require.NoError(t, os.Truncate(filepath.Join(dir, statefile.Journal), 0))
+	t.Restart(syscall.SIGKILL)
+	assert.Equal(t, "work", t.Sh(id, "cat result"))
+	killMonitor(t, id)
+	requireWorkKept(t, id, source, api.ReasonMonitorDied, "monitor")
 }

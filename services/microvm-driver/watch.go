@@ -89,9 +89,10 @@ func (d *microvm) Inspect(ctx context.Context, name string) (driver.Status, erro
 	now, hits := in.state, in.hits
 	in.mutex.Unlock()
 	status := driver.Status{
-		Alive: answered || now.Process.Alive(), Untouched: answered && hits.Untouched && !now.Inherited && !exists(in.path(workFile)),
-		Hits:  map[api.Reason]int{api.ReasonOutOfMemory: hits.OutOfMemory, api.ReasonProcessLimit: hits.RefusedForks, api.ReasonDiskLimit: hits.DiskFull},
-		Files: "the folder workspace of the ext4 image " + in.workPath(),
+		Alive: answered || now.Process.Alive(), Bound: in.isBound(),
+		Untouched: answered && hits.Untouched && !now.Inherited && !exists(in.path(workFile)),
+		Hits:      map[api.Reason]int{api.ReasonOutOfMemory: hits.OutOfMemory, api.ReasonProcessLimit: hits.RefusedForks, api.ReasonDiskLimit: hits.DiskFull},
+		Files:     "the folder workspace of the ext4 image " + in.workPath(),
 	}
 	for _, shared := range now.Shares {
 		if shared.Size > 0 {

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"maps"
 	"os"
-	"path/filepath"
 	"slices"
 
 	"godel.dev/godel/internal/backend/hostenv"
@@ -52,7 +51,7 @@ func (w *worktree) bindConfined(ctx context.Context, bound instance, workspace d
 	if len(bound.storeMounts()) > 0 {
 		binding.Store = driver.StoreMount
 	}
-	if path := filepath.Join(bound.path(homeDir), ".gitconfig"); workspace.GitConfig != "" {
+	if path := bound.path(homeGitConfig); workspace.GitConfig != "" {
 		if err := errors.Join(os.WriteFile(path, []byte(gitConfig), 0o644), os.Chown(path, w.owner(), w.owner())); err != nil {
 			return binding, err
 		}

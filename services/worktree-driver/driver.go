@@ -17,6 +17,7 @@ import (
 	"sync"
 
 	"godel.dev/godel/internal/backend/hostenv"
+	"godel.dev/godel/internal/backend/statefile"
 	"godel.dev/godel/internal/confine/cgroup"
 	"godel.dev/godel/internal/confine/jail"
 	"godel.dev/godel/pkg/api"
@@ -37,6 +38,7 @@ type worktree struct {
 	disk      *diskMonitor
 	trash     *trash
 	unmounter *unmounter
+	syncer    *statefile.Syncer
 
 	mutex     sync.Mutex
 	instances map[string]*instance
@@ -52,11 +54,16 @@ var (
 
 // Open is the backend's driver.Factory. It finds out by a trial whether the host allows confinement.
 func Open(ctx context.Context, settings driver.Settings) (driver.Driver, error) {
-	w := &worktree{Host: hostenv.Host{Settings: settings}, hostID: jail.HostID(), instances: map[string]*instance{}}
+	w := &worktree{Host: hostenv.Host{Settings: settings}, hostID: jail.HostID(), syncer: statefile.NewSyncer(), instances: map[string]*instance{}}
 	if _, err := os.Stat(w.Guest); err != nil {
 		return nil, fmt.Errorf("godel-guest must be installed beside godeld: %w", err)
 	}
-	if err := errors.Join(os.MkdirAll(w.instanceDir(""), 0o700), os.MkdirAll(w.stageDir(), 0o700), os.MkdirAll(volumeDir(w.Dir, ""), 0o700), w.makeScaffold()); err != nil {
+	for _, dir := range []string{w.instanceDir(""), w.stageDir(), w.emptyDir(), volumeDir(w.Dir, "")} {
+		if err := os.MkdirAll(dir, 0o700); err != nil {
+			return nil, err
+		}
+	}
+	if err := w.makeScaffold(); err != nil {
 		return nil, err
 	}
 	var err error
@@ -72,6 +79,7 @@ func Open(ctx context.Context, settings driver.Settings) (driver.Driver, error) 
 
 func (w *worktree) instanceDir(name string) string { return filepath.Join(w.Dir, "instances", name) }
 func (w *worktree) stageDir() string               { return filepath.Join(w.Dir, "stage") }
+func (w *worktree) emptyDir() string               { return filepath.Join(w.Dir, "empty") }
 
 func (w *worktree) describe(ctx context.Context) {
 	const unenforced = api.Unenforced
@@ -161,6 +169,7 @@ func (w *worktree) Close() error {
 	if w.jailer != nil {
 		w.jailer.Close()
 	}
+	w.syncer.Wait()
 	w.trash.close()
 	w.unmounter.close()
 	w.cgroups.RemoveIfEmpty()

@@ -9,6 +9,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"syscall"
 
 	"godel.dev/godel/internal/backend/statefile"
@@ -33,6 +34,7 @@ const (
 	branchDir  = "branch"
 	// gitConfigFile is the global git configuration at isolation none.
 	gitConfigFile = "gitconfig"
+	homeGitConfig = homeDir + "/.gitconfig"
 	socketFile    = "guest.sock"
 	logFile       = "guest.log"
 )
@@ -61,15 +63,44 @@ type instance struct {
 	Beside string `json:"beside,omitempty"`
 
 	name, dir string
+	// damaged says that this may not be the last state that was stored, and lost that the folder has
+	// files of which the state knows nothing.
+	damaged, lost bool
+	// copied are the paths of the tiny trees, which Bind wrote in place of mounting them.
+	copied []string
 }
 
 func (i *instance) path(name string) string { return filepath.Join(i.dir, name) }
 
 func (i *instance) confined() bool { return i.Shape.Isolation != api.IsolationNone }
 
+// hasWorkspace is false for a companion.
+func (i *instance) hasWorkspace() bool {
+	if i.confined() {
+		return i.Mounts != nil && i.Beside == ""
+	}
+	return exists(i.path(workspaceDir))
+}
+
 func (w *worktree) store(changed instance) error {
 	w.remember(&changed)
-	return statefile.Append(changed.dir, changed)
+	err := statefile.Append(changed.dir, changed)
+	if err == nil && changed.hasWorkspace() {
+		w.syncer.Soon(changed.dir, w.pathsToSync(&changed)...)
+	}
+	return err
+}
+
+// pathsToSync are those that the driver has made for a bound instance, beside its state.
+func (w *worktree) pathsToSync(of *instance) []string {
+	paths := append([]string{of.path(branchDir) + "/", of.path(gitConfigFile), of.path(homeGitConfig)}, of.copied...)
+	for _, dir := range writtenDirs {
+		paths = append(paths, of.path(dir))
+	}
+	for _, volume := range of.Volumes {
+		paths = append(paths, volumeDir(w.Dir, volume.ID), volumeDir(w.Dir, ""))
+	}
+	return paths
 }
 
 func (w *worktree) remember(known *instance) {
@@ -90,7 +121,7 @@ func (w *worktree) known(matches func(*instance) bool) (found []*instance) {
 	return found
 }
 
-// find returns an instance with no process if its folder has no state.
+// find returns an instance with no process if its folder has no state that can be read.
 func (w *worktree) find(name string) (*instance, error) {
 	w.mutex.Lock()
 	known := w.instances[name]
@@ -101,18 +132,23 @@ func (w *worktree) find(name string) (*instance, error) {
 	if !api.IsName(name) {
 		return nil, fmt.Errorf("%q is not an instance's name", name)
 	}
-	known = &instance{name: name, dir: w.instanceDir(name)}
-	found, err := statefile.ReadLast(known.dir, stateVersion, known)
-	if err != nil {
-		return nil, err
+	stored, damaged := statefile.ReadLast[instance](w.instanceDir(name), stateVersion)
+	stored.name, stored.dir, stored.damaged = name, w.instanceDir(name), damaged
+	if stored.Version == 0 && !damaged {
+		return &stored, nil
 	}
-	if !found {
-		return known, nil
+	if stored.Version == 0 {
+		stored.Cgroup = w.cgroups.Child(name)
 	}
-	if w.remember(known); known.Mounts != nil {
-		w.disk.watch(known, true)
+	// A power cut can also take whole lines, and leave the state that the instance had in the pool.
+	stored.lost = stored.confined() && stored.Mounts == nil && slices.ContainsFunc(writtenDirs, func(dir string) bool { return !isEmpty(stored.path(dir)) })
+	if w.remember(&stored); stored.Mounts != nil {
+		w.disk.watch(&stored, true)
 	}
-	return known, nil
+	if stored.hasWorkspace() {
+		w.syncer.Adopt(stored.dir, w.pathsToSync(&stored)...)
+	}
+	return &stored, nil
 }
 
 func (w *worktree) Dial(ctx context.Context, name string) (conn net.Conn, err error) {
@@ -135,13 +171,19 @@ func (w *worktree) Inspect(_ context.Context, name string) (driver.Status, error
 	outOfMemory, refusedForks := found.Cgroup.Hits()
 	return driver.Status{
 		Alive: found.Process.Alive(),
+		Bound: found.lost || found.hasWorkspace(),
 		// An overlay's first write of any kind puts something in its upper folder.
-		Untouched: found.confined() && !found.Inherited && found.Beside == "" && isEmpty(found.path(workspaceDir)),
+		Untouched: found.confined() && !found.lost && !found.Inherited && found.Beside == "" && isEmpty(found.path(workspaceDir)),
 		Hits: map[api.Reason]int{
 			api.ReasonOutOfMemory: outOfMemory, api.ReasonProcessLimit: refusedForks, api.ReasonDiskLimit: w.disk.hits(name),
 		},
 		Files: found.path(workspaceDir),
 	}, nil
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return !errors.Is(err, fs.ErrNotExist)
 }
 
 func isEmpty(dir string) bool {
@@ -191,6 +233,11 @@ func (w *worktree) Kill(ctx context.Context, name string) error {
 	if err := found.Process.End(ctx, syscall.SIGKILL); err != nil {
 		return fmt.Errorf("ending the guest: %w", err)
 	}
+	if found.damaged {
+		if err := found.Cgroup.Kill(ctx); err != nil {
+			return fmt.Errorf("ending the guest: %w", err)
+		}
+	}
 	if !found.confined() {
 		guest.KillTagged(found.Key)
 	}
@@ -205,5 +252,6 @@ func (w *worktree) Destroy(ctx context.Context, name string) error {
 	w.mutex.Lock()
 	delete(w.instances, name)
 	w.mutex.Unlock()
+	w.syncer.Forget(w.instanceDir(name))
 	return w.trash.put(w.instanceDir(name), w.unmounter.take(name)...)
 }

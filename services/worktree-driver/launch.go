@@ -60,8 +60,8 @@ func (w *worktree) Revive(ctx context.Context, name string, key []byte) error {
 	if err != nil {
 		return err
 	}
-	if found.Version == 0 {
-		return fmt.Errorf("%s is missing", found.path(statefile.Journal))
+	if found.Version == 0 || found.lost {
+		return fmt.Errorf("%s is missing or damaged", found.path(statefile.Journal))
 	}
 	// Two overlays must not share an upper folder.
 	unmount(w.unmounter.take(name))

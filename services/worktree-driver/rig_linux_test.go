@@ -36,7 +36,11 @@ var (
 
 func newRig(t *testing.T) *rig {
 	t.Parallel()
-	r := &rig{T: t, dir: t.TempDir()}
+	return rigIn(t, t.TempDir())
+}
+
+func rigIn(t *testing.T, dir string) *rig {
+	r := &rig{T: t, dir: dir}
 	r.open()
 	t.Cleanup(func() {
 		names, err := r.driver.List(context.Background())

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -32,7 +33,7 @@ func (w *worktree) planMounts(ctx context.Context, bound *instance, workspace dr
 			return err
 		}
 		if (path == driver.HomePath || path == driver.TempPath) && isTiny(layers) {
-			if layers, err = nil, w.copyTree(ctx, workspace.Trees[path], bound.path(treeDirs[path])); err != nil {
+			if layers, err = nil, w.copyTree(ctx, bound, workspace.Trees[path], bound.path(treeDirs[path])); err != nil {
 				return err
 			}
 		}
@@ -68,11 +69,12 @@ func isTiny(layers []string) bool {
 	return len(files) == 0 || (len(files) == 1 && files[0].Mode().IsRegular() && files[0].Size() <= 4096)
 }
 
-func (w *worktree) copyTree(ctx context.Context, tree driver.Tree, dir string) error {
+func (w *worktree) copyTree(ctx context.Context, bound *instance, tree driver.Tree, dir string) error {
 	if err := tree.Write(ctx, dir, ""); err != nil {
 		return err
 	}
 	return filepath.WalkDir(dir, func(path string, _ fs.DirEntry, err error) error {
+		bound.copied = append(bound.copied, path)
 		return errors.Join(err, os.Lchown(path, w.owner(), w.owner()))
 	})
 }
@@ -135,6 +137,9 @@ func (w *worktree) Folders(_ context.Context, name string) ([]driver.Folder, err
 	if err != nil {
 		return nil, err
 	}
+	if found.lost {
+		return w.foldersOfLost(found), nil
+	}
 	var folders []driver.Folder
 	for _, mount := range found.Mounts {
 		folder := driver.Folder{Path: mount.Target, Dir: mount.Source}
@@ -145,7 +150,7 @@ func (w *worktree) Folders(_ context.Context, name string) ([]driver.Folder, err
 		folders = append(folders, folder)
 	}
 	if !found.confined() {
-		if _, err := os.Stat(found.path(workspaceDir)); err == nil {
+		if found.hasWorkspace() {
 			folders = append(folders, driver.Folder{Path: api.Workspace, Dir: found.path(workspaceDir)})
 		}
 		if found.Store != "" {
@@ -156,4 +161,15 @@ func (w *worktree) Folders(_ context.Context, name string) ([]driver.Folder, err
 		return nil, fmt.Errorf("the instance %s has no workspace", name)
 	}
 	return folders, nil
+}
+
+// foldersOfLost has only what the instance wrote, since nothing says what lay below. The empty lower
+// folder marks each as an overlay's, whose whiteouts are not files.
+func (w *worktree) foldersOfLost(lost *instance) (folders []driver.Folder) {
+	for _, path := range slices.Sorted(maps.Keys(treeDirs)) {
+		if dir := lost.path(treeDirs[path]); exists(dir) {
+			folders = append(folders, driver.Folder{Path: path, Dir: dir, Lower: []string{w.emptyDir()}})
+		}
+	}
+	return folders
 }

@@ -9,13 +9,12 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"godel.dev/godel/internal/testkit/imagetest"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/driver"
 )
 
 func (r *rig) startOnOverlay() *box {
-	return r.start(confined, driver.Workspace{Trees: trees{api.Workspace: r.tree(imagetest.Layer{"old": "lower", "gone": "lower"})}, GitConfig: "[user]\n"})
+	return r.start(confined, driver.Workspace{Checkout: r.checkout(), Branch: "work", GitConfig: "[user]\n"})
 }
 
 // watchUnmount returns what reports whether the workspace's overlay has been unmounted.

@@ -3,21 +3,24 @@
 //
 // A local backend appends to a journal (Append, ReadLast). A remote one replaces the whole file
 // (Replace, ReplaceSynced, Adopt). Only ReplaceSynced waits for the disk, since a spawn would wait too.
+// A Syncer makes the rest durable a moment later.
 package statefile
 
 import (
 	"bytes"
 	"encoding/json"
 	"errors"
-	"fmt"
-	"io/fs"
+	"log/slog"
 	"os"
 	"path/filepath"
-	"slices"
 )
 
-// Journal has a line for each change of state. The last whole line counts.
-const Journal = "instance.jsonl"
+const (
+	// Journal has a line for each change of state. The last whole line counts.
+	Journal = "instance.jsonl"
+	// Backup is a Syncer's copy of the journal.
+	Backup = "instance.backup.jsonl"
+)
 
 // Append adds a state to the journal in dir.
 func Append(dir string, state any) error {
@@ -34,26 +37,51 @@ func Append(dir string, state any) error {
 	return errors.Join(err, file.Close())
 }
 
-// ReadLast reads the newest state in dir's journal, which must have that version. It reports false if there is none.
-func ReadLast(dir string, version int, into any) (found bool, err error) {
+// ReadLast returns the newest state of that version in dir's journal or its backup, or the zero state
+// if there is none. Damaged says that the instance may have had a later state than that.
+func ReadLast[State any](dir string, version int) (state State, damaged bool) {
 	path := filepath.Join(dir, Journal)
-	content, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return false, nil
+	newest, backup := readJournal(path), readJournal(filepath.Join(dir, Backup))
+	if backup.states > newest.states {
+		// The next state must be appended to the whole history.
+		slog.Warn("a sandbox's state is damaged, and is restored from its backup", "file", path, "error", overwrite(path, backup.content))
+		newest = backup
 	}
+	if written, err := decode(newest.last, &state); err != nil || written != version {
+		if _, err := os.Lstat(dir); err != nil {
+			return *new(State), false
+		}
+		slog.Error("a sandbox's state is missing, damaged or of another version", "file", path)
+		return *new(State), true
+	}
+	return state, !bytes.HasSuffix(newest.content, newest.last)
+}
+
+// journal is a file's content, with the number of its whole lines and the last of them.
+type journal struct {
+	content, last []byte
+	states        int
+}
+
+// readJournal takes a file that cannot be read for an empty one.
+func readJournal(path string) (j journal) {
+	j.content, _ = os.ReadFile(path)
+	for line := range bytes.SplitSeq(j.content, []byte("\n")) {
+		if json.Valid(line) {
+			j.last, j.states = line, j.states+1
+		}
+	}
+	return j
+}
+
+// overwrite does not truncate first. A journal only grows, so a crash leaves the older lines whole.
+func overwrite(path string, content []byte) error {
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE, 0o600)
 	if err != nil {
-		return false, err
+		return err
 	}
-	for _, line := range slices.Backward(bytes.Split(content, []byte("\n"))) {
-		if !json.Valid(line) {
-			continue
-		}
-		if written, err := decode(line, into); err != nil || written != version {
-			return false, fmt.Errorf("%s is damaged, or has another format than %d", path, version)
-		}
-		return true, nil
-	}
-	return false, nil
+	_, err = file.Write(content)
+	return errors.Join(err, file.Truncate(int64(len(content))), file.Close())
 }
 
 // decode returns the version even if the rest does not fit into.

@@ -3,6 +3,7 @@ package statefile
 import (
 	"os"
 	"path/filepath"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -42,28 +43,53 @@ func TestAReplacedFileHasOnlyTheNewestState(t *testing.T) {
 	requireContent(t, filepath.Join(dir, "instance.json"), `{"version":1,"key":"b"}`)
 }
 
+func requireLast(t *testing.T, dir, want string, wantDamaged bool) {
+	t.Helper()
+	stored, damaged := ReadLast[sample](dir, 1)
+	require.Equal(t, want, stored.Key)
+	require.Equal(t, wantDamaged, damaged)
+}
+
 func TestTheLastWholeLineOfAJournalCounts(t *testing.T) {
 	dir := t.TempDir()
 	path := filepath.Join(dir, "instance.jsonl")
-	requireLast := func(want string) {
-		t.Helper()
-		var stored sample
-		found, err := ReadLast(dir, 1, &stored)
-		require.NoError(t, err)
-		require.Equal(t, want != "", found)
-		require.Equal(t, want, stored.Key)
-	}
-	requireLast("")
+	requireLast(t, filepath.Join(dir, "missing"), "", false)
+	requireLast(t, dir, "", true)
 	require.NoError(t, os.WriteFile(path, []byte("\n{\"vers"), 0o600))
-	requireLast("")
+	requireLast(t, dir, "", true)
 
 	const torn = "\n" + `{"version":1,"key":"a"}` + "\n" + `{"version":1,"k`
 	require.NoError(t, os.WriteFile(path, []byte(torn), 0o600))
-	requireLast("a")
+	requireLast(t, dir, "a", true)
 	require.NoError(t, Append(dir, sample{1, "b"}))
 	requireContent(t, path, torn+"\n"+`{"version":1,"key":"b"}`)
-	requireLast("b")
+	requireLast(t, dir, "b", false)
 
-	_, err := ReadLast(dir, 2, new(sample))
-	require.ErrorContains(t, err, "another format than 2")
+	stored, damaged := ReadLast[sample](dir, 2)
+	require.Zero(t, stored)
+	require.True(t, damaged)
+}
+
+func TestEitherCopyOfAJournalIsEnough(t *testing.T) {
+	for _, name := range []string{Journal, Backup} {
+		for _, size := range []int64{0, 30} {
+			dir, syncer := t.TempDir(), NewSyncer()
+			require.NoError(t, Append(dir, sample{1, "pooled"}))
+			require.NoError(t, Append(dir, sample{1, "bound"}))
+			syncer.Adopt(dir)
+			syncer.Wait()
+			require.NoError(t, os.Truncate(filepath.Join(dir, name), size))
+			syncer.Soon(dir)
+			syncer.Wait()
+			requireLast(t, dir, "bound", false)
+			require.NoError(t, Append(dir, sample{1, "revived"}))
+			requireLast(t, dir, "revived", false)
+		}
+	}
+}
+
+func TestAFIFODoesNotHoldUpASync(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "fifo")
+	require.NoError(t, syscall.Mkfifo(path, 0o600))
+	require.NoError(t, syncPath(path))
 }

@@ -53,6 +53,7 @@ func Adopt[State any](parent string, version int, take func(name string, stored 
 		}
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			slog.Error("a sandbox's state cannot be read, so it cannot be reached", "file", path, "error", err)
+			stored = *new(State)
 		}
 		take(entry.Name(), stored)
 	}

@@ -161,8 +161,8 @@ func (g Group) Hits() (outOfMemory, refusedForks int) {
 	return outOfMemory, refusedForks
 }
 
-// Remove deletes the group once the last of its processes has left.
-func (g Group) Remove(ctx context.Context) error {
+// allDirs has the inner groups first.
+func (g Group) allDirs() []string {
 	dirs := g.distinctDirs()
 	if g.Unified && g.Dirs[Pids] != "" {
 		dirs = slices.Insert(dirs, 0, g.pidsDir())
@@ -170,7 +170,12 @@ func (g Group) Remove(ctx context.Context) error {
 	if g.CanFreeze() {
 		dirs = slices.Insert(dirs, 0, g.frozenDir())
 	}
-	for _, dir := range dirs {
+	return dirs
+}
+
+// Remove deletes the group once the last of its processes has left.
+func (g Group) Remove(ctx context.Context) error {
+	for _, dir := range g.allDirs() {
 		err := syscall.Rmdir(dir)
 		for pause := 100 * time.Microsecond; errors.Is(err, syscall.EBUSY) && pause < 5*time.Second && ctx.Err() == nil; pause *= 2 {
 			time.Sleep(pause)
