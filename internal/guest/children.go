@@ -128,33 +128,45 @@ func (c *children) signalGroup(target *child, signal syscall.Signal) error {
 
 // killTree returns when target and all that it started are dead. If target has already exited by
 // itself, what it left in the background lives on.
-func (c *children) killTree(target *child, reason api.Reason) {
+func (c *children) killTree(target *child, reason api.Reason, grace time.Duration, hurry <-chan struct{}) {
 	if c.isRunning(target) {
-		c.kill(func(t tag) bool { return t == target.tag }, reason)
+		selected := func(t tag) bool { return t == target.tag }
+		c.terminate(selected, reason, grace, hurry)
+		c.kill(selected, reason)
 	}
 }
 
 // killAll returns when no process that a command started is left.
 func (c *children) killAll(reason api.Reason, grace time.Duration) {
-	if grace > 0 {
-		onTerminal := c.terminalTags()
-		left := c.sweep(c.tags.isCommand, reason, func(group int, t tag) error {
-			err := syscall.Kill(-group, syscall.SIGTERM)
-			if onTerminal[t] {
-				// An interactive shell ignores SIGTERM.
-				_ = syscall.Kill(-group, syscall.SIGHUP)
-			}
-			_ = syscall.Kill(-group, syscall.SIGCONT)
-			return err
-		})
-		probe := func(group int, _ tag) error { return syscall.Kill(-group, 0) }
-		deadline := time.Now().Add(grace)
-		for pause := killBackoff(); left && time.Now().Before(deadline); {
-			time.Sleep(min(pause.Next(), time.Until(deadline)))
-			left = c.sweep(c.tags.isCommand, reason, probe)
+	c.terminate(c.tags.isCommand, reason, grace, nil)
+	c.kill(c.tags.isCommand, reason)
+}
+
+// terminate sends SIGTERM if there is a grace. It returns when the selected processes are gone, the
+// grace is over, or hurry cuts it short.
+func (c *children) terminate(selected func(tag) bool, reason api.Reason, grace time.Duration, hurry <-chan struct{}) {
+	if grace <= 0 {
+		return
+	}
+	onTerminal := c.terminalTags()
+	left := c.sweep(selected, reason, func(group int, t tag) error {
+		err := syscall.Kill(-group, syscall.SIGTERM)
+		if onTerminal[t] {
+			// An interactive shell ignores SIGTERM.
+			_ = syscall.Kill(-group, syscall.SIGHUP)
+		}
+		_ = syscall.Kill(-group, syscall.SIGCONT)
+		return err
+	})
+	probe := func(group int, _ tag) error { return syscall.Kill(-group, 0) }
+	deadline := time.Now().Add(grace)
+	for pause := killBackoff(); left && time.Now().Before(deadline); left = c.sweep(selected, reason, probe) {
+		select {
+		case <-time.After(min(pause.Next(), time.Until(deadline))):
+		case <-hurry:
+			return
 		}
 	}
-	c.kill(c.tags.isCommand, reason)
 }
 
 func (c *children) terminalTags() map[tag]bool {

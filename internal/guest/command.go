@@ -88,6 +88,8 @@ func checkRequest(request *guestwire.Request) error {
 		return api.Invalidf("command", "has a NUL byte in an argument")
 	case request.Timeout < 0:
 		return api.Invalidf("timeout", "is negative")
+	case request.Grace < 0:
+		return api.Invalidf("grace", "is negative")
 	}
 	return checkEnv(request.Env)
 }

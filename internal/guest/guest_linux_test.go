@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"godel.dev/godel/internal/guest"
+	"godel.dev/godel/internal/node/guestclient"
 	"godel.dev/godel/pkg/api"
 )
 
@@ -100,6 +101,32 @@ func TestKillAll(t *testing.T) {
 	assert.True(t, alive(t, toolPid))
 	require.NoError(t, tool.Close())
 	require.Eventually(t, func() bool { return !alive(t, toolPid) }, patience, poll)
+}
+
+func TestATimeoutsGraceEndsInSIGKILL(t *testing.T) {
+	s := start(t)
+	killed := api.Exit{Code: api.ExitTimeout, Signal: "SIGKILL", Reason: api.ReasonTimeout}
+	bystander := s.startEscapee("bystander")
+	// The trap may not be set by the first timeouts, on a busy machine.
+	stubborn := func(grace time.Duration) *guestclient.Output {
+		for timeout := 50 * time.Millisecond; ; timeout *= 2 {
+			output := s.exec(api.Exec{
+				Command: shell("trap 'echo term' TERM; while :; do sleep 0.01; done 2>/dev/null"), Timeout: api.Duration(timeout), Grace: api.Duration(grace),
+			})
+			if _, _, err := output.Next(); err == nil {
+				return output
+			}
+			require.NoError(t, s.ctx.Err())
+		}
+	}
+	assert.Equal(t, killed, s.rest(stubborn(100*time.Millisecond)).exit)
+
+	canceled := stubborn(time.Hour)
+	require.NoError(t, s.Cancel(s.ctx, canceled.Process.ID))
+	assert.Equal(t, killed, s.rest(canceled).exit)
+
+	assert.Equal(t, killed, s.run(api.Exec{Command: shell("sleep 1000"), Timeout: api.Duration(time.Millisecond)}).exit)
+	assert.True(t, alive(t, bystander))
 }
 
 func TestKillTaggedCleansUpAfterOneDeadGuest(t *testing.T) {

@@ -74,13 +74,13 @@ func (g *guest) start(request *guestwire.Request, finished func(*process)) (*pro
 	if startErr == nil {
 		p.child, startErr = g.children.start(cmd, p.stdio)
 	}
-	timeout := request.Timeout
+	timeout, grace := request.Timeout, request.Grace
 	go func() {
 		if startErr != nil {
 			p.exit = p.failToStart(startErr)
 		} else {
 			p.stdio.collect(p.log, g.memory)
-			p.exit = p.supervise(g.children, timeout)
+			p.exit = p.supervise(g.children, timeout, grace)
 			p.stdio.finish(p.log)
 		}
 		g.settle()
@@ -141,7 +141,7 @@ func (p *process) failToStart(cause error) api.Exit {
 }
 
 // supervise returns when the command has exited, and if it had to be killed, when its tree is dead.
-func (p *process) supervise(children *children, timeout time.Duration) api.Exit {
+func (p *process) supervise(children *children, timeout, grace time.Duration) api.Exit {
 	var expired <-chan time.Time
 	if timeout > 0 {
 		timer := time.NewTimer(timeout)
@@ -152,9 +152,9 @@ func (p *process) supervise(children *children, timeout time.Duration) api.Exit 
 	case exit := <-p.child.exited:
 		return exit
 	case <-expired:
-		children.killTree(p.child, api.ReasonTimeout)
+		children.killTree(p.child, api.ReasonTimeout, grace, p.cancelRequests)
 	case <-p.cancelRequests:
-		children.killTree(p.child, api.ReasonCanceled)
+		children.killTree(p.child, api.ReasonCanceled, 0, nil)
 	}
 	exit := <-p.child.exited
 	if exit.Reason == api.ReasonTimeout {

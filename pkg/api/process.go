@@ -25,6 +25,9 @@ type Exec struct {
 	// Workdir defaults to /workspace, which a relative path starts from.
 	Workdir string   `json:"workdir,omitempty"`
 	Timeout Duration `json:"timeout,omitempty"`
+	// Grace is how long the command gets between SIGTERM and SIGKILL at its Timeout. Without it the
+	// command gets SIGKILL at once.
+	Grace Duration `json:"grace,omitempty"`
 	// Stdin keeps the standard input open for writing. Without it the command reads end of file.
 	Stdin bool `json:"stdin,omitempty"`
 	// TTY runs the command on a terminal, whose output all counts as stdout.

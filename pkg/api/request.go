@@ -75,7 +75,7 @@ const DefaultTemplate = "default"
 
 // Job is the process that runs the spawn's command.
 func (s *Spawn) Job() Exec {
-	return Exec{ID: JobProcess, Command: s.Command, Workdir: s.Workdir, Timeout: s.Timeout, Stdin: s.Stdin, TTY: s.TTY}
+	return Exec{ID: JobProcess, Command: s.Command, Workdir: s.Workdir, Timeout: s.Timeout, Grace: DefaultGrace, Stdin: s.Stdin, TTY: s.TTY}
 }
 
 // Or returns r with each zero limit taken from defaults.

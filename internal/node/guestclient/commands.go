@@ -26,6 +26,7 @@ func (c *Client) Exec(ctx context.Context, exec api.Exec) (*Output, error) {
 		Env:       rawValues(exec.Env),
 		Workdir:   []byte(exec.Workdir),
 		Timeout:   time.Duration(exec.Timeout),
+		Grace:     time.Duration(exec.Grace),
 		Stdin:     exec.Stdin,
 		TTY:       exec.TTY,
 		Detach:    exec.Detach,

@@ -18,6 +18,7 @@ var jobCases = []Case{
 	{Name: "JobHasTailsAndWholeOutput", Run: jobHasTailsAndWholeOutput},
 	{Name: "JobTakesStdin", Run: jobTakesStdin},
 	{Name: "JobTimesOut", Run: jobTimesOut},
+	{Name: "JobGetsSIGTERMAndAGraceAtItsTimeout", Run: jobGetsAGrace},
 	{Name: "JobWithBadWorkdirFailsToStart", Run: jobWithBadWorkdirFailsToStart},
 	{Name: "JobWithMissingProgramExits127", Run: jobWithMissingProgram},
 	{Name: "JobEndsDespiteBackgroundChild", Run: jobEndsDespiteBackgroundChild},
@@ -90,6 +91,24 @@ func jobTimesOut(t *T) {
 	job := t.Job(api.Spawn{Command: Script(idle), Timeout: api.Duration(50 * time.Millisecond)})
 	assert.Equal(t, api.ExitTimeout, job.ExitCode)
 	assert.Equal(t, api.ReasonTimeout, job.Reason)
+}
+
+func jobGetsAGrace(t *T) {
+	// The child's handler waits for its parent to be gone, so the grace must cover the whole tree.
+	const script = `(trap 'while kill -0 $$ 2>/dev/null; do sleep 0.02; done; echo child; exit' TERM; touch set; sleep 900 & wait) &
+		trap 'echo parent; exit 0' TERM; until [ -e set ]; do sleep 0.02; done; echo ready; wait`
+	var job api.Sandbox
+	var began time.Time
+	// A slow backend may need a longer timeout to set the traps.
+	for timeout := 250 * time.Millisecond; job.JobResult == nil || !strings.HasPrefix(job.Stdout, "ready"); timeout *= 4 {
+		id := t.Spawn(api.Spawn{Command: Script(script), Timeout: api.Duration(timeout)})
+		began = time.Now().Add(timeout)
+		job = t.wait(id)
+	}
+	assert.Equal(t, "ready\nparent\nchild\n", job.Stdout)
+	assert.Equal(t, api.ExitTimeout, job.ExitCode)
+	assert.Equal(t, api.ReasonTimeout, job.Reason)
+	assert.Less(t, time.Since(began), time.Duration(api.DefaultGrace), "it sat out the grace")
 }
 
 func jobWithBadWorkdirFailsToStart(t *T) {
