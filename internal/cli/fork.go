@@ -88,7 +88,7 @@ What it had before is saved as one more snapshot, so a restore can be undone.`,
 func diffCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use: "diff ID [OTHER]", Short: "Print the agent's changes as a patch, or compare two forks",
-		Long: `Print all that differs from the commit that the sandbox started from, committed or not, while it runs or after it has ended.
+		Long: `Print all that differs from what the sandbox started with, committed or not, while it runs or after it has ended.
 
 With two sandboxes or snapshots, print the patch that turns the first's workspace into the second's.
 That includes the files that git ignores.`,
@@ -97,7 +97,11 @@ That includes the files that git ignores.`,
 	team := command.Flags().String("team", "", "the team of snapshots that are given by name (default: your own)")
 	command.RunE = connectedOrUp(func(ctx context.Context, server *client.Client, args []string) error {
 		if len(args) == 1 {
-			return server.Diff(ctx, args[0], os.Stdout)
+			omissions, err := server.DiffWithOmissions(ctx, args[0], os.Stdout)
+			if warnOfLeftOut(args[0], omissions); len(omissions.WorkTrees) > 0 {
+				warn("%s: the linked work trees %s have changes too, which `godel pull` brings", args[0], someOf(omissions.WorkTrees))
+			}
+			return err
 		}
 		return server.Compare(ctx, *team, args[0], args[1], os.Stdout)
 	})

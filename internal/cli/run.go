@@ -18,11 +18,12 @@ func runCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "run [flags] -- CMD…",
 		Short: "Run a command in a new sandbox",
-		Long: `Run a command in a new sandbox, stream its output, save its work and remove the sandbox.
-The local stack is started if there is none.
+		Long: `Run a command in a new sandbox, stream its output, save its files and remove the sandbox.
+The local stack is started if there is none. A local repository is taken as it is on disk, unless
+--ref names a commit.
 
 The exit code is the command's, 124 after --timeout or --ttl, or 125 if Godel itself failed.`,
-		Example: "  godel run --repo . -- make test\n  godel run --repo . --dirty -it -- bash",
+		Example: "  godel run --repo . -- make test\n  godel run --repo . --ref main -it -- bash",
 		Args:    argCount(1, -1), Annotations: passesExitCode,
 	}
 	flags := addSpawnFlags(command)
@@ -40,7 +41,7 @@ The exit code is the command's, 124 after --timeout or --ttl, or 125 if Godel it
 			return followRuns(ctx, server, sandbox, streams)
 		})
 		if sandbox, err = endRun(ctx, server, sandbox, err); sandbox.Work != nil && sandbox.Work.Changed && !*quiet {
-			warn("the work is saved for %d days; get it with `godel pull %s`", api.Retention/(24*time.Hour), sandbox.ID)
+			warn("the work is saved; get it with `godel pull %s`", sandbox.ID)
 		}
 		if err != nil {
 			return err
@@ -73,7 +74,7 @@ func followRuns(ctx context.Context, server *client.Client, sandbox api.Sandbox,
 // endRun waits for the sandbox's end, and brings that about if its output was broken off here.
 func endRun(ctx context.Context, server *client.Client, sandbox api.Sandbox, streamErr error) (api.Sandbox, error) {
 	if streamErr == nil {
-		return server.Wait(ctx, sandbox.ID)
+		return server.WaitSaved(ctx, sandbox.ID)
 	}
 	if api.HasCode(streamErr, api.CodeUnavailable) {
 		return sandbox, errors.Join(streamErr, errors.New("the job goes on; follow it with `godel logs -f "+sandbox.ID+"`"))

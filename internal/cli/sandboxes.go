@@ -39,7 +39,7 @@ func lsCommand() *cobra.Command {
 }
 
 func printSandboxes(sandboxes []api.Sandbox) error {
-	header := []string{"ID", "TEAM", "STATE", "REASON", "EXIT", "AGE", "BRANCH", "LABELS", "COMMAND"}
+	header := []string{"ID", "TEAM", "STATE", "REASON", "EXIT", "AGE", "BRANCH", "WORK", "LABELS", "COMMAND"}
 	return printList(sandboxes, false, header, func(sandbox api.Sandbox) []string {
 		state := string(sandbox.State)
 		if sandbox.Health == api.Unhealthy && sandbox.State == api.Running {
@@ -50,9 +50,20 @@ func printSandboxes(sandboxes []api.Sandbox) error {
 		}
 		return []string{
 			sandbox.ID, sandbox.Team, state, string(sandbox.Reason), exitText(sandbox), age(sandbox.CreatedAt),
-			sandbox.Branch, shorten(labelList(sandbox.Labels), 30), shorten(shellWords(sandbox.Command...), 40),
+			sandbox.Branch, workText(sandbox), shorten(labelList(sandbox.Labels), 30), shorten(shellWords(sandbox.Command...), 40),
 		}
 	})
+}
+
+// workText marks what is kept until its owner acts.
+func workText(sandbox api.Sandbox) string {
+	switch {
+	case sandbox.Unsaved():
+		return "unsaved"
+	case sandbox.Unpulled() && (sandbox.Work.Changed || !sandbox.Work.Pending):
+		return "unpulled"
+	}
+	return ""
 }
 
 func exitText(sandbox api.Sandbox) string {
@@ -131,9 +142,23 @@ func describeWork(work *api.Work) string {
 	if work == nil {
 		return ""
 	}
-	text := "no changes"
-	if work.Changed {
-		text = "saved until " + localTime(work.KeptUntil)
+	var text string
+	switch until := localTime(work.KeptUntil); {
+	case work.Removed:
+		return "expired or discarded"
+	case work.Pending:
+		return "saved; git is reading it"
+	case work.Error != "":
+		text = "saved, but git could not read it: " + work.Error
+	case !work.IsWorthKeeping():
+		text = "no changes for git; its files are saved until " + until
+	case until == "":
+		text = "saved until it is pulled or discarded"
+	default:
+		text = "saved until " + until
+	}
+	if count := len(work.LeftOut) + work.MoreLeftOut; count > 0 {
+		text += fmt.Sprintf(", %d left out by git", count)
 	}
 	if work.Pushed {
 		text += ", pushed"
@@ -212,13 +237,13 @@ func warnOfTrouble(sandbox api.Sandbox) {
 func rmCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use: "rm [ID…]", Short: "Stop sandboxes, keeping their work",
-		Long:              "Stop sandboxes and wait until their work is saved. Their commands get SIGTERM, and SIGKILL after the grace.\nUnless that is 0, all of their files are also kept as a snapshot for 7 days.",
+		Long:              "Stop sandboxes and wait until their files are saved. Their commands get SIGTERM, and SIGKILL after the grace.\nChanged work is kept until it is pulled or discarded, and other files for 7 days.",
 		ValidArgsFunction: completeSandboxes(-1, false),
 	}
 	selector, grace := selectorFlags(command), api.DefaultGrace
 	command.Flags().Var(durationValue(&grace), "grace", "how long commands get to end by themselves")
-	force := command.Flags().BoolP("force", "f", false, "the same as --grace 0; the work is still saved, but no snapshot")
-	discard := command.Flags().Bool("discard", false, "delete the files of the named sandboxes, if their work could not be saved")
+	force := command.Flags().BoolP("force", "f", false, "the same as --grace 0; the files are still saved")
+	discard := command.Flags().Bool("discard", false, "delete the files and the work of the named sandboxes, which must have ended")
 	command.MarkFlagsMutuallyExclusive("discard", "label")
 	command.MarkFlagsMutuallyExclusive("discard", "team")
 	command.RunE = connected(func(ctx context.Context, server *client.Client, args []string) error {
@@ -260,7 +285,7 @@ func stopAll(ctx context.Context, server *client.Client, ids []string, options c
 		if errs[index] != nil {
 			continue
 		}
-		switch sandbox, err := server.Wait(ctx, id); {
+		switch sandbox, err := server.WaitSaved(ctx, id); {
 		case err != nil:
 			errs[index] = err
 		case retried[index] && sandbox.Unsaved():

@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"godel.dev/godel/internal/confine/hosttool"
+	"godel.dev/godel/internal/workspace/git"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/client"
 )
@@ -30,9 +31,9 @@ func addSpawnFlags(command *cobra.Command) *spawnFlags {
 	// What follows the program's name is the program's.
 	flags.SetInterspersed(false)
 	flags.StringVar(&request.Repo, "repo", "", "check out this `path or URL` as /workspace")
-	flags.StringVar(&request.Ref, "ref", "", "the branch, tag or commit to start from (default HEAD)")
+	flags.StringVar(&request.Ref, "ref", "", "the branch, tag or commit to start from (default: the files on disk, or HEAD of a URL)")
 	flags.StringVar(&request.Branch, "branch", "", "the sandbox's own branch (default godel/ID)")
-	flags.BoolVar(&request.Dirty, "dirty", false, "bring the repository's uncommitted changes")
+	flags.BoolVar(&request.Dirty, "dirty", false, "count your uncommitted changes as the sandbox's work")
 	flags.BoolVar(&request.Push, "push", false, "push the branch to the repository at the end")
 	flags.StringVar(&request.RepoSecret, "repo-secret", "", "fetch and push with the token or SSH key in this `secret`, which the sandbox never has")
 	flags.StringSliceVar(&request.Allow, "allow", nil, "a network `rule`: "+ruleHelp)
@@ -46,14 +47,15 @@ func addSpawnFlags(command *cobra.Command) *spawnFlags {
 	flags.Var(durationValue(&request.TTL), "ttl", "stop the sandbox after this long")
 	flags.StringVar((*string)(&request.OnExpiry), "on-expiry", "", "what the end of the TTL does: stop or pause (default stop)")
 	flags.Var(durationValue(&request.IdleTimeout), "idle-timeout", "pause it after this long unused; the next request resumes it")
-	flags.Var(durationValue(&request.Timeout), "timeout", "kill the command after this long")
+	flags.Var(durationValue(&request.Timeout), "timeout", "end the command after this long: SIGTERM, and SIGKILL 30 s later")
 	flags.StringVarP(&request.Workdir, "workdir", "w", "", "run the command in this `folder`")
 	flags.StringVar((*string)(&request.Isolation), "isolation", "", "the lowest `level` that will do: none, process or vm (default process)")
 	flags.StringVar(&request.Backend, "backend", "", "use only this backend (default: the first of the team's chain that works)")
 	upkeepFlags(flags, &request.Upkeep)
 	flags.StringVar(&request.Template, "template", "", "the template's `NAME[:VERSION]` (default: the host's system folders)")
-	flags.StringVar(&request.From, "from", "", "start from this `snapshot`")
+	flags.StringVar(&request.From, "from", "", "start from this `snapshot`, or from the files of an ended sandbox")
 	flags.BoolVar(&request.FilesOnly, "files-only", false, "leave out that snapshot's memory")
+	flags.BoolVar(&request.Ephemeral, "ephemeral", false, "save none of its files at its end")
 	flags.StringVar(&f.options.Team, "team", "", "the team (default: your own)")
 	flags.IntVar(&request.Priority, "priority", 0, "its rank in the team's queue, highest first")
 	flags.BoolVar(&request.NoQueue, "no-queue", false, "fail instead of waiting for room in a quota")
@@ -74,6 +76,12 @@ func (f *spawnFlags) spawn(ctx context.Context, server *client.Client, command [
 	if request.Repo, err = absoluteRepo(request.Repo); err != nil {
 		return api.Sandbox{}, err
 	}
+	if filepath.IsAbs(request.Repo) {
+		request.WorkTree = request.Ref == "" && !request.Dirty
+		if len(command) > 0 {
+			request.Workdir = cmp.Or(request.Workdir, subfolderOf(request.Repo))
+		}
+	}
 	if request.Mount, err = absoluteMounts(request.Mount); err != nil {
 		return api.Sandbox{}, err
 	}
@@ -93,6 +101,19 @@ func absoluteRepo(repo string) (string, error) {
 		return repo, nil
 	}
 	return filepath.Abs(repo)
+}
+
+// subfolderOf returns the way from the top of a work tree to a folder in it, or "".
+func subfolderOf(dir string) string {
+	dir, err := filepath.EvalSymlinks(dir)
+	for top := dir; err == nil && top != "/" && filepath.Base(top) != ".git"; top = filepath.Dir(top) {
+		if layout, found := git.Locate(top); found && layout.WorkTree != "" {
+			return strings.TrimPrefix(dir[len(top):], "/")
+		} else if found {
+			break
+		}
+	}
+	return ""
 }
 
 func absoluteMounts(mounts []string) (absolute []string, err error) {

@@ -139,9 +139,21 @@ func down(ctx context.Context, grace api.Duration) error {
 		options := client.StopOptions{Grace: &grace}
 		stopErr = errors.Join(stopErr, stopAll(ctx, server, queued, options), stopAll(ctx, server, others, options))
 	}
+	stopErr = errors.Join(stopErr, awaitPendingWork(ctx, server))
 	if !stack.Whole {
 		warn("the sandboxes are stopped; the services were started one by one, and still run")
 		return stopErr
 	}
 	return errors.Join(stopErr, stack.Process.End(ctx, syscall.SIGTERM))
+}
+
+// awaitPendingWork returns when git has read the files of all sandboxes that have ended.
+func awaitPendingWork(ctx context.Context, server *client.Client) error {
+	sandboxes, err := server.List(ctx, api.Selector{All: true})
+	for _, sandbox := range sandboxes {
+		if err == nil && sandbox.Work != nil && sandbox.Work.Pending {
+			_, err = server.Wait(ctx, sandbox.ID)
+		}
+	}
+	return err
 }

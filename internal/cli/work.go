@@ -19,7 +19,9 @@ func cpCommand() *cobra.Command {
 		Long: `Copy as 'cp -a' would. ID:PATH names the sandbox's side, where a relative path starts at /workspace.
 
 A missing DST becomes the copy, and a folder receives it. A SRC that ends in /. stands for its
-contents. A local side of - is standard input or output, for one file.`,
+contents. A local side of - is standard input or output, for one file.
+
+Files can be copied out of a sandbox that has ended, too.`,
 		Example: "  godel cp fixtures $id:/tmp/fixtures\n  godel cp $id:dist ./dist",
 		Args:    argCount(2, 2),
 		RunE: connected(func(ctx context.Context, server *client.Client, args []string) error {
@@ -64,7 +66,10 @@ func pullCommand() *cobra.Command {
 
 The branch goes into the sandbox's source if that is on this machine, or else into the clone that
 you are in. Your work tree is not touched. If the sandbox's branch is checked out or has other
-commits there, the work goes to godel/ID instead.`,
+commits there, the work goes to godel/ID instead. Of several sandboxes that name one branch, the
+latest that succeeded gets it.
+
+The agent's other branches, tags and notes come too, with godel/ID in their names.`,
 		ValidArgsFunction: completeSandboxes(-1, true),
 	}
 	selector, asJSON := selectorFlags(command), jsonFlag(command)
@@ -88,7 +93,15 @@ commits there, the work goes to godel/ID instead.`,
 				errs = append(errs, fmt.Errorf("%s: %w", id, err))
 				continue
 			}
-			if results = append(results, pulled); !*asJSON {
+			for index, earlier := range results {
+				if earlier.Sandbox == pulled.Replaced {
+					results[index].Branch = api.DefaultBranch(earlier.Sandbox)
+				}
+			}
+			results = append(results, pulled)
+		}
+		for _, pulled := range results {
+			if !*asJSON {
 				printPulled(pulled)
 			}
 		}
@@ -105,10 +118,44 @@ func printPulled(pulled client.Pulled) {
 	if pulled.Branch != "" {
 		fmt.Println(pulled.Branch)
 	}
+	id := pulled.Sandbox
 	if len(pulled.Others) > 0 {
-		warn("%s: the agent's other branches are %s", pulled.Sandbox, strings.Join(pulled.Others, ", "))
+		warn("%s: the agent's other branches are %s", id, someOf(pulled.Others))
+	}
+	if len(pulled.Refs) > 0 {
+		warn("%s: its other refs are %s", id, someOf(pulled.Refs))
 	}
 	for _, note := range pulled.Notes {
-		warn("%s: %s", pulled.Sandbox, note)
+		warn("%s: %s", id, note)
 	}
+	if len(pulled.Mixed) > 0 && pulled.Commit != "" {
+		warn("%s: the branch has your own uncommitted changes to %s too, since the agent's cannot be told from them", id, someOf(pulled.Mixed))
+	}
+	if len(pulled.Ignored) > 0 {
+		warn("%s: git ignores %s; %s", id, someOf(pulled.Ignored), howToCopy(id, pulled.Ignored[0]))
+	}
+	if warnOfLeftOut(id, pulled.Omissions); len(pulled.LeftOut) > 0 {
+		warn("%s: because of that its files are kept, after its end, until `godel rm --discard %[1]s`", id)
+	}
+}
+
+func warnOfLeftOut(id string, omissions api.Omissions) {
+	for _, left := range omissions.LeftOut {
+		warn("%s: %q is left out: %s; %s", id, left.Path, left.Why, howToCopy(id, left.Path))
+	}
+	if omissions.MoreLeftOut > 0 {
+		warn("%s: %d more are left out; %s", id, omissions.MoreLeftOut, howToCopy(id, "."))
+	}
+}
+
+func howToCopy(id, path string) string {
+	return "copy with `" + shellWords("godel", "cp", id+":"+path) + " DEST`"
+}
+
+func someOf(names []string) string {
+	const most = 10
+	if len(names) > most {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
+	}
+	return strings.Join(names, ", ")
 }

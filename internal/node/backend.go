@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"errors"
 	"log/slog"
+	"os"
 	"runtime"
 	"strings"
 	"time"
@@ -22,6 +24,8 @@ type backend struct {
 	creating semaphore
 	// teams is nil unless the driver is a TeamKeeper.
 	teams *teamSync
+	// recordDir has the drafts of records.
+	recordDir string
 	// onDestroy drops what the node has cached about an instance.
 	onDestroy func(name string)
 }
@@ -33,8 +37,8 @@ type instance struct {
 	guest *guestclient.Client
 }
 
-func newBackend(opened driver.Driver, onDestroy func(name string)) *backend {
-	b := &backend{Description: opened.Describe(), driver: opened, onDestroy: onDestroy}
+func newBackend(opened driver.Driver, recordDir string, onDestroy func(name string)) *backend {
+	b := &backend{Description: opened.Describe(), driver: opened, recordDir: recordDir, onDestroy: onDestroy}
 	b.creating = make(semaphore, cmp.Or(b.Concurrency, 2*runtime.NumCPU()))
 	if keeper, ok := opened.(driver.TeamKeeper); ok {
 		b.teams = newTeamSync(keeper, b.Backend)
@@ -107,8 +111,22 @@ func (b *backend) destroy(ctx context.Context, name string) {
 	defer cancel()
 	b.onDestroy(name)
 	if err := b.driver.Destroy(ctx, name); err != nil {
-		slog.Error("an instance was not destroyed", "instance", name, "error", err)
+		slog.Error("an instance was not destroyed", "instance", name, "error", errors.Join(err, b.markWorkless(name)))
+		return
 	}
+	_ = os.Remove(draftPath(b.recordDir, name))
+}
+
+// markWorkless lets the next start destroy an instance that has a workspace and no record.
+func (b *backend) markWorkless(name string) error {
+	return os.WriteFile(draftPath(b.recordDir, name), nil, 0o600)
+}
+
+func (b *backend) bind(ctx context.Context, name string, workspace driver.Workspace) (driver.Binding, error) {
+	if err := b.markWorkless(name); err != nil {
+		return driver.Binding{}, err
+	}
+	return b.driver.Bind(ctx, name, workspace)
 }
 
 func (b *backend) discard(ctx context.Context, unused *instance) {

@@ -100,7 +100,11 @@ func (n *node) startSandbox(ctx context.Context, order control.StartOrder, cause
 		if replaced != nil {
 			<-replaced.released
 		}
-		s.run(ctx, stateStarting)
+		if order.Recover != nil {
+			s.run(ctx, stateAdopting)
+		} else {
+			s.run(ctx, stateStarting)
+		}
 	})
 	return nil
 }

@@ -38,6 +38,8 @@ type node struct {
 	// peers dials the other nodes.
 	peers     *http.Transport
 	sandboxes *registry
+	// setAside are the instances of an earlier run that may hold work, but had no record.
+	setAside []string
 	// goroutines are those of the sandboxes.
 	goroutines sync.WaitGroup
 	// lastAlive is when the run before this one last had a heartbeat.
@@ -132,7 +134,7 @@ func newNode(ctx context.Context, opened driver.Driver, journal journal, config 
 	if n.storage, err = openStorage(ctx, &n.Config, description); err != nil {
 		return nil, err
 	}
-	n.backend = newBackend(opened, n.storage.layers.Forget)
+	n.backend = newBackend(opened, n.recordDir(), n.storage.layers.Forget)
 	n.pool = newPool(n.backend, config.WarmPool)
 	n.templates = newTemplatePools(n.pool, n.storage)
 	return n, nil
@@ -155,7 +157,7 @@ func (n *node) meta(subject string, cause api.Cause) events.Meta {
 }
 
 func (n *node) inventory() events.Event {
-	inventory := control.Inventory{Node: n.info, Sandboxes: []control.Ref{}}
+	inventory := control.Inventory{Node: n.info, Sandboxes: []control.Ref{}, SetAside: n.setAside}
 	for _, s := range n.sandboxes.all() {
 		inventory.Sandboxes = append(inventory.Sandboxes, s.Ref)
 		if s.record.get().isPaused() {

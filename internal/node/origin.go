@@ -22,6 +22,8 @@ type lineage struct {
 	Commit         string `json:"commit,omitempty"`
 	Checkout       string `json:"checkout,omitempty"`
 	CheckoutLayers int    `json:"checkout_layers,omitempty"`
+	// Uncommitted says that the workspace began with the caller's changes, which are no part of the work.
+	Uncommitted bool `json:"uncommitted,omitempty"`
 	// Image is nil if the root is the host template's.
 	Image *image `json:"image,omitempty"`
 }

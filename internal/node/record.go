@@ -17,11 +17,14 @@ import (
 
 const recordVersion = 1
 
-// draftPrefix marks a record whose first line is still being written.
+// draftPrefix, and an instance's name, is a file which says that the instance has a workspace but no
+// work. It becomes the record.
 const draftPrefix = ".draft-"
 
+func draftPath(dir, instance string) string { return filepath.Join(dir, draftPrefix+instance) }
+
 // record is what a restarted node needs to know of a sandbox. It is written just before the first
-// command may run, so an instance without one holds no work.
+// command may run. It is not synced, since the log has what is needed to make it again.
 //
 // Its file is named <sandbox>.<instance> and has one JSON object a line, each laid over those
 // before. Appending needs no rename, and a line that a crash cut short is ignored.
@@ -37,7 +40,8 @@ type record struct {
 	Commit   string `json:"commit,omitempty"`
 	Checkout string `json:"checkout,omitempty"`
 	Store    string `json:"store,omitempty"`
-	// CheckoutLayers and Image are as in a lineage. Layers are the fetched folders that it stands on.
+	// Uncommitted, CheckoutLayers and Image are as in a lineage. Layers are the fetched folders that it stands on.
+	Uncommitted    bool     `json:"uncommitted,omitempty"`
 	CheckoutLayers int      `json:"checkout_layers,omitempty"`
 	Image          *image   `json:"image,omitempty"`
 	Layers         []string `json:"layers,omitempty"`
@@ -59,6 +63,8 @@ type record struct {
 	Hibernated *bool `json:"asleep,omitempty"`
 	// Unsaved is set while the instance is kept because its work could not be saved.
 	Unsaved bool `json:"unsaved,omitempty"`
+	// Saved is set when its files are in the store.
+	Saved *control.EndReport `json:"saved,omitempty"`
 	// End is set when nothing in the instance is needed any more.
 	End *control.EndReport `json:"end,omitempty"`
 }
@@ -112,21 +118,17 @@ func (f *recordFile) get() record {
 func (f *recordFile) name() string { return f.spec.ID + "." + f.get().Instance }
 func (f *recordFile) path() string { return filepath.Join(f.dir, f.name()) }
 
-// create gives the file its name only with its first line, because the files of a sandbox whose record
-// is empty could hold work, and would be kept for good.
+// create gives the file its name only with its first line.
 func (f *recordFile) create(first record) error {
 	line, err := f.apply(first)
 	if err != nil {
 		return err
 	}
-	draft := filepath.Join(f.dir, draftPrefix+f.name())
-	if err = os.WriteFile(draft, line, 0o600); err == nil {
-		err = os.Rename(draft, f.path())
+	draft := draftPath(f.dir, first.Instance)
+	if err := os.WriteFile(draft, line, 0o600); err != nil {
+		return err
 	}
-	if err != nil {
-		_ = os.Remove(draft)
-	}
-	return err
+	return os.Rename(draft, f.path())
 }
 
 // update lays change over the record, in memory even if the disk refuses it.

@@ -13,6 +13,7 @@ import (
 	"godel.dev/godel/internal/store/joblog"
 	"godel.dev/godel/internal/wire/eventwire"
 	"godel.dev/godel/internal/wire/httpapi"
+	"godel.dev/godel/internal/workspace/gitwork"
 	"godel.dev/godel/pkg/api"
 )
 
@@ -172,11 +173,13 @@ func (r request) upload(send func(io.Reader) error) error {
 	return send(body)
 }
 
-func (r request) diff() error {
-	return r.sandbox.saver.exportLive(r.Context(), r.guest, nil, httpapi.Download(r.response))
-}
-func (r request) bundle() error {
-	return r.sandbox.saver.exportLive(r.Context(), r.guest, httpapi.Download(r.response), nil)
+func (r request) diff() error { return r.export(gitwork.Sink{Patch: httpapi.Download(r.response)}) }
+
+func (r request) bundle() error { return r.export(gitwork.Sink{Bundle: httpapi.Download(r.response)}) }
+
+func (r request) export(to gitwork.Sink) error {
+	to.Begin = func(summary gitwork.Summary) { r.response.Header().Set(api.OmissionsHeader, summary.Encode()) }
+	return r.sandbox.exporter.exportLive(r.Context(), r.guest, to)
 }
 
 func (r request) logs() error {

@@ -36,7 +36,7 @@ type sandbox struct {
 	hibernation *hibernation
 	migration   *migration
 	snapshots   *snapshotter
-	saver       *saver
+	exporter    *exporter
 	samples     samples
 
 	// Only the sandbox's goroutine uses the rest.
@@ -44,6 +44,8 @@ type sandbox struct {
 	// end gathers what the report of its end will say.
 	end          control.EndReport
 	stopWatching context.CancelFunc
+	// wasAdoptedSaved says that an earlier run of the node saved its files.
+	wasAdoptedSaved bool
 }
 
 func newSandbox(n *node, order control.StartOrder, cause api.Cause) *sandbox {
@@ -71,9 +73,9 @@ func newSandbox(n *node, order control.StartOrder, cause api.Cause) *sandbox {
 	s.migration = &migration{spec: spec, gate: s.gate, freezer: s.freezer, isBusy: s.executions.isBusy}
 	s.snapshots = &snapshotter{
 		spec: spec, backend: n.backend, storage: n.storage, journal: n.journal, heldMemory: n.heldMemory(), goroutines: &n.goroutines,
-		record: s.record, freezer: s.freezer, hibernation: s.hibernation, migration: s.migration,
+		record: s.record, secrets: s.secrets, freezer: s.freezer, hibernation: s.hibernation, migration: s.migration,
 	}
-	s.saver = &saver{spec: spec, backend: n.backend, storage: n.storage, record: s.record, guest: s.guest, secrets: s.secrets}
+	s.exporter = &exporter{spec: spec, backend: n.backend, storage: n.storage, record: s.record, guest: s.guest, secrets: s.secrets}
 	return s
 }
 

@@ -24,6 +24,7 @@ type snapshotter struct {
 	heldMemory  heldMemory
 	goroutines  *sync.WaitGroup
 	record      *recordFile
+	secrets     *secrets
 	freezer     *freezer
 	hibernation *hibernation
 	migration   *migration
@@ -99,6 +100,17 @@ func (s *snapshotter) takeAndReport(ctx context.Context, order control.Capture) 
 	return err == nil
 }
 
+// takeLast is for a sandbox whose commands have ended. The report of its end carries the outcome.
+func (s *snapshotter) takeLast(ctx context.Context, order control.Capture) (*control.SnapshotReport, error) {
+	ctx, cancel := context.WithTimeout(ctx, snapshotTimeout)
+	defer cancel()
+	content, err := s.store(ctx, order, nil)
+	if err != nil {
+		return &control.SnapshotReport{Snapshot: order.Snapshot, Error: boundedError(err)}, err
+	}
+	return &control.SnapshotReport{Snapshot: order.Snapshot, SnapshotContent: content}, nil
+}
+
 // report says nothing of a snapshot that was called off.
 func (s *snapshotter) report(ctx context.Context, report control.SnapshotReport, err error) {
 	if ctx.Err() != nil {
@@ -123,11 +135,11 @@ func (s *snapshotter) take(ctx context.Context, order control.Capture) (report c
 		}
 		report.Fetched = true
 	}
-	report.SnapshotContent, err = s.store(ctx, order)
+	report.SnapshotContent, err = s.store(ctx, order, s.freezer.freezeForSnapshot)
 	// Nobody asked for this one, and its files are better than nothing.
 	if err != nil && order.Memory && order.OrFiles {
 		order.Memory = false
-		report.SnapshotContent, err = s.store(ctx, order)
+		report.SnapshotContent, err = s.store(ctx, order, s.freezer.freezeForSnapshot)
 	}
 	return report, err
 }
@@ -155,7 +167,7 @@ func (s *snapshotter) prepareRestore(ctx context.Context, order control.Capture)
 	return err
 }
 
-func (s *snapshotter) store(ctx context.Context, order control.Capture) (content api.SnapshotContent, err error) {
+func (s *snapshotter) store(ctx context.Context, order control.Capture, hold func(context.Context) (func(), error)) (content api.SnapshotContent, err error) {
 	stored := s.record.get()
 	backend, ok := s.backend.driver.(driver.Snapshotter)
 	if !ok {
@@ -169,13 +181,14 @@ func (s *snapshotter) store(ctx context.Context, order control.Capture) (content
 	if err := s.storage.refetch(ctx, s.spec, stored.Layers); err != nil {
 		return content, err
 	}
+	s.mendCheckout(ctx, stored)
 	folders, err := backend.Folders(ctx, stored.Instance)
 	if err != nil {
 		return content, err
 	}
-	own := lineage{stored.Commit, stored.Checkout, stored.CheckoutLayers, stored.Image}
+	own := lineage{stored.Commit, stored.Checkout, stored.CheckoutLayers, stored.Uncommitted, stored.Image}
 	capture := snapstore.Capture{
-		Team: s.spec.Team, ID: order.Snapshot, Source: stored.Instance, Room: order.Room, Hold: s.freezer.freezeForSnapshot,
+		Team: s.spec.Team, ID: order.Snapshot, Source: stored.Instance, Room: order.Room, Hold: hold,
 		Notes: own.notes(),
 	}
 	for _, folder := range folders {
@@ -197,6 +210,24 @@ func (s *snapshotter) store(ctx context.Context, order control.Capture) (content
 		err = s.rebase(ctx, order.Snapshot, own, order.Departure.Rebase)
 	}
 	return api.SnapshotContent{Holds: api.Holding(capture.Memory != nil), Files: summary.Files, Bytes: int64(summary.Size), AddedBytes: int64(summary.Added + stored.Imported)}, withRemedy(err)
+}
+
+// mendCheckout refills what a crash has damaged in the git cache below a sandbox. If the source is gone,
+// the sandbox's own files are still worth saving.
+func (s *snapshotter) mendCheckout(ctx context.Context, stored record) {
+	if stored.CheckoutLayers == 0 || s.spec.Request.From != "" {
+		return
+	}
+	if _, _, whole := s.storage.repos.Kept(stored.Checkout); whole {
+		return
+	}
+	source, err := s.secrets.repoSource()
+	if source.Ref = stored.Commit; err == nil {
+		err = s.storage.repos.Mend(ctx, source, stored.Checkout)
+	}
+	if err != nil {
+		s.spec.logger().Error("the checkout below a sandbox is damaged", "error", err)
+	}
 }
 
 // rebase puts another version of the template below the sandbox's own layers, in a snapshot that was just stored.

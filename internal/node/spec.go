@@ -42,10 +42,15 @@ func (s *spec) originID() string {
 	return s.Provision.Snapshot
 }
 
-// needsCompanion reports whether git cannot do its job in the sandbox itself: an image may have
-// none, and a volume in the workspace would look like the agent's work.
-func (s *spec) needsCompanion() bool {
-	return s.Provision.Image || slices.ContainsFunc(s.Provision.Volumes, func(use events.VolumeUse) bool {
+// keepsWork is false if nobody will pull from the sandbox. A build's files are its template's.
+func (s *spec) keepsWork() bool { return !s.Request.Ephemeral && s.Provision.Recipe == nil }
+
+// needsCompanion reports whether git may not be able to do its job in the sandbox itself. An image may have none.
+func (s *spec) needsCompanion() bool { return s.Provision.Image || s.hasVolumeInWorkspace() }
+
+// hasVolumeInWorkspace reports whether git, in the sandbox itself, would take a volume for the agent's work.
+func (s *spec) hasVolumeInWorkspace() bool {
+	return slices.ContainsFunc(s.Provision.Volumes, func(use events.VolumeUse) bool {
 		return strings.HasPrefix(use.Path, api.Workspace+"/")
 	})
 }

@@ -2,16 +2,13 @@ package node
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"io"
 	"maps"
+	"sync"
 	"time"
 
 	"godel.dev/godel/internal/node/gitcache"
 	"godel.dev/godel/internal/node/guestclient"
 	"godel.dev/godel/internal/service/telemetry"
-	"godel.dev/godel/internal/workspace/tarcopy"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/driver"
 )
@@ -22,8 +19,8 @@ type starter struct {
 	// draft becomes the first line of the record.
 	draft     record
 	workspace driver.Workspace
-	// changes are the caller's uncommitted ones.
-	changes gitcache.Changes
+	// changes, if set, returns the caller's uncommitted ones, which are looked for meanwhile.
+	changes func() (gitcache.Changes, error)
 	// memory is set if the sandbox goes on from a snapshot's processes.
 	memory *driver.Memory
 	// traceParent is that of the whole start, once its span has begun.
@@ -93,6 +90,7 @@ func (s *starter) fetchOrigin(ctx context.Context) error {
 	s.draft.Image = from.Image
 	if request.From != "" {
 		s.draft.Commit, s.draft.Checkout, s.draft.CheckoutLayers = from.Commit, from.Checkout, from.CheckoutLayers
+		s.draft.Uncommitted = from.Uncommitted
 	} else if request.Repo != "" {
 		delete(from.trees, api.Workspace)
 	}
@@ -128,10 +126,9 @@ func (s *starter) fetchCheckout(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if s.Request.Dirty {
-		if s.changes, err = checkout.Changes(ctx); err != nil {
-			return err
-		}
+	if s.Request.Dirty || (s.Request.WorkTree && checkout.HasWorkTree()) {
+		s.changes = sync.OnceValues(func() (gitcache.Changes, error) { return checkout.Changes(ctx) })
+		s.node.goroutines.Go(func() { _, _ = s.changes() })
 	}
 	if s.isConfined() && s.node.backend.Capabilities.Snapshots {
 		layers, err := checkout.Layers(ctx)
@@ -193,6 +190,9 @@ func (s *starter) createFromMemory(ctx context.Context, shape driver.Shape) (*in
 	backend := s.node.backend
 	var binding driver.Binding
 	created, err := backend.createWith(ctx, func(name string, key []byte) (err error) {
+		if err := backend.markWorkless(name); err != nil {
+			return err
+		}
 		binding, err = backend.driver.(driver.MemoryKeeper).CreateFromMemory(ctx, name, key, shape, s.workspace, *s.memory)
 		return err
 	})
@@ -213,7 +213,7 @@ func (s *starter) createFromMemory(ctx context.Context, shape driver.Shape) (*in
 func (s *starter) bind(ctx context.Context, claimed *instance) (err error) {
 	binding := s.beginPhase("bind")
 	defer func() { binding.end(err) }()
-	bound, err := s.node.backend.driver.Bind(ctx, claimed.name, s.workspace)
+	bound, err := s.node.backend.bind(ctx, claimed.name, s.workspace)
 	if err != nil {
 		return err
 	}
@@ -247,8 +247,13 @@ func (s *starter) claimGuest(ctx context.Context, guest *guestclient.Client, bin
 
 // commit ends by writing the record. From then on a restarted node adopts the instance.
 func (s *starter) commit(ctx context.Context, claimed *instance) error {
-	if err := applyChanges(ctx, claimed.guest, s.changes); err != nil {
-		return fmt.Errorf("dirty: %w", err)
+	if err := s.copyUncommitted(ctx, claimed.guest); err != nil {
+		return err
+	}
+	if s.Provision.NewBranch {
+		if err := switchBranch(ctx, claimed.guest, s.Request.Branch); err != nil {
+			return err
+		}
 	}
 	if err := s.job.open(); err != nil {
 		return err
@@ -258,21 +263,6 @@ func (s *starter) commit(ctx context.Context, claimed *instance) error {
 		s.draft.JobExit = &api.Exit{}
 	}
 	return s.record.create(s.draft)
-}
-
-// applyChanges goes through the guest, where a link in the repository can only lead into the sandbox.
-func applyChanges(ctx context.Context, guest *guestclient.Client, changes gitcache.Changes) error {
-	if len(changes.Deleted) > 0 {
-		if err := guest.Remove(ctx, changes.Deleted); err != nil {
-			return err
-		}
-	}
-	if len(changes.Changed) == 0 {
-		return nil
-	}
-	archive, packing := io.Pipe()
-	go func() { packing.CloseWithError(tarcopy.PackFiles(packing, changes.Root, changes.Changed)) }()
-	return errors.Join(guest.WriteTree(ctx, api.Workspace, archive), archive.Close())
 }
 
 // phase is a timed part of a start.

@@ -26,10 +26,12 @@ const (
 	// stateLost: the guest is gone, which is reported. The scheduler answers with a stop order.
 	stateLost state = "lost"
 
-	// stateStopping: the commands are ended, and a last snapshot is taken if one was ordered.
+	// stateStopping: the commands are ended.
 	stateStopping state = "stopping"
-	// stateSaving: the job's output and the work are stored.
+	// stateSaving: the job's output and a snapshot of the files are stored.
 	stateSaving state = "saving"
+	// stateDeriving: git turns the saved work into a bundle and a patch. The end may be reported already.
+	stateDeriving state = "deriving"
 	// stateUnsaved: saving has failed. The files are kept until the next stop order.
 	stateUnsaved state = "unsaved"
 	// stateDestroying: the instance is destroyed, the end is reported and the record is removed.
@@ -45,14 +47,15 @@ var states = map[state]struct {
 	closed bool
 }{
 	stateStarting:   {step: (*sandbox).start, next: []state{stateRunning, stateDestroying}},
-	stateAdopting:   {step: (*sandbox).adopt, next: []state{stateRunning, stateHibernated, stateUnsaved, stateDestroying}},
+	stateAdopting:   {step: (*sandbox).adopt, next: []state{stateRunning, stateHibernated, stateDeriving, stateUnsaved, stateDestroying}},
 	stateRunning:    {step: (*sandbox).whileRunning, next: []state{stateHibernated, stateExited, stateLost, stateStopping}},
 	stateHibernated: {step: (*sandbox).whileHibernated, next: []state{stateRunning, stateStopping}},
 	stateExited:     {step: (*sandbox).whileExited, next: []state{stateStopping}},
 	stateLost:       {step: (*sandbox).whileLost, next: []state{stateStopping}, closed: true},
 	stateStopping:   {step: (*sandbox).stop, next: []state{stateSaving, stateDestroying}, closed: true},
-	stateSaving:     {step: (*sandbox).save, next: []state{stateUnsaved, stateDestroying}, closed: true},
-	stateUnsaved:    {step: (*sandbox).whileUnsaved, next: []state{stateSaving, stateDestroying}, closed: true},
+	stateSaving:     {step: (*sandbox).save, next: []state{stateDeriving, stateUnsaved, stateDestroying}, closed: true},
+	stateDeriving:   {step: (*sandbox).derive, next: []state{stateDestroying}, closed: true},
+	stateUnsaved:    {step: (*sandbox).whileUnsaved, next: []state{stateSaving}, closed: true},
 	stateDestroying: {step: (*sandbox).destroy, next: []state{stateGone}, closed: true},
 }
 
@@ -72,4 +75,5 @@ func (s *sandbox) run(ctx context.Context, current state) {
 		}
 		current = next
 	}
+	s.endSpareGuest(ctx, current)
 }

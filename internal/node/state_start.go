@@ -53,10 +53,17 @@ func (s *sandbox) prepareUnlessStopped(ctx context.Context) (*guestclient.Client
 
 // adopt is the step of stateAdopting.
 func (s *sandbox) adopt(ctx context.Context) state {
+	if s.record.get().Order == nil {
+		s.rebuildRecord(ctx)
+	}
 	stored := s.record.get()
 	if stored.End != nil {
 		s.end = *stored.End
 		return stateDestroying
+	}
+	if stored.Saved != nil {
+		s.end, s.wasAdoptedSaved = *stored.Saved, true
+		return stateDeriving
 	}
 	if err := s.job.open(); err != nil {
 		s.logger().Error("a job's output cannot be opened", "error", err)
@@ -89,7 +96,7 @@ func (s *sandbox) adopt(ctx context.Context) state {
 func (s *sandbox) goLive(ctx context.Context, output *guestclient.Output) {
 	stored := s.record.get()
 	s.job.startCopying(ctx, output)
-	started := control.StartReport{Ref: s.Ref, Commit: stored.Commit, Warm: stored.Warm}
+	started := control.StartReport{Ref: s.Ref, Commit: stored.Commit, Warm: stored.Warm, Instance: stored.Instance}
 	if s.node.journal.observe(ctx, control.ObservedStart.New(s.observationMeta(), started)) != nil {
 		return
 	}

@@ -11,7 +11,6 @@ import (
 
 	"godel.dev/godel/internal/node/guestclient"
 	"godel.dev/godel/internal/state/control"
-	"godel.dev/godel/pkg/api"
 )
 
 // stop is the step of stateStopping.
@@ -30,25 +29,19 @@ func (s *sandbox) stop(ctx context.Context) state {
 		// A frozen process does not die.
 		s.freezer.setPaused(ctx, false)
 	}
-	s.endCommands(ctx, order)
+	s.endCommands(ctx)
 	s.job.stopCopying()
 	s.network.close()
-	if order.Capture != nil && !s.isFailedBuild() {
-		s.snapshots.takeAndReport(ctx, *order.Capture)
-	}
-	if s.needsCompanion() {
-		s.guest.set(nil)
-	}
 	return stateSaving
 }
 
 // endCommands returns when their exits and the job's last output have been read, or the guest is given up.
-func (s *sandbox) endCommands(ctx context.Context, order control.StopOrder) {
+func (s *sandbox) endCommands(ctx context.Context) {
 	guest := s.guest.current()
 	if guest == nil {
 		return
 	}
-	if s.killAll(ctx, guest, order) != nil {
+	if s.killAll(ctx, guest) != nil {
 		s.guest.set(nil)
 		return
 	}
@@ -63,12 +56,12 @@ func (s *sandbox) endCommands(ctx context.Context, order control.StopOrder) {
 }
 
 // killAll lets a later stop order cut the grace of an earlier one short.
-func (s *sandbox) killAll(ctx context.Context, guest *guestclient.Client, order control.StopOrder) error {
+func (s *sandbox) killAll(ctx context.Context, guest *guestclient.Client) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	outcomes := make(chan error, 1)
 	for {
-		reason, grace := order.Reason, time.Duration(order.Grace)
+		reason, grace := s.stopOrder.Reason, time.Duration(s.stopOrder.Grace)
 		go func() {
 			bounded, cancel := context.WithTimeout(ctx, grace+guestTimeout)
 			defer cancel()
@@ -80,66 +73,8 @@ func (s *sandbox) killAll(ctx context.Context, guest *guestclient.Client, order 
 		select {
 		case err := <-outcomes:
 			return err
-		case order = <-s.stops:
+		case s.stopOrder = <-s.stops:
 		}
-	}
-}
-
-func (s *sandbox) isFailedBuild() bool {
-	exit := s.record.get().JobExit
-	return s.Provision.Recipe != nil && (exit == nil || exit.Code != 0)
-}
-
-// save is the step of stateSaving.
-func (s *sandbox) save(ctx context.Context) state {
-	var outputErr, workErr error
-	s.end.Commit = s.record.get().Commit
-	s.end.Result, outputErr = s.job.store(ctx)
-	s.end.Work, workErr = s.saver.save(ctx)
-	if s.end.Work == nil && workErr == nil && s.end.Error == nil {
-		s.end.Reason, s.end.Error = s.whyLost(ctx)
-	}
-	if ctx.Err() != nil {
-		return stateSaving
-	}
-	if err := errors.Join(outputErr, workErr); err != nil {
-		s.keepFiles(ctx, err)
-		return stateUnsaved
-	}
-	if s.Request.Push && s.end.Work != nil && !s.interim.Load() {
-		s.saver.push(ctx, s.end.Work)
-	}
-	if ctx.Err() != nil {
-		return stateSaving
-	}
-	s.record.updateOrWarn(record{End: &s.end})
-	return stateDestroying
-}
-
-// keepFiles ends the instance's processes, and reports where its files are.
-func (s *sandbox) keepFiles(ctx context.Context, cause error) {
-	backend, instance := s.node.backend.driver, s.record.get().Instance
-	s.record.updateOrWarn(record{Unsaved: true})
-	s.guest.set(nil)
-	status, _ := backend.Inspect(ctx, instance)
-	s.logger().Error("work was not saved", "files", status.Files, "error", errors.Join(cause, backend.Kill(ctx, instance)))
-	failed := s.end
-	failed.Reason, failed.Work = api.ReasonSaveFailed, nil
-	failed.Error = api.Errorf(api.CodeUnavailable, "the work was not saved: %.1500s. Its files are kept in %s on node %s, and `godel rm %s` tries again",
-		cause, status.Files, s.Node, s.ID)
-	_ = s.node.journal.observe(ctx, control.ObservedEnd.New(s.observationMeta(), failed))
-}
-
-// whileUnsaved is the step of stateUnsaved.
-func (s *sandbox) whileUnsaved(ctx context.Context) state {
-	select {
-	case <-ctx.Done():
-		return stateUnsaved
-	case order := <-s.stops:
-		if order.Discard {
-			return stateDestroying
-		}
-		return stateSaving
 	}
 }
 

@@ -14,7 +14,6 @@ import (
 	"godel.dev/godel/internal/store/blob"
 	"godel.dev/godel/internal/store/snapstore"
 	"godel.dev/godel/internal/store/vault"
-	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/driver"
 )
 
@@ -25,12 +24,13 @@ type storage struct {
 	snapshots *snapstore.Store
 	layers    *snapstore.Node
 	repos     *gitcache.Cache
-	// saving bounds the saves and snapshots that a burst of sandboxes would otherwise all do at once.
-	saving semaphore
+	// These bound the snapshots and the runs of git that a burst of sandboxes would otherwise all do at
+	// once. They are two, so that no sandbox's files wait for git.
+	saving, deriving semaphore
 }
 
 func openStorage(ctx context.Context, config *Config, backend driver.Description) (_ *storage, err error) {
-	s := &storage{saving: make(semaphore, 8*runtime.NumCPU())}
+	s := &storage{saving: make(semaphore, 8*runtime.NumCPU()), deriving: make(semaphore, 8*runtime.NumCPU())}
 	if s.blobs, err = blob.Open(config.BlobDir); err != nil {
 		return nil, err
 	}
@@ -54,8 +54,7 @@ func (s *storage) close() { _ = s.snapshots.Close() }
 
 // prune keeps the checkouts and layers that it is given.
 func (s *storage) prune(checkouts, layers []string) error {
-	now := time.Now()
-	return errors.Join(s.repos.Prune(checkouts, now), s.layers.Prune(layers, time.Hour), s.blobs.Prune(now.Add(-api.Retention-time.Hour)))
+	return errors.Join(s.repos.Prune(checkouts, time.Now()), s.layers.Prune(layers, time.Hour))
 }
 
 // openMemory decrypts a file that holds the memory of one of a team's sandboxes.

@@ -20,8 +20,10 @@ type Spawn struct {
 	Ref  string `json:"ref,omitempty"`
 	// Branch is the sandbox's own branch, godel/<id> by default.
 	Branch string `json:"branch,omitempty"`
-	// Dirty brings along the uncommitted changes of a local Repo.
+	// Dirty brings along the uncommitted changes of a local Repo, as part of the sandbox's work.
 	Dirty bool `json:"dirty,omitempty"`
+	// WorkTree brings them too, if Repo has a work tree, but they are no part of the work.
+	WorkTree bool `json:"work_tree,omitempty"`
 	// Push sends the work to Repo as Branch when the sandbox ends.
 	Push bool `json:"push,omitempty"`
 	// RepoSecret names the token or SSH key with which the node fetches and pushes. The sandbox never has it.
@@ -42,7 +44,7 @@ type Spawn struct {
 	Header []Header `json:"header,omitempty"`
 	// Secret lists the team's secrets, each as NAME or NAME:DELIVERY.
 	Secret []string `json:"secret,omitempty"`
-	// From is a snapshot to start from, in place of Repo and Template.
+	// From is a snapshot or an ended sandbox to start from, in place of Repo and Template.
 	From string `json:"from,omitempty"`
 	// FilesOnly leaves out that snapshot's memory.
 	FilesOnly bool `json:"files_only,omitempty"`
@@ -53,6 +55,8 @@ type Spawn struct {
 	Isolation Isolation `json:"isolation,omitempty"`
 	Resources
 	Upkeep
+	// Ephemeral says that its files are not saved at its end.
+	Ephemeral bool `json:"ephemeral,omitempty"`
 	// Priority orders the queue of one team, highest first.
 	Priority int `json:"priority,omitempty"`
 	// NoQueue refuses the request if it would have to wait for room in a quota.
@@ -97,7 +101,7 @@ type Stop struct {
 	ID string `json:"id,omitempty"`
 	// Grace is how long commands get between SIGTERM and SIGKILL, DefaultGrace if absent.
 	Grace *Duration `json:"grace,omitempty"`
-	// Discard gives up the files of a sandbox whose work could not be saved. Any other refuses it.
+	// Discard deletes the files and the work of a sandbox that has ended. Any other refuses it.
 	Discard bool `json:"discard,omitempty"`
 }
 

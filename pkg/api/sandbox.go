@@ -8,7 +8,8 @@ const DefaultTeam = "default"
 // Workspace is where a sandbox's checkout is and its commands start.
 const Workspace = "/workspace"
 
-// Retention is how long an ended sandbox's record, saved work and job output are kept.
+// Retention is how long an ended sandbox's record, files and job output are kept. For one with changed
+// work it counts from the pull.
 const Retention = 7 * 24 * time.Hour
 
 // State is a step in a sandbox's life.
@@ -148,7 +149,9 @@ type Sandbox struct {
 	// From is the snapshot that this generation started from, and Parent the sandbox that it is a fork of.
 	From   string `json:"from,omitempty"`
 	Parent string `json:"parent,omitempty"`
-	// Snapshot has its files as of its last checkpoint, pause or graceful stop, or from before its last restore.
+	// ForkIndex is a fork's place among those of its request, from 0.
+	ForkIndex *int `json:"fork_index,omitempty"`
+	// Snapshot has its files as of its end, or of its last checkpoint or pause, or from before its last restore.
 	Snapshot string `json:"snapshot,omitempty"`
 	// Commit is what the workspace started from.
 	Commit    string    `json:"commit,omitempty"`
@@ -156,6 +159,8 @@ type Sandbox struct {
 	Limits    Limits    `json:"limits,omitzero"`
 	// Monitor is its node's, for a VM.
 	Monitor string `json:"monitor,omitempty"`
+	// Instance is the name under which its node's driver has its processes and files.
+	Instance string `json:"instance,omitempty"`
 	// Warm says that the sandbox came from the warm pool.
 	Warm      bool      `json:"warm,omitempty"`
 	CreatedAt time.Time `json:"created_at"`
@@ -202,9 +207,6 @@ func (s *Sandbox) StartError() error {
 	return Errorf(CodeNotRunning, "sandbox %s was stopped before it started", s.ID)
 }
 
-// Unsaved reports whether the node still has the only copy of an ended sandbox's work.
-func (s *Sandbox) Unsaved() bool { return s.Reason == ReasonSaveFailed && s.Work == nil }
-
 // TailSize is how much of each stream a JobResult carries.
 const TailSize = 16 * KiB
 
@@ -228,20 +230,6 @@ type Output struct {
 
 // LogsPath is the gateway route of a job's output.
 func LogsPath(sandboxID string) string { return "/v1/sandboxes/" + sandboxID + "/logs" }
-
-// Work describes what was saved from a workspace.
-type Work struct {
-	// Changed is false when the workspace was as it started, and nothing had to be stored.
-	Changed bool `json:"changed"`
-	// Commit is the agent's HEAD, or a commit on top of it that holds the uncommitted changes.
-	Commit    string    `json:"commit,omitempty"`
-	KeptUntil time.Time `json:"kept_until,omitzero"`
-	// Bytes is the size of what was stored.
-	Bytes int64 `json:"bytes,omitempty"`
-	// Pushed says that the source has the branch; PushError says why it does not.
-	Pushed    bool   `json:"pushed,omitempty"`
-	PushError string `json:"push_error,omitempty"`
-}
 
 // Node is a driver process as the scheduler knows it.
 type Node struct {

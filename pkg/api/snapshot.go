@@ -32,8 +32,11 @@ const (
 	ForMigration  Occasion = "migration"
 )
 
-// SnapshotPrefix starts the id of every snapshot, and the name of none.
-const SnapshotPrefix = "sn-"
+// These start the id of every snapshot and of every sandbox, and the name of no snapshot.
+const (
+	SnapshotPrefix = "sn-"
+	SandboxPrefix  = "sb-"
+)
 
 // Snapshot is a sandbox at one moment. Every snapshot fact carries it whole.
 type Snapshot struct {
@@ -58,7 +61,7 @@ type Snapshot struct {
 	RestoresFilesOnly bool `json:"restores_files_only,omitempty"`
 	SnapshotContent
 	CreatedAt time.Time `json:"created_at"`
-	// ExpiresAt is zero for one that has a name.
+	// ExpiresAt is zero for one that has a name, or has work that is not yet pulled.
 	ExpiresAt time.Time `json:"expires_at,omitzero"`
 	Error     *Error    `json:"error,omitempty"`
 }
@@ -104,7 +107,7 @@ func (s *NewSnapshot) Validate() error {
 	switch {
 	case s.Name == "":
 		return nil
-	case strings.HasPrefix(s.Name, SnapshotPrefix), strings.HasPrefix(s.Name, "sb-"):
+	case strings.HasPrefix(s.Name, SnapshotPrefix), strings.HasPrefix(s.Name, SandboxPrefix):
 		return Invalidf("name", "%.80q looks like an id; start it otherwise", s.Name)
 	}
 	return validateName("name", s.Name)

@@ -104,11 +104,14 @@ func (s *Spawn) validateGit() error {
 		return ValidateSecretName("repo_secret", s.RepoSecret)
 	case s.RepoSecret != "" && s.From == "" && (s.Repo == "" || IsLocalRepo(s.Repo)):
 		return needs("repo_secret", true, "a repo on a server")
+	case s.Push && s.Ephemeral:
+		return Invalidf("push", "an ephemeral sandbox has no work to push")
 	case s.Branch != "" && !isBranchName(s.Branch):
 		return Invalidf("branch", "%.80q is not a valid git branch name of at most 200 bytes", s.Branch)
 	case s.Repo == "":
 		return firstError(
-			needs("ref", s.Ref != "", "a repo"), needs("dirty", s.Dirty, "a repo"), needs("push", s.Push && s.From == "", "a repo"),
+			needs("ref", s.Ref != "", "a repo"), needs("dirty", s.Dirty, "a repo"), needs("work_tree", s.WorkTree, "a repo"),
+			needs("push", s.Push && s.From == "", "a repo"),
 		)
 	case !path.IsAbs(s.Repo) && !IsRepoURL(s.Repo), strings.HasPrefix(s.Repo, "-"):
 		return Invalidf("repo", "%.80q is neither an absolute path nor a git URL", s.Repo)
@@ -118,8 +121,12 @@ func (s *Spawn) validateGit() error {
 		return Invalidf("ref", "%q is not a branch, tag or commit", s.Ref)
 	case s.Dirty && s.Ref != "" && s.Ref != "HEAD":
 		return Invalidf("dirty", "uncommitted changes belong to HEAD, so leave out ref")
+	case s.WorkTree && (s.Dirty || s.Ref != ""):
+		return Invalidf("work_tree", "it stands for the files on disk, so leave out ref and dirty")
 	}
-	return needs("dirty", s.Dirty && !path.IsAbs(s.Repo), "a local path as repo")
+	return firstError(
+		needs("dirty", s.Dirty && !path.IsAbs(s.Repo), "a local path as repo"), needs("work_tree", s.WorkTree && !path.IsAbs(s.Repo), "a local path as repo"),
+	)
 }
 
 func hasPassword(repo string) bool {

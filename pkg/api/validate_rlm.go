@@ -65,7 +65,10 @@ func (l RLMLimits) WithDefaults() RLMLimits {
 func (r *RLM) Worker(id string) Spawn {
 	labels := map[string]string{RLMLabel: id}
 	maps.Copy(labels, r.Label)
-	return Spawn{Template: r.Template, Backend: r.Backend, Isolation: r.Isolation, Resources: r.Resources, Allow: r.Allow, Volume: r.Volume, Label: labels}
+	return Spawn{
+		Template: r.Template, Backend: r.Backend, Isolation: r.Isolation, Resources: r.Resources, Allow: r.Allow, Volume: r.Volume, Label: labels,
+		Ephemeral: true,
+	}
 }
 
 // IsBucketURL reports whether text begins as s3://BUCKET or gs://BUCKET does.

@@ -10,22 +10,25 @@ import (
 	"os"
 	"strconv"
 
-	"godel.dev/godel/internal/workspace/gitwork"
 	"godel.dev/godel/internal/workspace/tarcopy"
-	"godel.dev/godel/pkg/api"
 )
 
 // download hands use the body of a GET. A body that breaks off is an error, never a short result.
 func (c *Client) download(ctx context.Context, path string, query url.Values, use func(io.Reader) error) error {
-	var body io.ReadCloser
-	if err := c.repeat(ctx, isUnavailable, func() (err error) {
-		body, err = c.open(ctx, call{method: http.MethodGet, path: path, query: query})
-		return err
-	}); err != nil {
+	response, err := c.beginDownload(ctx, path, query)
+	if err != nil {
 		return err
 	}
-	defer body.Close()
-	return use(metered(ctx, body, nil))
+	defer response.Body.Close()
+	return use(metered(ctx, response.Body, nil))
+}
+
+func (c *Client) beginDownload(ctx context.Context, path string, query url.Values) (response *http.Response, err error) {
+	err = c.repeat(ctx, isUnavailable, func() error {
+		response, err = c.send(ctx, call{method: http.MethodGet, path: path, query: query}) //nolint:bodyclose // The caller closes it.
+		return err
+	})
+	return response, err
 }
 
 func copyTo(to io.Writer) func(io.Reader) error {
@@ -35,7 +38,7 @@ func copyTo(to io.Writer) func(io.Reader) error {
 	}
 }
 
-// ReadFile copies a file out of a sandbox. A relative path starts at /workspace.
+// ReadFile copies a file out of a sandbox that runs or has ended. A relative path starts at /workspace.
 func (c *Client) ReadFile(ctx context.Context, id, path string, to io.Writer) error {
 	return c.download(ctx, sandboxPath(id, "file"), url.Values{"path": {path}}, copyTo(to))
 }
@@ -73,74 +76,4 @@ func (c *Client) CopyOut(ctx context.Context, id, source, destination string) er
 	return c.download(ctx, sandboxPath(id, "tree"), url.Values{"path": {source}}, func(archive io.Reader) error {
 		return tarcopy.UnpackAs(archive, destination, tarcopy.TopName(source))
 	})
-}
-
-// Diff copies the agent's changes as a patch, from a sandbox that runs or has ended.
-func (c *Client) Diff(ctx context.Context, id string, to io.Writer) error {
-	return c.download(ctx, sandboxPath(id, "diff"), nil, copyTo(to))
-}
-
-// Bundle copies the agent's work as a git bundle whose tip is refs/godel/work. It writes nothing if
-// there are no changes.
-func (c *Client) Bundle(ctx context.Context, id string, to io.Writer) error {
-	return c.download(ctx, sandboxPath(id, "work"), nil, copyTo(to))
-}
-
-// PullOptions say where work goes.
-type PullOptions struct {
-	// Repo defaults to the sandbox's source if that is on this machine, and else to the working directory.
-	Repo string
-	// Branch defaults to the sandbox's own, or to godel/<id> if that cannot be moved safely.
-	Branch string
-}
-
-// Pulled is what a Pull made.
-type Pulled struct {
-	Sandbox string `json:"id"`
-	Repo    string `json:"repo"`
-	// Branch is empty if the sandbox has neither a base nor any work.
-	Branch string `json:"branch"`
-	Commit string `json:"commit"`
-	// Others are further branches, for the agent's other branches and stashes.
-	Others []string `json:"other_branches,omitempty"`
-	Notes  []string `json:"notes,omitempty"`
-}
-
-// Pull fetches the agent's commits and uncommitted changes into a local repository, as a branch. It
-// touches no work tree and runs nothing that the sandbox wrote.
-func (c *Client) Pull(ctx context.Context, id string, options PullOptions) (Pulled, error) {
-	sandbox, err := c.WaitRunning(ctx, id)
-	if err != nil {
-		return Pulled{}, err
-	}
-	bundle, err := os.CreateTemp("", "godel-*.bundle")
-	if err != nil {
-		return Pulled{}, err
-	}
-	defer os.Remove(bundle.Name())
-	if err := errors.Join(c.Bundle(ctx, id, bundle), bundle.Close()); err != nil {
-		return Pulled{}, err
-	}
-	path := bundle.Name()
-	if info, err := os.Stat(path); err == nil && info.Size() == 0 {
-		path = ""
-	}
-	target := gitwork.Target{Repo: options.Repo, SandboxID: sandbox.ID, Branch: sandbox.Branch, Base: sandbox.Commit}
-	if target.Exact = options.Branch != ""; target.Exact {
-		target.Branch = options.Branch
-	}
-	if target.Repo == "" {
-		if target.Repo, err = localRepo(sandbox); err != nil {
-			return Pulled{}, err
-		}
-	}
-	pulled, err := gitwork.Pull(ctx, path, target)
-	return Pulled{Sandbox: sandbox.ID, Repo: target.Repo, Branch: pulled.Branch, Commit: pulled.Commit, Others: pulled.Others, Notes: pulled.Notes}, err
-}
-
-func localRepo(sandbox api.Sandbox) (string, error) {
-	if _, err := os.Stat(sandbox.Repo); err == nil && !api.IsRepoURL(sandbox.Repo) {
-		return sandbox.Repo, nil
-	}
-	return os.Getwd()
 }

@@ -60,7 +60,12 @@ func (c *Client) WaitRunning(ctx context.Context, id string) (api.Sandbox, error
 	return c.get(ctx, id, "running")
 }
 
-// Wait returns a sandbox once it has ended and its work is saved.
+// WaitSaved returns a sandbox once it has ended and its files are saved. Its Work may still be pending.
+func (c *Client) WaitSaved(ctx context.Context, id string) (api.Sandbox, error) {
+	return c.get(ctx, id, "saved")
+}
+
+// Wait returns a sandbox once it has ended, its files are saved and git has read its work.
 func (c *Client) Wait(ctx context.Context, id string) (api.Sandbox, error) {
 	return c.get(ctx, id, "ended")
 }
@@ -90,7 +95,7 @@ type StopOptions struct {
 	// Grace is how long commands get between SIGTERM and SIGKILL, api.DefaultGrace if nil.
 	Grace  *api.Duration
 	NoWait bool
-	// Discard gives up the files of a sandbox whose work could not be saved. Any other refuses it.
+	// Discard deletes the files and the work of a sandbox that has ended. Any other refuses it.
 	Discard bool
 }
 

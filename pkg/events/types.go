@@ -13,6 +13,8 @@ var (
 	StopRequest   = define[api.Stop](eventwire.KindRequest, "stop")
 	PauseRequest  = define[api.Target](eventwire.KindRequest, "pause")
 	ResumeRequest = define[api.Target](eventwire.KindRequest, "resume")
+	// PulledRequest says that an ended sandbox's work has been fetched, and so may expire.
+	PulledRequest = define[api.Target](eventwire.KindRequest, "pulled")
 	UsageRequest  = define[api.Spend](eventwire.KindRequest, "usage")
 	TokenRequest  = define[api.NewToken](eventwire.KindRequest, "token")
 	RevokeRequest = define[api.Target](eventwire.KindRequest, "revoke")
@@ -33,11 +35,15 @@ var (
 	SandboxStopping = define[Stopping](eventwire.KindFact, "sandbox.stopping")
 	SandboxStopped  = define[api.Sandbox](eventwire.KindFact, "sandbox.stopped")
 	SandboxFailed   = define[api.Sandbox](eventwire.KindFact, "sandbox.failed")
-	// SandboxFinished is the last fact of every job that was admitted, however it ended.
+	// SandboxFinished comes once for every job that was admitted, however it ended, when git has read its work.
 	SandboxFinished = define[api.Sandbox](eventwire.KindFact, "sandbox.finished")
-	// SandboxSaved says that a paused sandbox's snapshot is stored, or that a failed save has succeeded.
+	// SandboxSaved says that a paused sandbox's snapshot is stored, that a failed save has succeeded, or
+	// that git has read the work of one that has ended.
 	SandboxSaved = define[api.Sandbox](eventwire.KindFact, "sandbox.saved")
-	// SandboxDiscarded says that work which could not be saved was given up on request.
+	// SandboxPulled says that an ended sandbox's work has been fetched, and SandboxExpired that it is no longer kept.
+	SandboxPulled  = define[api.Sandbox](eventwire.KindFact, "sandbox.pulled")
+	SandboxExpired = define[api.Sandbox](eventwire.KindFact, "sandbox.expired")
+	// SandboxDiscarded says that an ended sandbox's files were deleted on request.
 	SandboxDiscarded = define[api.Sandbox](eventwire.KindFact, "sandbox.discarded")
 	RequestRejected  = define[Rejection](eventwire.KindFact, "request.rejected")
 	// RequestRepeated answers a request whose effect was there already, with the sandbox as it is now.

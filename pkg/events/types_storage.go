@@ -45,6 +45,8 @@ type Provision struct {
 	Snapshot string `json:"snapshot,omitempty"`
 	// OrFiles lets the sandbox start without the snapshot's memory, if that cannot run.
 	OrFiles bool `json:"or_files,omitempty"`
+	// NewBranch says that the workspace of From is to be put on the request's branch.
+	NewBranch bool `json:"new_branch,omitempty"`
 	// Image says that the sandbox's root is an image's.
 	Image bool `json:"image,omitempty"`
 	// Recipe makes the sandbox a template's build.

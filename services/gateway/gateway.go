@@ -107,6 +107,7 @@ func Run(ctx context.Context, config Config) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return view.Follow(ctx) })
 	group.Go(func() error { return g.facts.Run(ctx) })
+	group.Go(func() error { return g.pruneBlobs(ctx) })
 	native, ports := g.routes(), g.newPortProxy()
 	defer ports.CloseIdleConnections()
 	translator := g.newE2B(native, ports)
@@ -203,6 +204,7 @@ func (g *gateway) routes() http.Handler {
 		"GET /v1/sandboxes/{sandbox}/logs":                  g.logs,
 		"GET /v1/sandboxes/{sandbox}/diff":                  g.work(blob.Patch),
 		"GET /v1/sandboxes/{sandbox}/work":                  g.work(blob.Bundle),
+		"POST /v1/sandboxes/{sandbox}/pulled":               g.markPulled,
 		"/v1/sandboxes/{sandbox}/{operation}":               g.passOn,
 		"/v1/sandboxes/{sandbox}/processes/{rest...}":       g.passOn,
 		"/v1/sandboxes/{sandbox}/processes":                 g.passOn,

@@ -31,6 +31,9 @@ func (g *gateway) passOn(w http.ResponseWriter, r *http.Request) error {
 	if sandbox.State == api.Paused && r.Method != http.MethodGet && r.PathValue("rest") == "" {
 		return api.Errorf(api.CodeNotRunning, "sandbox %s is paused (%s); `godel resume %[1]s` lets it go on", sandbox.ID, sandbox.Reason)
 	}
+	if operation := r.PathValue("operation"); r.Method == http.MethodGet && (operation == "file" || operation == "tree") {
+		return g.liveOrStored(w, r, sandbox, func(sandbox *api.Sandbox) error { return g.savedFiles(w, r, sandbox) })
+	}
 	if sandbox.State != api.Running && sandbox.State != api.Paused {
 		return notRunning(sandbox)
 	}
@@ -117,7 +120,7 @@ func (g *gateway) send(r *http.Request, sandbox *api.Sandbox, kept []byte, strea
 }
 
 func (g *gateway) answer(w http.ResponseWriter, r *http.Request, sandbox *api.Sandbox, response *http.Response) error {
-	for _, name := range []string{"Content-Type", "Content-Length", httpapi.ProcessHeader} {
+	for _, name := range []string{"Content-Type", "Content-Length", httpapi.ProcessHeader, api.OmissionsHeader} {
 		if values := response.Header[name]; values != nil {
 			w.Header()[name] = values
 		}

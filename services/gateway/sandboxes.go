@@ -2,9 +2,11 @@ package gateway
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"log/slog"
 	"net/http"
+	"time"
 
 	"godel.dev/godel/internal/wire/httpapi"
 	"godel.dev/godel/pkg/api"
@@ -70,8 +72,11 @@ func (g *gateway) stop(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	stop := api.Stop{ID: sandbox.ID, Discard: httpapi.Flag(r, "discard")}
-	if hasEnded(sandbox) && !sandbox.Unsaved() && (!stop.Discard || sandbox.Reason == api.ReasonDiscarded) {
-		return httpapi.WriteJSON(w, http.StatusOK, sandbox)
+	if hasEnded(sandbox) && stop.Discard {
+		return g.discard(w, r, sandbox.ID)
+	}
+	if hasEnded(sandbox) && !sandbox.Unsaved() {
+		return g.respond(w, r, http.StatusOK, sandbox.ID, "ended")
 	}
 	if text := r.URL.Query().Get("grace"); text != "" {
 		grace, err := api.ParseDuration(text)
@@ -91,12 +96,18 @@ func (g *gateway) stop(w http.ResponseWriter, r *http.Request) error {
 }
 
 func (g *gateway) get(w http.ResponseWriter, r *http.Request) error {
+	// Whoever asks just after `godel run` or `godel rm` expects the work, which git has usually read in a moment.
+	ctx, cancel := context.WithTimeout(r.Context(), 2*time.Second)
+	defer cancel()
+	if cmp.Or(r.URL.Query().Get("wait"), "none") == "none" {
+		_, _ = g.sandbox(r.WithContext(ctx), r.PathValue("sandbox"), func(sandbox *api.Sandbox) bool { return hasEnded(sandbox) == hasFinished(sandbox) })
+	}
 	return g.respond(w, r, http.StatusOK, r.PathValue("sandbox"), "none")
 }
 
-var waits = map[string]func(*api.Sandbox) bool{"none": exists, "running": isSettled, "ended": hasEnded}
+var waits = map[string]func(*api.Sandbox) bool{"none": exists, "running": isSettled, "saved": hasEnded, "ended": hasFinished}
 
-var errBadWait = api.Invalidf("wait", "must be none, running or ended")
+var errBadWait = api.Invalidf("wait", "must be none, running, saved or ended")
 
 // respond sends the sandbox once it is as far as the query parameter "wait" asks.
 func (g *gateway) respond(w http.ResponseWriter, r *http.Request, status int, id, defaultWait string) error {

@@ -3,7 +3,6 @@ package gateway
 import (
 	"io"
 	"net/http"
-	"strconv"
 
 	"godel.dev/godel/internal/store/blob"
 	"godel.dev/godel/internal/store/joblog"
@@ -28,43 +27,6 @@ func (g *gateway) liveOrStored(w http.ResponseWriter, r *http.Request, sandbox *
 		return g.liveOrStored(w, r, sandbox, stored)
 	}
 	return stored(sandbox)
-}
-
-// work serves the bundle or the patch. Both are empty if nothing has changed.
-func (g *gateway) work(kind blob.Kind) httpapi.Handler {
-	return func(w http.ResponseWriter, r *http.Request) error {
-		sandbox, err := g.sandbox(r, r.PathValue("sandbox"), hasStarted)
-		if err != nil {
-			return err
-		}
-		// Git can read one that is paused, if its node is there.
-		if g.view.node(sandbox.Node).Silent {
-			if sandbox, err = g.wake(r, sandbox); err != nil {
-				return err
-			}
-		}
-		return g.liveOrStored(w, r, sandbox, func(sandbox *api.Sandbox) error {
-			if sandbox.Work == nil && sandbox.Snapshot != "" {
-				return api.Errorf(api.CodeNotRunning, "the work of %s is only in a snapshot; `godel spawn --from %s` brings it back", sandbox.ID, sandbox.Snapshot)
-			}
-			if sandbox.Work == nil {
-				return notRunning(sandbox)
-			}
-			if !sandbox.Work.Changed {
-				return nil
-			}
-			file, err := g.blobs.Read(sandbox.ID, kind)
-			if err != nil {
-				return err
-			}
-			defer file.Close()
-			if info, err := file.Stat(); err == nil {
-				w.Header().Set("Content-Length", strconv.FormatInt(info.Size(), 10))
-			}
-			_, err = io.Copy(httpapi.Download(w), file)
-			return err
-		})
-	}
 }
 
 func (g *gateway) logs(w http.ResponseWriter, r *http.Request) error {
@@ -92,6 +54,9 @@ func (g *gateway) logs(w http.ResponseWriter, r *http.Request) error {
 func (g *gateway) storedLogs(w http.ResponseWriter, r *http.Request, sandbox *api.Sandbox, offset int64) error {
 	var exit *api.Exit
 	var content io.Reader = http.NoBody
+	if sandbox.Work != nil && sandbox.Work.Removed {
+		return notKept(sandbox)
+	}
 	if result := sandbox.JobResult; result != nil {
 		exit = &api.Exit{Code: result.ExitCode, Signal: result.Signal}
 		if sandbox.Reason != api.ReasonFinished {

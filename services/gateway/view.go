@@ -73,6 +73,7 @@ func (v *view) apply(k known, event events.Event) {
 	defer v.mutex.Unlock()
 	if sandbox, ok := events.SandboxOf(event); ok {
 		k.Sandboxes[sandbox.ID] = &sandbox
+		k.Catalog.KeepWithWork(&sandbox)
 		if changed := v.changed[sandbox.ID]; changed != nil {
 			close(changed)
 			delete(v.changed, sandbox.ID)
@@ -107,7 +108,7 @@ func (v *view) apply(k known, event events.Event) {
 
 func isPastRetention(sandbox *api.Sandbox, now time.Time) bool {
 	if sandbox.Work != nil {
-		return now.After(sandbox.Work.KeptUntil)
+		return !sandbox.Unpulled() && now.After(sandbox.Work.KeptUntil)
 	}
 	return sandbox.State.Ended() && !sandbox.Unsaved() && now.Sub(sandbox.EndedAt) > api.Retention
 }
@@ -174,8 +175,9 @@ func read[T any](v *view, look func(known) T) (seen T) {
 }
 
 // Conditions for await.
-func exists(*api.Sandbox) bool           { return true }
-func hasEnded(sandbox *api.Sandbox) bool { return sandbox.State.Ended() }
+func exists(*api.Sandbox) bool              { return true }
+func hasEnded(sandbox *api.Sandbox) bool    { return sandbox.State.Ended() }
+func hasFinished(sandbox *api.Sandbox) bool { return sandbox.Finished() }
 func hasStarted(sandbox *api.Sandbox) bool {
 	return sandbox.State != api.Queued && sandbox.State != api.Starting
 }
@@ -203,7 +205,10 @@ func (v *view) selected(caller api.Caller, selector api.Selector) []*api.Sandbox
 			}
 		}
 	})
-	slices.SortFunc(sandboxes, func(a, b *api.Sandbox) int { return cmp.Or(a.CreatedAt.Compare(b.CreatedAt), cmp.Compare(a.ID, b.ID)) })
+	notForked := new(int)
+	slices.SortFunc(sandboxes, func(a, b *api.Sandbox) int {
+		return cmp.Or(a.CreatedAt.Compare(b.CreatedAt), *cmp.Or(a.ForkIndex, notForked)-*cmp.Or(b.ForkIndex, notForked), cmp.Compare(a.ID, b.ID))
+	})
 	return sandboxes
 }
 

@@ -58,7 +58,7 @@ type spawnInput struct {
 	Repo     string            `json:"repo,omitempty" jsonschema:"a git URL or an absolute path to check out as /workspace"`
 	Ref      string            `json:"ref,omitempty" jsonschema:"the branch, tag or commit to start from"`
 	Template string            `json:"template,omitempty" jsonschema:"one of the team's templates"`
-	From     string            `json:"from,omitempty" jsonschema:"a snapshot to start from, in place of repo and template"`
+	From     string            `json:"from,omitempty" jsonschema:"a snapshot or an ended sandbox to start from, in place of repo and template"`
 	Allow    []string          `json:"allow,omitempty" jsonschema:"hosts that it may reach, or presets such as npm and pypi; it has no network otherwise"`
 	Env      map[string]string `json:"env,omitempty"`
 	TTL      int               `json:"ttl_seconds,omitempty" jsonschema:"when it ends by itself, a day by default"`

@@ -16,7 +16,7 @@ func saveWork(t *testing.T, k *Checkout, workspace *gittest.Repo) string {
 	t.Chdir(workspace.Dir)
 	var stream, stderr, bundle bytes.Buffer
 	require.Zero(t, gitwork.Tool(gitwork.Request{Base: k.Commit(), Store: k.Store(), Bundle: true}.Args(), &stream, &stderr), stderr.String())
-	_, err := gitwork.Read(&stream, &bundle, nil)
+	_, err := gitwork.Read(&stream, gitwork.Sink{Bundle: &bundle})
 	require.NoError(t, err)
 	workspace.Write(".git/saved", bundle.String())
 	return workspace.Path(".git/saved")

@@ -82,6 +82,14 @@ func (c *Catalog) setSnapshot(snapshot api.Snapshot, removed bool) {
 	}
 }
 
+// KeepWithWork has the snapshot of an ended sandbox's files expire when its work does.
+func (c *Catalog) KeepWithWork(sandbox *api.Sandbox) {
+	if snapshot := c.Snapshots[sandbox.Snapshot]; snapshot.Occasion == api.ForStop && sandbox.State.Ended() && sandbox.Work != nil && !sandbox.Work.Removed {
+		snapshot.ExpiresAt = sandbox.Work.KeptUntil
+		c.Snapshots[snapshot.ID] = snapshot
+	}
+}
+
 func (t *TeamCatalog) setTemplate(template api.Template, removed bool) {
 	versions := slices.DeleteFunc(slices.Clone(t.Templates[template.Name]), func(other api.Template) bool { return other.Version == template.Version })
 	if !removed {

@@ -34,6 +34,14 @@ type StartOrder struct {
 	Room api.Size `json:"room,omitempty"`
 	// Beside is a generation that stays the sandbox until it is stopped, if the node has it.
 	Beside int `json:"beside,omitempty"`
+	// Recover is set for a sandbox that has run on the node, which has its files but has lost its record.
+	Recover *Recovery `json:"recover,omitempty"`
+}
+
+// Recovery is what the sandbox's StartReport said.
+type Recovery struct {
+	Instance string `json:"instance"`
+	Commit   string `json:"commit,omitempty"`
 }
 
 // PauseOrder tells a node to hold a sandbox's commands still, or to let them go on.
@@ -43,14 +51,19 @@ type PauseOrder struct {
 	Paused bool   `json:"paused"`
 }
 
-// StopOrder tells a node to save a sandbox's work and destroy it.
+// StopOrder tells a node to save a sandbox's files, derive git's view of them, and destroy it.
 type StopOrder struct {
 	Ref
 	Node   string       `json:"node"`
 	Reason api.Reason   `json:"reason"`
 	Grace  api.Duration `json:"grace"`
-	// Capture is taken once the commands have ended.
+	// Capture is taken once the commands have ended. Without one, only git's view is saved.
 	Capture *Capture `json:"capture,omitempty"`
+	// Unconfirmed says that the sandbox is not known to run. If it does, the node reports its exit and
+	// waits for the next order, which has a Capture.
+	Unconfirmed bool `json:"unconfirmed,omitempty"`
+	// Early asks for the end to be reported as soon as the files are saved, and again when git has read them.
+	Early bool `json:"early,omitempty"`
 	// Discard says that a later generation has taken over or the work is given up, so nothing is saved.
 	Discard bool `json:"discard,omitempty"`
 	// Interim says that a restart is to follow, so the work is saved but not yet pushed.

@@ -16,7 +16,7 @@ var (
 	ObservedStart     = define[StartReport](eventwire.KindObservation, "observed.start")
 	// ObservedExit says that the job is over or the guest is gone. The files are still there.
 	ObservedExit = define[EndReport](eventwire.KindObservation, "observed.exit")
-	// ObservedEnd says that nothing of the sandbox runs any more.
+	// ObservedEnd says that no command of the sandbox runs any more. If its work is pending, a second one follows.
 	ObservedEnd = define[EndReport](eventwire.KindObservation, "observed.end")
 	// ObservedBudget comes from the billing service, which reports as the node BillingNode.
 	ObservedBudget = define[api.BudgetNotice](eventwire.KindObservation, "observed.budget")
@@ -33,6 +33,8 @@ type Inventory struct {
 	Sandboxes []Ref    `json:"sandboxes"`
 	// Paused has the ids of those that it holds still.
 	Paused []string `json:"paused,omitempty"`
+	// SetAside names the instances that may hold work, but of which it has no record.
+	SetAside []string `json:"set_aside,omitempty"`
 }
 
 // StartReport says that a sandbox takes commands.
@@ -40,6 +42,8 @@ type StartReport struct {
 	Ref
 	Commit string `json:"commit,omitempty"`
 	Warm   bool   `json:"warm,omitempty"`
+	// Instance is the driver's name for it.
+	Instance string `json:"instance,omitempty"`
 }
 
 // EndReport says how a sandbox ended. Error is set if it failed.
@@ -49,6 +53,10 @@ type EndReport struct {
 	Error  *api.Error     `json:"error,omitempty"`
 	Result *api.JobResult `json:"result,omitempty"`
 	Work   *api.Work      `json:"work,omitempty"`
+	// Snapshot is the outcome of the stop order's Capture.
+	Snapshot *SnapshotReport `json:"snapshot,omitempty"`
+	// Unconfirmed is set in the report of an exit that answers such a stop order.
+	Unconfirmed bool `json:"unconfirmed,omitempty"`
 	// ExitCode is the job's, in the report of its exit.
 	ExitCode int `json:"exit_code,omitempty"`
 	// LastAlive is set for a sandbox that was found dead after the node restarted.

@@ -130,11 +130,13 @@ func (l *Ledger) chargeSandboxStorage(sandbox api.Sandbox, at int64) {
 		bytes = sandbox.Output.StdoutBytes + sandbox.Output.StderrBytes
 	}
 	if work := sandbox.Work; work != nil {
-		if bytes += work.Bytes; !work.KeptUntil.IsZero() {
+		if bytes += work.Bytes; sandbox.Unpulled() {
+			until = forever
+		} else if !work.KeptUntil.IsZero() {
 			until = work.KeptUntil.UnixMilli()
 		}
 	}
-	if bytes > 0 {
+	if bytes > 0 && until > at {
 		l.Storage[sandbox.ID] = span{l.accountOf(sandbox), api.ItemStorage, kib(bytes), at, until}
 	}
 }

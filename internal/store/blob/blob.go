@@ -2,10 +2,16 @@
 package blob
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
 	"errors"
+	"hash"
+	"io"
 	"io/fs"
+	"math"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"godel.dev/godel/internal/base/durable"
@@ -48,10 +54,26 @@ func (s *Store) Path(sandboxID string, kind Kind) string {
 func (s *Store) Read(sandboxID string, kind Kind) (*os.File, error) {
 	file, err := os.Open(s.Path(sandboxID, kind))
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, api.Errorf(api.CodeNotFound, "the %s of %s is not in the blob store, which keeps it for %d days",
-			kind, sandboxID, api.Retention/(24*time.Hour))
+		return nil, api.Errorf(api.CodeNotFound, "the %s of %s is not in the blob store", kind, sandboxID)
 	}
 	return file, err
+}
+
+// ReadChecked is Read for a blob that must have a checksum, unless that is "".
+func (s *Store) ReadChecked(sandboxID string, kind Kind, checksum string) (*os.File, error) {
+	file, err := s.Read(sandboxID, kind)
+	if err != nil || checksum == "" {
+		return file, err
+	}
+	sum := sha256.New()
+	if _, err = io.Copy(sum, io.NewSectionReader(file, 0, math.MaxInt64)); err == nil && hex.EncodeToString(sum.Sum(nil)) != checksum {
+		err = api.Errorf(api.CodeInternal, "the %s of %s is damaged in the blob store", kind, sandboxID)
+	}
+	if err != nil {
+		_ = file.Close()
+		return nil, err
+	}
+	return file, nil
 }
 
 // Writer writes one blob. Until its first byte it touches no file.
@@ -59,11 +81,12 @@ type Writer struct {
 	path        string
 	limit, size api.Size
 	file        *durable.File
+	sum         hash.Hash
 }
 
 // Write begins a blob of at most limit bytes.
 func (s *Store) Write(sandboxID string, kind Kind, limit api.Size) *Writer {
-	return &Writer{path: s.Path(sandboxID, kind), limit: limit}
+	return &Writer{path: s.Path(sandboxID, kind), limit: limit, sum: sha256.New()}
 }
 
 func (w *Writer) Write(data []byte) (written int, err error) {
@@ -75,8 +98,12 @@ func (w *Writer) Write(data []byte) (written int, err error) {
 			return 0, err
 		}
 	}
+	w.sum.Write(data)
 	return w.file.Write(data)
 }
+
+// Checksum is the SHA-256 of what has been written.
+func (w *Writer) Checksum() string { return hex.EncodeToString(w.sum.Sum(nil)) }
 
 // Size is how many bytes have been written.
 func (w *Writer) Size() int64 { return int64(w.size) }
@@ -96,11 +123,20 @@ func (w *Writer) Abandon() {
 	}
 }
 
-// Prune removes the blobs that were written before the given time.
-func (s *Store) Prune(before time.Time) error {
+// Remove deletes a sandbox's blobs.
+func (s *Store) Remove(sandboxID string) (err error) {
+	for _, kind := range []Kind{Bundle, Patch, Output} {
+		err = errors.Join(err, os.RemoveAll(s.Path(sandboxID, kind)))
+	}
+	return err
+}
+
+// Prune removes the blobs that keep does not want. It is also asked about what a crash left half written.
+func (s *Store) Prune(keep func(sandboxID string, written time.Time) bool) error {
 	entries, err := os.ReadDir(s.dir)
 	for _, entry := range entries {
-		if info, statErr := entry.Info(); statErr == nil && info.ModTime().Before(before) {
+		id, _, _ := strings.Cut(entry.Name(), ".")
+		if info, statErr := entry.Info(); statErr == nil && !keep(id, info.ModTime()) {
 			err = errors.Join(err, os.RemoveAll(filepath.Join(s.dir, entry.Name())))
 		}
 	}

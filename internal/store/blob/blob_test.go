@@ -65,7 +65,7 @@ func TestPruneRemovesOnlyOldBlobs(t *testing.T) {
 	require.NoError(t, begin(t, store, "old", "old").Commit())
 	require.NoError(t, begin(t, store, "new", "new").Commit())
 	require.NoError(t, os.Chtimes(store.Path("old", Bundle), now, now.Add(-2*api.Retention)))
-	require.NoError(t, store.Prune(now.Add(-api.Retention)))
+	require.NoError(t, store.Prune(func(id string, written time.Time) bool { return id != "old" || now.Sub(written) < api.Retention }))
 	assert.NoFileExists(t, store.Path("old", Bundle))
 	assert.Equal(t, "new", read(t, store, "new"))
 }

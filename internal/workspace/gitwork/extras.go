@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"godel.dev/godel/internal/workspace/git"
@@ -70,7 +71,7 @@ func (p *puller) pullSubmodule(ctx context.Context, path string, bundle io.Reade
 	if err != nil {
 		return err
 	}
-	p.notef("The work in submodule %q is on its branch %s.", path, strings.Join(append([]string{pulled.Branch}, pulled.Others...), ", "))
+	p.notef("The work in submodule %q is on its branch %s.", path, strings.Join(slices.Concat([]string{pulled.Branch}, pulled.Others, pulled.Refs), ", "))
 	for _, note := range pulled.Notes {
 		p.notef("In %q: %s", path, note)
 	}

@@ -13,6 +13,9 @@ const (
 	tipRef    = "refs/godel/work"
 	extrasRef = "refs/godel/extras"
 
+	// The prefixes of a bundle's other refs.
+	branchRefs, tagRefs, noteRefs, otherRefs = "refs/heads/", "refs/tags/", "refs/notes/", "refs/godel/refs/"
+
 	// The folders of the extras commit.
 	lfsFolder        = "lfs/"
 	submodulesFolder = "submodules/"
@@ -20,14 +23,14 @@ const (
 	signatureV2 = "# v2 git bundle"
 	signatureV3 = "# v3 git bundle"
 
-	maxHeaderLines = 10_000
+	maxHeaderLines = 1_000_000
 )
 
 // header is what comes before the pack in a bundle. See gitformat-bundle(5).
 type header struct {
 	prerequisites []string
 	tip, extras   string
-	others        []branch
+	others        []ref
 }
 
 func (h header) String() string {
@@ -42,7 +45,7 @@ func (h header) String() string {
 	}
 	fmt.Fprintln(&text, h.tip, tipRef)
 	for _, other := range h.others {
-		fmt.Fprintln(&text, other.commit, "refs/heads/"+other.name)
+		fmt.Fprintln(&text, other.id, other.name)
 	}
 	if h.extras != "" {
 		fmt.Fprintln(&text, h.extras, extrasRef)
@@ -50,16 +53,30 @@ func (h header) String() string {
 	return text.String() + "\n"
 }
 
-// commits returns what the refs point at.
-func (h header) commits() []string {
-	ids := []string{h.tip}
+// objects returns what the refs point at: the commits, and those that may be of any type.
+func (h header) objects() (commits, others []string) {
+	commits = []string{h.tip}
 	if h.extras != "" {
-		ids = append(ids, h.extras)
+		commits = append(commits, h.extras)
 	}
 	for _, other := range h.others {
-		ids = append(ids, other.commit)
+		if strings.HasPrefix(other.name, branchRefs) {
+			commits = append(commits, other.id)
+		} else {
+			others = append(others, other.id)
+		}
 	}
-	return ids
+	return commits, others
+}
+
+// splitRef returns no prefix for a name that is not among a bundle's other refs.
+func splitRef(name string) (prefix, rest string) {
+	for _, prefix := range []string{branchRefs, tagRefs, noteRefs, otherRefs} {
+		if rest, found := strings.CutPrefix(name, prefix); found {
+			return prefix, rest
+		}
+	}
+	return "", name
 }
 
 // readHeader leaves from at the start of the pack. The buffer's size bounds a line.
@@ -90,19 +107,19 @@ func readHeader(from *bufio.Reader) (header, error) {
 // add reports whether line is a prerequisite or a ref that saved work may have.
 func (h *header) add(line string) bool {
 	line, isPrerequisite := strings.CutPrefix(line, "-")
-	id, ref, _ := strings.Cut(line, " ")
-	name, isBranch := strings.CutPrefix(ref, "refs/heads/")
+	id, name, _ := strings.Cut(line, " ")
+	prefix, _ := splitRef(name)
 	switch {
 	case !git.IsID(id):
 		return false
 	case isPrerequisite:
 		h.prerequisites = append(h.prerequisites, id)
-	case ref == tipRef:
+	case name == tipRef:
 		h.tip = id
-	case ref == extrasRef:
+	case name == extrasRef:
 		h.extras = id
-	case isBranch && git.ValidRef(ref):
-		h.others = append(h.others, branch{name, id})
+	case prefix != "" && git.ValidRef(name):
+		h.others = append(h.others, ref{name, id})
 	default:
 		return false
 	}

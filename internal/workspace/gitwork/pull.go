@@ -25,13 +25,21 @@ type Target struct {
 	Exact bool
 	// Base is the commit that the sandbox started from, or "".
 	Base string
+	Attempt
+	// CopySource, if set, is called when Repo lacks Base. It makes dir a copy of the objects that the
+	// sandbox started with, and returns the content of its .git/shallow.
+	CopySource func(ctx context.Context, dir string) (shallow string, err error)
 }
 
 // Pulled says what Pull did. Branch is "" only if there was neither a base nor any work.
 type Pulled struct {
 	Branch, Commit string
-	// Others are further branches, made for the agent's other branches and its stash entries.
+	// Others are further branches, made for the agent's other branches, stash entries and work trees.
 	Others []string
+	// Refs are the full names of the rest: tags, notes, and commits that only a reflog held.
+	Refs []string
+	// Replaced is the sandbox whose work was on Branch, and is now on its own branch.
+	Replaced string
 	// Notes are sentences for the user.
 	Notes []string
 }
@@ -104,24 +112,20 @@ func (p *puller) pull(ctx context.Context, bundle io.Reader) (Pulled, error) {
 			return Pulled{}, err
 		}
 	}
-	if err := p.makeBranches(ctx, contents); err != nil {
+	if err := p.makeRefs(ctx, contents); err != nil {
 		return Pulled{}, err
 	}
 	return p.result, nil
 }
 
-// require fails unless the repository has the commits that the work builds on.
-func (p *puller) require(ctx context.Context, commits []string) error {
-	if len(commits) == 0 {
-		return nil
-	}
-	found, err := p.git.Lookup(ctx, commits...)
-	if i := slices.Index(found, ""); i >= 0 {
-		return api.Errorf(api.CodeRepository,
-			"%s does not have commit %s, which the sandbox started from: fetch it first, then pull again", p.Repo, commits[i])
-	}
-	return err
+// harmless are the checks of git's that an odd name, date or mode fails. Git itself writes such objects.
+var harmless = []string{
+	"badDate", "badDateOverflow", "badEmail", "badName", "badTagName", "badTimezone", "missingEmail", "missingNameBeforeEmail",
+	"missingSpaceBeforeDate", "missingSpaceBeforeEmail", "missingTaggerEntry", "zeroPaddedDate", "zeroPaddedFilemode",
 }
+
+// strictly is the option with which index-pack makes all other checks.
+var strictly = "--strict=" + strings.Join(harmless, "=ignore,") + "=ignore"
 
 func unusable(err error) error { return fmt.Errorf("the saved work cannot be used: %w", err) }
 
@@ -132,8 +136,8 @@ func (p *puller) unbundle(ctx context.Context, bundle *bufio.Reader) (header, er
 	if err != nil {
 		return contents, unusable(err)
 	}
-	commits := contents.commits()
-	for _, id := range slices.Concat(commits, contents.prerequisites) {
+	commits, others := contents.objects()
+	for _, id := range slices.Concat(commits, others, contents.prerequisites) {
 		if format := git.FormatOf(id); format != p.format {
 			return contents, api.Errorf(api.CodeRepository, "the saved work uses %s, but %s uses %s", format, p.Repo, p.format)
 		}
@@ -144,7 +148,7 @@ func (p *puller) unbundle(ctx context.Context, bundle *bufio.Reader) (header, er
 	const emptyPack = "PACK\x00\x00\x00\x02\x00\x00\x00\x00"
 	if start, _ := bundle.Peek(len(emptyPack)); !bytes.Equal(start, []byte(emptyPack)) {
 		// Run in a subfolder, index-pack loses track of a git directory that it found by itself.
-		if err := p.git.WithEnv("GIT_DIR="+p.commonDir).Pipe(ctx, bundle, io.Discard, "index-pack", "--stdin", "--strict", "--fix-thin"); err != nil {
+		if err := p.git.WithEnv("GIT_DIR="+p.commonDir).Pipe(ctx, bundle, io.Discard, "index-pack", "--stdin", strictly, "--fix-thin"); err != nil {
 			return contents, unusable(err)
 		}
 	}
@@ -158,7 +162,7 @@ func (p *puller) unbundle(ctx context.Context, bundle *bufio.Reader) (header, er
 	if !slices.Equal(peeled, commits) {
 		return contents, unusable(fmt.Errorf("it names a commit that neither it nor %s has; if that is shallow, fetch more history first", p.Repo))
 	}
-	_, err = p.git.Feed(ctx, strings.Join(commits, "\n")+"\n", "rev-list", "--objects", "--quiet", "--stdin", "--not", "--all")
+	_, err = p.git.Feed(ctx, lines(slices.Concat(commits, others)), "rev-list", "--objects", "--quiet", "--stdin", "--not", "--all")
 	if err != nil {
 		return contents, unusable(err)
 	}

@@ -4,12 +4,14 @@ import (
 	"io"
 	"maps"
 	"os"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"godel.dev/godel/internal/testkit/gittest"
+	"godel.dev/godel/pkg/api"
 )
 
 type files = map[string]string
@@ -112,7 +114,7 @@ func TestUnchangedWork(t *testing.T) {
 	s.request.Base = base
 	s.agent.Git("checkout", "-b", "mine", base)
 	s.agent.Write("build.log", "ignored", "README.md", "hello\n")
-	assert.Equal(t, saved{Summary: Summary{Commit: base}}, s.save())
+	assert.Equal(t, saved{Summary: Summary{Commit: base, Omissions: api.Omissions{Ignored: []string{"build.log"}}}}, s.save())
 	assert.Equal(t, Pulled{Branch: "godel/sb", Commit: base}, s.pull(""))
 }
 
@@ -153,7 +155,7 @@ func TestRebaseInProgress(t *testing.T) {
 	s.agent.Write("src/main.go", "put aside")
 	_, _, err := s.agent.Try("rebase", "--autostash", "main")
 	require.Error(t, err)
-	assert.Equal(t, []string{"godel/sb.topic", "godel/sb.autostash"}, s.pull("").Others)
+	assert.Equal(t, []string{"godel/sb.main", "godel/sb.topic", "godel/sb.autostash"}, s.pull("").Others)
 	assert.Contains(t, s.user.Git("show", "godel/sb:README.md"), "<<<<<<<")
 	assert.Equal(t, "put aside", s.user.Git("show", "godel/sb.autostash:src/main.go"))
 }
@@ -208,8 +210,12 @@ func TestUnreadableFilesAreAnError(t *testing.T) {
 	for _, name := range []string{"new/file", "new", "src", ".git"} {
 		s := newSandbox(t, gittest.New(t))
 		s.agent.Write("new/file", "1")
+		s.request.Strict = true
 		require.NoError(t, os.Chmod(s.agent.Path(name), 0))
 		assert.ErrorContains(t, s.request.serve(t.Context(), s.agent.Dir, io.Discard), "ermission denied", name)
+		if s.request.Strict = false; name != ".git" {
+			assert.Equal(t, name, strings.TrimSuffix(s.save().LeftOut[0].Path, "/main.go"))
+		}
 		require.NoError(t, os.Chmod(s.agent.Path(name), 0o755))
 	}
 }

@@ -4,217 +4,338 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
+	"path"
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 
 	"godel.dev/godel/internal/workspace/git"
 )
 
-// listing is the private index compared with the files.
-type listing struct {
-	dirty bool
-	// hidden entries are marked assume-unchanged or skip-worktree.
-	hidden []git.Entry
-	// nested folders are repositories that git would record as a bare commit id, or not at all.
-	nested []string
+// workTree stages the files of one work tree in a private copy of its index.
+type workTree struct {
+	repo           *repository
+	layout         git.Layout
+	head, index    string
+	git, filtering git.Runner
+	// written is empty if any file may have changed.
+	written []string
+	users   *usersChanges
+	// linked are work trees of their own, even where they lie inside this one.
+	linked []git.Layout
+
+	submodules []submodule
+	omissions
+}
+
+func (r *repository) newWorkTree(name string, layout git.Layout, head string, linked []git.Layout) *workTree {
+	w := &workTree{repo: r, layout: layout, head: head, index: r.indexPath(name), linked: linked}
+	inside := func(runner git.Runner) git.Runner {
+		runner.Dir = layout.WorkTree
+		return runner.WithEnv("GIT_WORK_TREE="+layout.WorkTree, "GIT_INDEX_FILE="+w.index)
+	}
+	w.git, w.filtering = inside(r.git), inside(r.filtering)
+	return w
+}
+
+// stage returns the tree of the agent's index, or "" if it has none, and that of the files.
+func (w *workTree) stage(ctx context.Context) (staged, tree string, err error) {
+	hasIndex, err := w.layout.CopyIndex(w.index)
+	if errors.Is(err, fs.ErrPermission) {
+		return "", "", err
+	}
+	if hasIndex = hasIndex && err == nil; hasIndex {
+		// This fails in the middle of a merge, whose sides are in commits.
+		if staged, err = w.writeTree(ctx); err != nil {
+			staged = ""
+		}
+		tree, err = w.stageFiles(ctx)
+	}
+	// The index may be what is broken, or name an object that is.
+	if hasIndex && !isDamage(err) {
+		return staged, tree, err
+	}
+	if err := errors.Join(os.RemoveAll(w.index), w.git.Run(ctx, "read-tree", w.repo.orEmpty(w.head))); err != nil {
+		return "", "", err
+	}
+	tree, err = w.stageFiles(ctx)
+	return "", tree, err
+}
+
+// stageFiles brings the index up to date with the files, and returns its tree.
+func (w *workTree) stageFiles(ctx context.Context) (string, error) {
+	w.submodules, w.omissions = nil, omissions{}
+	scope, err := w.findScope(ctx)
+	if err != nil {
+		return "", err
+	}
+	tracked, err := w.listTracked(ctx, scope)
+	if err != nil {
+		return "", err
+	}
+	pinned, plain, err := w.readSubmodules(ctx, tracked.gitlinks, scope)
+	if err != nil {
+		return "", err
+	}
+	if err := w.repo.enter(ctx, w.git, slices.Concat(tracked.edits, pinned)); err != nil {
+		return "", err
+	}
+	untracked, err := w.listUntracked(ctx, scope, plain)
+	if err != nil {
+		return "", err
+	}
+	if err := w.add(ctx, slices.Concat(tracked.files, untracked)); err != nil {
+		return "", err
+	}
+	w.listIgnored(ctx, scope)
+	return w.writeTree(ctx)
+}
+
+func (w *workTree) writeTree(ctx context.Context) (string, error) {
+	tree, err := w.git.Output(ctx, "write-tree")
+	if err == nil && w.repo.lacksObjects {
+		// Git does not look into a folder that it has written before.
+		err = w.git.Run(ctx, "rev-list", "--objects", "--quiet", tree)
+	}
+	return tree, err
+}
+
+// trackedFiles is the index compared with the files.
+type trackedFiles struct {
+	// files may have changed.
+	files []string
+	// edits remove what is gone, and clear the marks assume-unchanged and skip-worktree.
+	edits []git.Entry
 	// gitlinks are those whose folder is not empty.
 	gitlinks []git.Entry
 }
 
-// stageFiles brings the private index up to date with the files, and returns its tree.
-func (s *snapshot) stageFiles(ctx context.Context) (string, error) {
-	s.submodules = nil
-	found, err := s.list(ctx)
+func (w *workTree) listTracked(ctx context.Context, scope scope) (found trackedFiles, err error) {
+	output, err := w.git.Output(ctx, "ls-files", "-z", "-v", "--stage")
 	if err != nil {
-		return "", err
+		return found, err
 	}
-	pinned, plain, err := s.saveSubmodules(ctx, found.gitlinks)
-	if err != nil {
-		return "", err
+	isSuspect := scope.holds
+	if scope == nil {
+		differing, err := w.list(ctx, "diff-files", "-z", "--name-only", "--ignore-submodules")
+		if err != nil {
+			return found, err
+		}
+		isSuspect = newScope(differing).holds
 	}
-	// Entering an entry anew clears its marks.
-	edits := slices.Concat(found.hidden, pinned, s.placeholders(plain), s.placeholders(found.nested))
-	dirty := found.dirty || len(edits) > len(pinned)
-	opened := map[string]bool{}
-	for nested := slices.Concat(plain, found.nested); len(edits) > 0; edits = s.placeholders(nested) {
-		if err := s.enter(ctx, edits); err != nil {
-			return "", err
-		}
-		if len(nested) == 0 {
-			break
-		}
-		for _, dir := range nested {
-			if opened[dir] {
-				return "", fmt.Errorf("git cannot record the files in %q", dir)
-			}
-			opened[dir] = true
-		}
-		if found, err = s.list(ctx); err != nil {
-			return "", err
-		}
-		nested = found.nested
-	}
-	if dirty {
-		if err := s.addAll(ctx, pinned); err != nil {
-			return "", err
-		}
-	}
-	return s.git.Output(ctx, "write-tree")
-}
-
-func (s *snapshot) list(ctx context.Context) (listing, error) {
-	var warnings strings.Builder
-	runner := s.git
-	runner.Warnings = &warnings
-	output, err := runner.Output(ctx, "ls-files", "-z", "-v", "--stage", "--modified", "--others", "--exclude-standard")
-	if err != nil {
-		return listing{}, err
-	}
-	// Git only warns about what it cannot look at.
-	for line := range strings.Lines(warnings.String()) {
-		unreadable := strings.Contains(line, "could not open directory") || strings.Contains(line, "cannot lstat")
-		if unreadable && !strings.Contains(line, "No such file") {
-			return listing{}, errors.New(strings.TrimSpace(strings.TrimPrefix(line, "warning: ")))
-		}
-	}
-	var found listing
+	last := ""
 	for _, record := range git.Records(output) {
-		found.add(s.layout.WorkTree, record[0], record[2:])
+		tag, entry := record[0], git.ParseStage(record[2:])
+		// A lower-case tag is for assume-unchanged.
+		isSparse, isHidden := tag == 'S' || tag == 's', tag == 'S' || tag >= 'a'
+		if entry.Path == last || (entry.Mode != git.Gitlink && !isSuspect(entry.Path) && (scope != nil || !isHidden)) {
+			continue
+		}
+		last = entry.Path
+		switch info, err := w.lstat(entry.Path); {
+		case err != nil:
+			if err := w.cannotRead(entry.Path, err.Error()); err != nil {
+				return found, err
+			}
+		case info == nil && isSparse:
+			// A sparse checkout leaves files out without deleting them.
+		case info != nil && info.IsDir() && entry.Mode == git.Gitlink:
+			if !isEmptyDir(filepath.Join(w.layout.WorkTree, entry.Path)) {
+				found.gitlinks = append(found.gitlinks, entry)
+			}
+		case info == nil || !isFileOrLink(info):
+			found.edits = append(found.edits, git.Entry{Path: entry.Path})
+		default:
+			if found.files = append(found.files, entry.Path); isHidden {
+				found.edits = append(found.edits, entry)
+			}
+		}
 	}
 	return found, nil
 }
 
-// add takes one record of `git ls-files -v`, whose tag is lower case for assume-unchanged.
-func (l *listing) add(root string, tag byte, record string) {
-	if tag == '?' {
-		l.dirty = true
-		if dir, ok := strings.CutSuffix(record, "/"); ok {
-			l.nested = append(l.nested, dir)
-		}
-		return
+func isFileOrLink(info fs.FileInfo) bool {
+	return info.Mode().IsRegular() || info.Mode().Type() == fs.ModeSymlink
+}
+
+// lstat returns nil for a path that is absent, or that leads through a link.
+func (w *workTree) lstat(name string) (fs.FileInfo, error) {
+	info, err := os.Lstat(filepath.Join(w.layout.WorkTree, name))
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) || errors.Is(err, syscall.ELOOP) || (err == nil && !git.IsRealDir(w.layout.WorkTree, path.Dir(name))) {
+		return nil, nil
 	}
-	entry := git.ParseStage(record)
-	if tag == 'H' && entry.Mode != git.Gitlink {
-		return
+	return info, errors.Unwrap(err)
+}
+
+// cannotRead leaves a path out, unless a new guest is to try.
+func (w *workTree) cannotRead(name, why string) error {
+	if w.repo.Strict && strings.Contains(strings.ToLower(why), "permission denied") {
+		return fmt.Errorf("%.200q: %s", name, why)
 	}
-	path := filepath.Join(root, entry.Path)
-	// A sparse checkout leaves files out without deleting them.
-	if (tag == 'S' || tag == 's') && !git.Exists(path) {
-		return
+	w.leaveOut(name, why)
+	return nil
+}
+
+// list returns the paths that a command prints. Git only warns about what it cannot look at.
+func (w *workTree) list(ctx context.Context, args ...string) ([]string, error) {
+	var warnings strings.Builder
+	runner := w.git
+	runner.Warnings = &warnings
+	output, err := runner.Output(ctx, args...)
+	for line := range strings.Lines(warnings.String()) {
+		name, found := strings.CutPrefix(strings.TrimSpace(line), "warning: could not open directory '")
+		name, why, whole := strings.Cut(name, "/': ")
+		if !whole {
+			why = "its path is too long"
+		}
+		if found && !strings.Contains(why, "No such file") {
+			err = errors.Join(err, w.cannotRead(name, why))
+		}
 	}
-	l.dirty = l.dirty || tag != 'H'
-	switch isDir := git.IsRealDir(root, entry.Path); {
-	case isDir && entry.Mode == git.Gitlink:
-		seen := slices.ContainsFunc(l.gitlinks, func(e git.Entry) bool { return e.Path == entry.Path })
-		if !seen && !isEmptyDir(path) {
-			l.gitlinks = append(l.gitlinks, entry)
+	return git.Records(output), err
+}
+
+// listUntracked returns the new files that are not ignored, with those in repositories that the agent
+// made here. Such are the folders in nested, too.
+func (w *workTree) listUntracked(ctx context.Context, scope scope, nested []string) (files []string, err error) {
+	within := scope.paths()
+	if scope != nil {
+		within = append(within, nested...)
+	}
+	var placeholders []git.Entry
+	for {
+		// Git treats a folder with a tracked file as an ordinary one, even if it is a repository.
+		var added []git.Entry
+		for _, dir := range nested {
+			name := dir + "/.godel-placeholder"
+			added, placeholders = append(added, git.Entry{Mode: "100644", Path: name}), append(placeholders, git.Entry{Path: name})
+			if gitDir := filepath.Join(w.layout.WorkTree, dir, ".git"); git.Exists(gitDir, "logs", "HEAD") {
+				w.leaveOut(dir+"/.git", "it is the history of another repository, whose files were taken as plain ones")
+			}
 		}
-	case isDir && git.Exists(path, ".git"):
-		if !slices.Contains(l.nested, entry.Path) {
-			l.nested = append(l.nested, entry.Path)
+		if err := w.repo.enter(ctx, w.git, added); err != nil {
+			return nil, err
 		}
-	case tag == 'S' || tag >= 'a':
-		l.hidden = append(l.hidden, entry)
+		listed, err := w.list(ctx, append([]string{"ls-files", "-z", "--others", "--exclude-standard", "--"}, pathspecs("literal", within)...)...)
+		if err != nil {
+			return nil, err
+		}
+		opened := nested
+		nested = nil
+		for _, name := range listed {
+			switch dir, isRepository := strings.CutSuffix(name, "/"); {
+			case !isRepository:
+				files = append(files, name)
+			case w.isLinked(dir):
+			case slices.Contains(opened, dir):
+				w.leaveOut(dir, "git cannot record its name")
+			default:
+				nested = append(nested, dir)
+			}
+		}
+		if within = nested; len(nested) == 0 {
+			return files, w.repo.enter(ctx, w.git, placeholders)
+		}
 	}
 }
 
-// placeholders returns an entry for a file that does not exist in each folder. Git treats a folder
-// with tracked files as an ordinary one, even if it is a repository, and adding drops them again.
-func (s *snapshot) placeholders(dirs []string) []git.Entry {
-	var entries []git.Entry
-	for _, dir := range dirs {
-		entries = append(entries, git.Entry{Mode: "100644", ID: s.layout.Format.EmptyTree(), Path: dir + "/.godel-placeholder"})
-	}
-	return entries
+func (w *workTree) isLinked(dir string) bool {
+	return slices.ContainsFunc(w.linked, func(other git.Layout) bool { return other.WorkTree == filepath.Join(w.layout.WorkTree, dir) })
 }
 
-// enter puts entries in the private index, replacing whatever is in their way.
-func (s *snapshot) enter(ctx context.Context, entries []git.Entry) error {
-	var input strings.Builder
-	for _, entry := range entries {
-		fmt.Fprintf(&input, "%s %s\t%s\x00", entry.Mode, entry.ID, entry.Path)
-	}
-	_, err := s.git.Feed(ctx, input.String(), "update-index", "-z", "--index-info")
-	return err
-}
-
-// addAll stages everything but the pinned gitlinks, which git would set back to their HEAD.
-func (s *snapshot) addAll(ctx context.Context, pinned []git.Entry) error {
-	if len(pinned) > 0 {
-		args := append([]string{"update-index", "--assume-unchanged", "--"}, pathsOf(pinned)...)
-		if err := s.git.Run(ctx, args...); err != nil {
+// add stages files, and leaves out those that git cannot take.
+func (w *workTree) add(ctx context.Context, files []string) (err error) {
+	files = slices.DeleteFunc(files, func(name string) bool {
+		if why := whyForbidden(name); why != "" {
+			w.leaveOut(name, why)
+			return true
+		}
+		return w.users.isUntouched(name)
+	})
+	var filters map[string]string
+	if len(w.repo.filters) > 0 {
+		if filters, err = filtersOf(ctx, w.git, files); err != nil {
 			return err
 		}
 	}
-	return s.git.Run(ctx, "add", "--all")
-}
-
-func pathsOf(entries []git.Entry) []string {
-	var paths []string
-	for _, entry := range entries {
-		paths = append(paths, entry.Path)
-	}
-	return paths
-}
-
-// saveSubmodules returns the submodules' gitlinks, pinned to their saved tips. The remaining
-// gitlinks are returned as plain folders, because nobody could fetch the commit that they name.
-func (s *snapshot) saveSubmodules(ctx context.Context, gitlinks []git.Entry) (pinned []git.Entry, plain []string, err error) {
-	if len(gitlinks) == 0 {
-		return nil, nil, nil
-	}
-	bases := map[string]string{}
-	if s.base != "" {
-		entries, err := s.git.Tree(ctx, s.base, pathsOf(gitlinks)...)
-		if err != nil {
-			return nil, nil, err
+	var plain, filtered []string
+	for _, name := range files {
+		switch filter := filters[name]; {
+		case !w.repo.filters[filter] || (filter == lfsFilter && !w.repo.Strict):
+			plain = append(plain, name)
+		case filter == lfsFilter:
+			return errors.New("git-lfs is not installed")
+		case w.repo.Rescue:
+			w.leaveOut(name, "its filter "+filter+" could not be run")
+		default:
+			filtered = append(filtered, name)
 		}
-		for _, entry := range entries {
-			if entry.Mode == git.Gitlink {
-				bases[entry.Path] = entry.ID
+	}
+	if err := w.addEach(ctx, w.git, plain); err != nil {
+		return err
+	}
+	return w.addFiltered(ctx, filtered, filters)
+}
+
+func (w *workTree) addFiltered(ctx context.Context, files []string, filters map[string]string) error {
+	limited, cancel := context.WithTimeout(ctx, filterTime)
+	defer cancel()
+	if w.addEach(limited, w.filtering, files) == nil {
+		return nil
+	}
+	for _, name := range files {
+		w.leaveOut(name, "its filter "+filters[name]+" failed or took too long")
+	}
+	// Git was killed.
+	return errors.Join(ctx.Err(), os.RemoveAll(w.index+".lock"))
+}
+
+// addEach halves the files until it has found those that git fails on.
+func (w *workTree) addEach(ctx context.Context, runner git.Runner, files []string) error {
+	if len(files) == 0 {
+		return nil
+	}
+	_, err := runner.Feed(ctx, records(files), "update-index", "--add", "--remove", "--replace", "-z", "--stdin")
+	failure, failed := errors.AsType[*git.Error](err)
+	if !failed || (w.repo.Strict && !isDamage(err)) {
+		return err
+	}
+	if err := os.RemoveAll(w.index + ".lock"); err != nil {
+		return err
+	}
+	if len(files) == 1 {
+		why, _, _ := strings.Cut(failure.Error(), "\n")
+		w.leaveOut(files[0], why)
+		return nil
+	}
+	if err := w.addEach(ctx, runner, files[:len(files)/2]); err != nil {
+		return err
+	}
+	return w.addEach(ctx, runner, files[len(files)/2:])
+}
+
+// listIgnored only gives the user a hint, so it does not fail.
+func (w *workTree) listIgnored(ctx context.Context, scope scope) {
+	var output string
+	if scope == nil {
+		output, _ = w.git.Output(ctx, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory", "--no-empty-directory")
+	} else {
+		var present []string
+		for _, name := range scope.withParents() {
+			if info, _ := w.lstat(name); info != nil && git.ValidPath(name) {
+				present = append(present, "./"+name)
 			}
 		}
+		output, _ = w.git.Feed(ctx, records(present), "check-ignore", "-z", "--stdin")
 	}
-	var declared map[string]git.Submodule
-	if len(bases) < len(gitlinks) {
-		// Without a readable .gitmodules, the files are saved as plain ones.
-		declared, _ = s.git.Submodules(ctx, "--file=.gitmodules")
-	}
-	for _, link := range gitlinks {
-		dir := filepath.Join(s.layout.WorkTree, link.Path)
-		_, isDeclared := declared[link.Path]
-		if _, err := os.Lstat(filepath.Join(dir, ".git")); err != nil || (bases[link.Path] == "" && !isDeclared) {
-			plain = append(plain, link.Path)
-			continue
-		}
-		saved, err := s.saveSubmodule(ctx, dir, bases[link.Path])
-		if err != nil {
-			return nil, nil, fmt.Errorf("submodule %s: %w", link.Path, err)
-		}
-		if saved.tip != "" {
-			link.ID = saved.tip
-		}
-		pinned = append(pinned, link)
-		if saved.changed() {
-			s.submodules = append(s.submodules, submodule{link.Path, saved})
+	ignored := newScope(nil)
+	for _, name := range git.Records(output) {
+		if name = path.Clean(name); !ignored.holds(name) {
+			ignored[name] = true
+			w.Ignored = append(w.Ignored, name)
 		}
 	}
-	return pinned, plain, nil
-}
-
-func (s saver) saveSubmodule(ctx context.Context, dir, base string) (*snapshot, error) {
-	saved, err := s.open(ctx, dir, base)
-	if err != nil {
-		return nil, err
-	}
-	// One that the agent added starts where it leaves the history that can be cloned.
-	if saved.base == "" && saved.head != "" && len(saved.upstream) > 0 {
-		saved.base, err = saved.git.Output(ctx, append([]string{"merge-base", saved.head}, saved.upstream...)...)
-		if err != nil && !git.ExitedWith(err, 1) {
-			return nil, err
-		}
-	}
-	return saved, saved.commitFiles(ctx)
 }

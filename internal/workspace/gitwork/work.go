@@ -1,15 +1,18 @@
-// Package gitwork saves what an agent did to a workspace, and brings it into the user's repository.
+// Package gitwork derives git's view of what an agent did to a workspace, and brings it into the
+// user's repository.
 //
 // Tool runs inside the sandbox, Read takes its output apart outside, and Pull runs on the user's
 // machine. Read and Pull trust nothing that Tool wrote.
 //
-// Saved work is one git bundle, which leaves out the history of the commit that the sandbox
-// started from. Its refs are:
+// The work is one git bundle, which leaves out the history of the commit that the sandbox started
+// from. Its refs are:
 //
-//	refs/godel/work    HEAD, plus one commit if there were uncommitted changes
-//	refs/heads/NAME    other branches with commits of their own, and stash entries as stash-N
-//	refs/godel/extras  a commit with the files lfs/OID, for each new LFS object, and
-//	                   submodules/PATH, a bundle of this same form for each changed submodule
+//	refs/godel/work       HEAD, plus one commit if there were uncommitted changes
+//	refs/heads/NAME       other branches; also stash-N, staged and worktree-NAME
+//	refs/tags/NAME        the agent's tags, and likewise refs/notes/NAME
+//	refs/godel/refs/NAME  its other refs, and as reflog/ID the commits that only a reflog holds
+//	refs/godel/extras     a commit with the files lfs/OID, for each new LFS object, and
+//	                      submodules/PATH, a bundle of this same form for each changed submodule
 package gitwork
 
 import (
@@ -27,6 +30,7 @@ import (
 
 	"godel.dev/godel/internal/base/frame"
 	"godel.dev/godel/internal/workspace/git"
+	"godel.dev/godel/pkg/api"
 )
 
 // The frames of Tool's output are a Header, then these two kinds, then End.
@@ -42,32 +46,47 @@ type Request struct {
 	// Store is the folder of the cached objects as the sandbox sees it, or "".
 	Store         string
 	Bundle, Patch bool
+	// Written, unless empty, has every file and folder that may differ from Base. No other is looked at.
+	Written []string
+	// Uncommitted says that the sandbox began with the user's uncommitted changes, which UncommittedList describes.
+	Uncommitted bool
+	// Strict makes an error of what a new guest could mend: a file that cannot be read, or a lack of git-lfs.
+	Strict bool
+	// Rescue is for that guest. It has eased limits, so it runs none of the agent's filters.
+	Rescue bool
+}
+
+func (r *Request) switches() map[string]*bool {
+	return map[string]*bool{"--bundle": &r.Bundle, "--patch": &r.Patch, "--uncommitted": &r.Uncommitted, "--strict": &r.Strict, "--rescue": &r.Rescue}
 }
 
 // Args returns Tool's arguments for the request.
 func (r Request) Args() []string {
 	args := []string{"--base=" + r.Base, "--store=" + r.Store}
-	if r.Bundle {
-		args = append(args, "--bundle")
+	for name, set := range r.switches() {
+		if *set {
+			args = append(args, name)
+		}
 	}
-	if r.Patch {
-		args = append(args, "--patch")
+	for _, path := range r.Written {
+		args = append(args, "--written="+path)
 	}
 	return args
 }
 
 func parseRequest(args []string) (Request, error) {
 	var request Request
+	switches := request.switches()
 	for _, arg := range args {
 		switch name, value, _ := strings.Cut(arg, "="); {
 		case name == "--base" && (value == "" || git.IsID(value)):
 			request.Base = value
 		case name == "--store":
 			request.Store = value
-		case arg == "--bundle":
-			request.Bundle = true
-		case arg == "--patch":
-			request.Patch = true
+		case name == "--written":
+			request.Written = append(request.Written, value)
+		case switches[arg] != nil:
+			*switches[arg] = true
 		default:
 			return request, fmt.Errorf("bad argument %q", arg)
 		}
@@ -75,21 +94,23 @@ func parseRequest(args []string) (Request, error) {
 	return request, nil
 }
 
-// Summary describes saved work.
+// Summary describes the work.
 type Summary struct {
-	// Changed says that there is something to keep. Commit may still be the base, as when all
-	// the work is in a stash.
+	// Changed says that there is a bundle. Commit may still be the base, as when all the work is in a stash.
 	Changed bool `json:"changed"`
 	// Commit is the tip of the work.
 	Commit string `json:"commit"`
+	// Beside says that the bundle has more than the tip's history.
+	Beside bool `json:"beside,omitempty"`
+	api.Omissions
 }
 
-// Tool saves the work in the current directory, changing nothing in it, and returns an exit code.
+// Tool reads the work in the current directory, changing nothing in it, and returns an exit code.
 // Its stdout is for Read.
 func Tool(args []string, stdout, stderr io.Writer) int {
 	request, err := parseRequest(args)
 	if err != nil {
-		fmt.Fprintf(stderr, "%v\nusage: work [--base=COMMIT] [--store=DIR] [--bundle] [--patch]\n", err)
+		fmt.Fprintf(stderr, "%v\nusage: work [--base=COMMIT] [--store=DIR] [--written=PATH]… [--bundle] [--patch] [--uncommitted] [--strict] [--rescue]\n", err)
 		return 2
 	}
 	// Catching these lets the temporary files be removed.
@@ -100,7 +121,7 @@ func Tool(args []string, stdout, stderr io.Writer) int {
 		err = request.serve(ctx, dir, stdout)
 	}
 	if err != nil {
-		fmt.Fprintf(stderr, "saving the work: %v\n", err)
+		fmt.Fprintf(stderr, "reading the work: %v\n", err)
 		return 1
 	}
 	return 0
@@ -120,18 +141,18 @@ func (r Request) export(ctx context.Context, dir string, frames *frame.Writer) e
 	if err != nil {
 		return err
 	}
-	saved := &snapshot{}
+	saved := &repository{}
 	if r.Base != "" || !isEmptyDir(dir) {
 		scratch, err := os.MkdirTemp(tempOutside(dir), "godel-work-")
 		if err != nil {
 			return err
 		}
 		defer os.RemoveAll(scratch)
-		if saved, err = (saver{scratch: scratch, store: r.Store}).save(ctx, dir, r.Base); err != nil {
+		if saved, err = readWorkspace(ctx, r, dir, scratch); err != nil {
 			return err
 		}
 	}
-	if err := frames.WriteJSON(frame.Header, Summary{Changed: saved.changed(), Commit: saved.tip}); err != nil {
+	if err := frames.WriteJSON(frame.Header, saved.summary()); err != nil {
 		return err
 	}
 	if r.Bundle && saved.changed() {
@@ -168,9 +189,16 @@ func isEmptyDir(path string) bool {
 	return errors.Is(err, io.EOF)
 }
 
-// Read copies the bundle and the patch in Tool's output to their writers, either of which may be
-// nil. It writes nothing if the work is unchanged. After an error, what it wrote is incomplete.
-func Read(from io.Reader, bundle, patch io.Writer) (Summary, error) {
+// Sink takes Tool's output. Each part may be nil.
+type Sink struct {
+	// Begin is called before anything is written.
+	Begin         func(Summary)
+	Bundle, Patch io.Writer
+}
+
+// Read takes Tool's output apart. It writes nothing if the work is unchanged. After an error, what it
+// wrote is incomplete.
+func Read(from io.Reader, to Sink) (Summary, error) {
 	frames := frame.NewReader(from)
 	var summary Summary
 	for first := true; ; first = false {
@@ -183,16 +211,18 @@ func Read(from io.Reader, bundle, patch io.Writer) (Summary, error) {
 		case first != (kind == frame.Header):
 			err = errors.New("it does not start with one summary")
 		case first:
-			summary, err = parseSummary(payload)
+			if summary, err = parseSummary(payload); err == nil && to.Begin != nil {
+				to.Begin(summary)
+			}
 		case kind == frame.End:
 			return summary, nil
-		case kind == bundleFrame && summary.Changed && bundle != nil:
-			_, err = bundle.Write(payload)
-		case kind == patchFrame && summary.Changed && patch != nil:
-			_, err = patch.Write(payload)
+		case kind == bundleFrame && summary.Changed && to.Bundle != nil:
+			_, err = to.Bundle.Write(payload)
+		case kind == patchFrame && summary.Changed && to.Patch != nil:
+			_, err = to.Patch.Write(payload)
 		}
 		if err != nil {
-			return Summary{}, fmt.Errorf("reading the saved work: %w", err)
+			return Summary{}, fmt.Errorf("reading the work: %w", err)
 		}
 	}
 }
@@ -205,5 +235,6 @@ func parseSummary(payload []byte) (Summary, error) {
 	if (summary.Changed || summary.Commit != "") && !git.IsID(summary.Commit) {
 		return summary, errors.New("its summary names no commit")
 	}
+	summary.Omissions = bounded(summary.Omissions)
 	return summary, nil
 }

@@ -43,7 +43,7 @@ func (s *sandbox) save() saved {
 	s.t.Helper()
 	var stream, bundle, patch bytes.Buffer
 	require.NoError(s.t, s.request.serve(s.t.Context(), s.agent.Dir, &stream))
-	summary, err := Read(&stream, &bundle, &patch)
+	summary, err := Read(&stream, Sink{Bundle: &bundle, Patch: &patch})
 	require.NoError(s.t, err)
 	if !summary.Changed {
 		require.Zero(s.t, bundle.Len()+patch.Len())
@@ -86,7 +86,7 @@ func TestToolRunsInTheCurrentFolder(t *testing.T) {
 	t.Setenv("TMPDIR", s.agent.Dir)
 	var stdout, stderr, patch bytes.Buffer
 	require.Zero(t, Tool(s.request.Args(), &stdout, &stderr), stderr.String())
-	summary, err := Read(&stdout, nil, &patch)
+	summary, err := Read(&stdout, Sink{Patch: &patch})
 	require.NoError(t, err)
 	assert.True(t, summary.Changed)
 	assert.Equal(t, 1, strings.Count(patch.String(), "diff --git"))
@@ -107,7 +107,7 @@ func TestReadRefusesACutStream(t *testing.T) {
 	var stream bytes.Buffer
 	require.NoError(t, s.request.serve(t.Context(), s.agent.Dir, &stream))
 	for length := range stream.Len() {
-		_, err := Read(bytes.NewReader(stream.Bytes()[:length]), io.Discard, io.Discard)
+		_, err := Read(bytes.NewReader(stream.Bytes()[:length]), Sink{})
 		require.ErrorIs(t, err, io.ErrUnexpectedEOF, length)
 	}
 }
@@ -119,7 +119,7 @@ func TestReadDistrustsTheSummary(t *testing.T) {
 		require.NoError(t, frames.WriteJSON(frame.Header, summary))
 		require.NoError(t, frames.Write(bundleFrame, []byte("data")))
 		require.NoError(t, frames.Write(frame.End, nil))
-		_, err := Read(&stream, &bundle, nil)
+		_, err := Read(&stream, Sink{Bundle: &bundle})
 		return bundle.String(), err
 	}
 	written, err := read(Summary{})

@@ -112,7 +112,7 @@ func (c *call) inVolume(serve func(c *call, path string) (int, any, error)) (int
 	if err != nil {
 		return 0, nil, err
 	}
-	spawn := api.Spawn{Volume: []string{volume.Name + ":" + helperPath}, TTL: helperLife, NoQueue: true, Note: map[string]string{helperNote: volume.ID}}
+	spawn := api.Spawn{Volume: []string{volume.Name + ":" + helperPath}, TTL: helperLife, NoQueue: true, Ephemeral: true, Note: map[string]string{helperNote: volume.ID}}
 	c.sandbox.Sandbox, err = c.godel.Spawn(c.ctx, spawn, client.SpawnOptions{})
 	if err != nil {
 		return 0, nil, err

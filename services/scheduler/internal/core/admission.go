@@ -76,6 +76,9 @@ func (s *step) admit(request decision.Request, index int, spawn api.Spawn, acces
 	if err := s.overBudget(&sandbox.View); err != nil {
 		return events.Admission{}, err
 	}
+	if err := s.checkRoomForWork(team.Name); err != nil && !spawn.Ephemeral {
+		return events.Admission{}, err
+	}
 	if len(s.queues[team.Name])+index >= MaxQueued {
 		return events.Admission{}, api.Errorf(api.CodeExhausted, "the team may have %d sandboxes queued; try again when some have started", MaxQueued)
 	}
@@ -98,9 +101,9 @@ func (s *step) initialReason(sandbox *placement.Workload) api.Reason {
 // newID names the sandbox of a request, or the fork with that index.
 func (s *step) newID(request decision.Request, index int) string {
 	// Twelve hex digits are easy to type, and a clash is only a reason to draw again.
-	id := "sb-" + eventwire.DeriveID(request.Team, request.Event.Source, request.Event.ID, s.now.UnixNano(), index)[:12]
+	id := api.SandboxPrefix + eventwire.DeriveID(request.Team, request.Event.Source, request.Event.ID, s.now.UnixNano(), index)[:12]
 	for s.Sandboxes[id] != nil {
-		id = "sb-" + eventwire.DeriveID(id)[:12]
+		id = api.SandboxPrefix + eventwire.DeriveID(id)[:12]
 	}
 	return id
 }
@@ -134,12 +137,17 @@ func applyTeamLimits(request decision.Request, spawn *api.Spawn) (*api.RepoAcces
 func (s *step) resolveSources(request decision.Request, spawn *api.Spawn) (provision events.Provision, err error) {
 	switch stored := s.Catalog.Of(request.Team); {
 	case spawn.From != "":
+		if strings.HasPrefix(spawn.From, api.SandboxPrefix) {
+			if spawn.From, err = s.lastSnapshotOf(request, spawn.From); err != nil {
+				return provision, err
+			}
+		}
 		snapshot, err := s.readySnapshot(request, "from", spawn.From)
 		if err != nil {
 			return provision, err
 		}
 		origin := s.Origins[snapshot.ID]
-		provision.Snapshot, provision.Image = snapshot.ID, origin.Image
+		provision.Snapshot, provision.Image, provision.NewBranch = snapshot.ID, origin.Image, spawn.Branch != ""
 		spawn.Resources, spawn.Env = spawn.Or(origin.Request.Resources), decision.Merged(origin.Request.Env, spawn.Env)
 		if spawn.Allow == nil && spawn.Secret == nil && spawn.Isolation != api.IsolationNone {
 			spawn.Allow, spawn.Secret = origin.Request.Allow, origin.Request.Secret

@@ -31,7 +31,8 @@ func (s *State) Apply(event events.Event) error {
 			}
 		})
 	case events.SandboxStarting.Name, events.SandboxRunning.Name, events.SandboxStopped.Name, events.SandboxDiscarded.Name,
-		events.SandboxFailed.Name, events.SandboxSaved.Name, events.SandboxPaused.Name, events.SandboxResumed.Name:
+		events.SandboxFailed.Name, events.SandboxSaved.Name, events.SandboxPaused.Name, events.SandboxResumed.Name,
+		events.SandboxPulled.Name, events.SandboxExpired.Name:
 		view, ok := events.SandboxOf(event)
 		if !ok {
 			return fmt.Errorf("%s %s carries no sandbox", event.Type, event.ID)
@@ -133,7 +134,11 @@ func (s *State) transition(view api.Sandbox, now time.Time) *Sandbox {
 	case api.Running, api.Paused:
 		sandbox.Deadline = view.ExpiresAt
 	case api.Stopped, api.Failed:
-		sandbox.Request, sandbox.Access, sandbox.Provision = nil, nil, events.Provision{}
+		if !sandbox.awaitsFiles() {
+			sandbox.Request, sandbox.Access, sandbox.Provision = nil, nil, events.Provision{}
+		}
+		s.Catalog.KeepWithWork(&view)
+		s.noteExpiry(s.Catalog.Snapshots[view.Snapshot])
 		delete(s.StalePolicies, view.ID)
 	}
 	s.markReconciled(view.Node, view.ID)
@@ -167,8 +172,8 @@ func (s *State) index(sandbox *Sandbox) {
 		if !sandbox.Attempts.NotBefore.IsZero() {
 			s.retries = append(s.retries, sandbox)
 		}
-	case sandbox.View.State.Ended() && !sandbox.View.Unsaved():
-		s.sandboxExpiry = append(s.sandboxExpiry, sandbox)
+	case sandbox.View.State.Ended():
+		s.indexEnded(sandbox)
 	case !sandbox.Deadline.IsZero():
 		s.deadlines.add(sandbox)
 	}
@@ -200,7 +205,10 @@ func (s *State) pruneExpired() {
 		s.keyExpiry[0], s.keyExpiry = nil, s.keyExpiry[1:]
 	}
 	for len(s.sandboxExpiry) > 0 && s.Now.Sub(s.sandboxExpiry[0].View.EndedAt) >= KeyLifetime {
-		delete(s.Sandboxes, s.sandboxExpiry[0].View.ID)
+		// A node that was given up may have come back with its work.
+		if sandbox := s.sandboxExpiry[0]; !sandbox.isKept() {
+			delete(s.Sandboxes, sandbox.View.ID)
+		}
 		s.sandboxExpiry[0], s.sandboxExpiry = nil, s.sandboxExpiry[1:]
 	}
 }

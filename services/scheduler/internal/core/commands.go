@@ -27,17 +27,30 @@ func (s *step) commandStop(order control.StopOrder, cause api.Cause) {
 // stopStray stops what a node holds although the log does not have it there.
 func (s *step) stopStray(node string, ref control.Ref) {
 	sandbox := s.Sandboxes[ref.ID]
-	unwanted := sandbox != nil && (sandbox.View.Generation != ref.Generation || sandbox.View.Reason == api.ReasonDiscarded)
-	s.commandStop(control.StopOrder{Ref: ref, Node: node, Reason: api.ReasonLost, Discard: unwanted}, api.Cause{})
+	// What is saved must not be replaced by what a power cut has left of it.
+	unwanted := sandbox != nil && (sandbox.View.Generation != ref.Generation || sandbox.View.Reason == api.ReasonDiscarded || sandbox.View.Work != nil)
+	order := control.StopOrder{Ref: ref, Node: node, Reason: api.ReasonLost, Discard: unwanted}
+	if sandbox != nil && !unwanted && sandbox.View.Node == node && sandbox.awaitsFiles() {
+		s.addCapture(sandbox, &order, sandbox.SpawnCause)
+	}
+	s.commandStop(order, api.Cause{})
 }
 
-// commandStopAgain repeats the order of a sandbox that is stopping.
+// commandStopAgain repeats the order of a sandbox that is stopping, or whose files could not be saved.
 func (s *step) commandStopAgain(sandbox *Sandbox, grace api.Duration, cause api.Cause, restart bool) {
 	order := control.StopOrder{Ref: sandbox.ref(), Node: sandbox.View.Node, Reason: sandbox.View.Reason, Grace: grace, Interim: restart}
-	if snapshot := s.Catalog.Snapshots[sandbox.Saving]; snapshot.State == api.Pending && snapshot.Occasion == api.ForStop {
-		order.Capture = new(s.captureOrder(snapshot))
-	}
+	s.addCapture(sandbox, &order, cause)
 	s.commandStop(order, cause)
+}
+
+// commandRecovery tells a node whose files those are that it has set aside. It then finds the guest lost.
+func (s *step) commandRecovery(sandbox *Sandbox) {
+	order := s.startOrder(sandbox, sandbox.View)
+	order.Recover = &control.Recovery{Instance: sandbox.View.Instance, Commit: sandbox.View.Commit}
+	emit(s, control.StartCommand, events.Meta{Subject: order.ID, Cause: sandbox.SpawnCause}, order)
+	if sandbox.View.State == api.Stopping {
+		s.commandStopAgain(sandbox, 0, sandbox.StopCause, sandbox.WillRestart)
+	}
 }
 
 func (s *step) commandPause(sandbox *Sandbox, paused bool, cause api.Cause) {

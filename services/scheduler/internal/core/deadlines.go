@@ -47,11 +47,15 @@ func (t *deadlineHeap) Pop() any {
 	return item
 }
 
-// expire acts on one sandbox whose TTL has ended, or that has not started in time.
+// expire acts on one sandbox whose TTL has ended, that has not started in time, or whose work is due.
 func (s *step) expire() bool {
 	sandbox := s.deadlines.first()
 	if sandbox == nil || sandbox.Deadline.After(s.now) {
 		return false
+	}
+	if sandbox.View.State.Ended() {
+		s.expireWork(sandbox)
+		return true
 	}
 	if s.pauseExpired(sandbox) {
 		return true

@@ -23,7 +23,7 @@ func (s *step) forkRequested(request decision.Request) (outcome, error) {
 	spawn := api.Spawn{
 		Command: fork.Command, Mount: original.Mount, Tool: original.Tool, Volume: original.Volume, Allow: original.Allow, Secret: original.Secret,
 		Header: original.Header, Note: original.Note, User: original.User, OnExpiry: original.OnExpiry,
-		Backend: original.Backend, Isolation: original.Isolation,
+		Backend: original.Backend, Isolation: original.Isolation, Ephemeral: original.Ephemeral,
 		Resources: original.Resources, Priority: original.Priority, TTL: cmp.Or(fork.TTL, original.TTL), Label: decision.Merged(original.Label, fork.Label),
 	}
 	if snapshot.HoldsMemory() {
@@ -45,12 +45,12 @@ func (s *step) forkRequested(request decision.Request) (outcome, error) {
 	provision := events.Provision{Snapshot: snapshot.ID, Image: parent.Provision.Image, Volumes: parent.Provision.Volumes}
 	var children []events.Admission
 	for index := range max(fork.Count, 1) {
-		spawn.Env = decision.Merged(decision.Merged(original.Env, fork.Env), map[string]string{"GODEL_FORK_INDEX": strconv.Itoa(index)})
+		spawn.Env = decision.Merged(decision.Merged(original.Env, map[string]string{"GODEL_FORK_INDEX": strconv.Itoa(index)}), fork.Env)
 		child, err := s.admit(request, index, spawn, nil, provision, events.PlacementAttempts{Prefer: parent.View.Backend, ExactTemplate: parent.Attempts.ExactTemplate})
 		if err != nil {
 			return outcome{}, err
 		}
-		child.Parent, child.Reason = parent.View.ID, api.ReasonNoSnapshot
+		child.Parent, child.ForkIndex, child.Reason = parent.View.ID, &index, api.ReasonNoSnapshot
 		children, snapshot.Forks = append(children, child), append(snapshot.Forks, child.ID)
 	}
 	emitSnapshot(s, events.SnapshotRequested, snapshot, request.Cause)
@@ -68,7 +68,8 @@ func startFrom(spawn *api.Spawn, snapshot string, origin *api.Spawn) {
 	spawn.Push = spawn.Push && spawn.Repo == origin.Repo
 	spawn.GitName, spawn.GitEmail = cmp.Or(spawn.GitName, origin.GitName), cmp.Or(spawn.GitEmail, origin.GitEmail)
 	spawn.User = cmp.Or(spawn.User, origin.User)
-	spawn.From, spawn.Template, spawn.Repo, spawn.Ref, spawn.Dirty = snapshot, origin.Template, origin.Repo, origin.Ref, false
+	spawn.From, spawn.Template, spawn.Repo, spawn.Ref = snapshot, origin.Template, origin.Repo, origin.Ref
+	spawn.Dirty, spawn.WorkTree = false, false
 }
 
 // failOrphanedFork fails one fork whose snapshot has failed.

@@ -32,7 +32,7 @@ func (s *step) nextGeneration(sandbox *Sandbox) *Sandbox {
 	view := &next.View
 	view.State, view.Reason, view.Generation, view.Node, view.Error = api.Queued, "", nextGenerationNumber(view), "", nil
 	view.Isolation = spawn.Isolation
-	view.Commit, view.Health, view.HealthCause, view.Work, view.JobResult = "", "", "", nil, nil
+	view.Commit, view.Instance, view.Health, view.HealthCause, view.Work, view.JobResult = "", "", "", "", nil, nil
 	view.StartedAt, view.LastAlive, view.Warm = time.Time{}, time.Time{}, false
 	return &next
 }
@@ -42,7 +42,7 @@ func (s *step) nextFromSnapshot(sandbox *Sandbox, snapshot string, origin Origin
 	next := s.nextGeneration(sandbox)
 	spawn, view := next.Request, &next.View
 	startFrom(spawn, snapshot, origin.Request)
-	spawn.FilesOnly, next.Provision.OrFiles = filesOnly, false
+	spawn.FilesOnly, next.Provision.OrFiles, next.Provision.NewBranch = filesOnly, false, false
 	next.Provision.Snapshot, next.Provision.Image = snapshot, origin.Image
 	view.From, view.Template, view.Repo, view.Ref = snapshot, spawn.Template, spawn.Repo, spawn.Ref
 	return next

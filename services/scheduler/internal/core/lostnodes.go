@@ -56,7 +56,9 @@ func (s *step) replaceLost() bool {
 		}
 		if forced {
 			// If the node does come back, this saves the work.
-			s.commandStop(control.StopOrder{Ref: sandbox.ref(), Node: view.Node, Reason: api.ReasonLost}, sandbox.SpawnCause)
+			order := control.StopOrder{Ref: sandbox.ref(), Node: view.Node, Reason: api.ReasonLost}
+			order.Unconfirmed = s.savesFiles(sandbox, order)
+			s.commandStop(order, sandbox.SpawnCause)
 			view.Reason, view.Error = api.ReasonLost, fault
 			s.end(sandbox, view, sandbox.SpawnCause)
 			return true

@@ -28,6 +28,8 @@ type Node struct {
 type Unreconciled struct {
 	Generation int  `json:"generation"`
 	Held       bool `json:"held"`
+	// SetAside says that the node has its instance, but no record of it.
+	SetAside bool `json:"set_aside,omitempty"`
 }
 
 func (s *State) node(name string) *Node {
@@ -50,9 +52,11 @@ func (s *State) applyInventory(inventory control.Inventory) {
 		capture.Commanded = capture.Commanded && capture.Node != node.Name
 	}
 	for id, sandbox := range s.Sandboxes {
-		if sandbox.View.Node == node.Name && !sandbox.View.State.Ended() {
-			node.Unreconciled[id] = Unreconciled{Generation: sandbox.View.Generation}
-			if sandbox.PolicyChanged {
+		view := &sandbox.View
+		setAside := sandbox.Request != nil && slices.Contains(inventory.SetAside, view.Instance)
+		if view.Node == node.Name && (!view.State.Ended() || setAside) {
+			node.Unreconciled[id] = Unreconciled{Generation: view.Generation, SetAside: setAside}
+			if sandbox.PolicyChanged && !view.State.Ended() {
 				s.markPolicyStale(sandbox)
 			}
 		}
@@ -107,6 +111,8 @@ func (s *step) reconcile() bool {
 		id := slices.Min(slices.Collect(maps.Keys(node.Unreconciled)))
 		ref := control.Ref{ID: id, Generation: node.Unreconciled[id].Generation}
 		switch sandbox := s.find(node.Name, ref); {
+		case node.Unreconciled[id].SetAside:
+			s.commandRecovery(sandbox)
 		case sandbox.View.State == api.Starting:
 			s.commandStart(sandbox, sandbox.View)
 		case sandbox.View.State == api.Stopping:

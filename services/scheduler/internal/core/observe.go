@@ -65,7 +65,7 @@ func (s *step) onStarted(node string, report control.StartReport) {
 // markRunning also pauses a sandbox that is to stay paused, and returns the resulting view.
 func (s *step) markRunning(sandbox *Sandbox, report control.StartReport) api.Sandbox {
 	view := sandbox.View
-	view.State, view.StartedAt, view.Commit, view.Warm = api.Running, s.now, report.Commit, report.Warm
+	view.State, view.StartedAt, view.Commit, view.Warm, view.Instance = api.Running, s.now, report.Commit, report.Warm, report.Instance
 	if ttl := time.Duration(sandbox.Request.TTL); ttl > 0 && view.ExpiresAt.IsZero() {
 		view.ExpiresAt = s.now.Add(ttl)
 	}
@@ -82,7 +82,16 @@ func (s *step) markRunning(sandbox *Sandbox, report control.StartReport) api.San
 
 func (s *step) onExited(node string, report control.EndReport) {
 	sandbox := s.find(node, report.Ref)
-	if s.targetEnded(node, report) || sandbox == nil || sandbox.View.State == api.Stopping || sandbox.View.State.Ended() || s.restartPaused(sandbox) {
+	switch {
+	case s.targetEnded(node, report):
+		return
+	case report.Unconfirmed && sandbox != nil && sandbox.View.State == api.Stopping:
+		s.commandStopAgain(sandbox, 0, sandbox.StopCause, sandbox.WillRestart)
+		return
+	case report.Unconfirmed:
+		s.stopStray(node, report.Ref)
+		return
+	case sandbox == nil || sandbox.View.State == api.Stopping || sandbox.View.State.Ended() || s.restartPaused(sandbox):
 		return
 	}
 	view := sandbox.View
@@ -97,15 +106,12 @@ func (s *step) onEnded(node string, report control.EndReport) {
 	if s.targetEnded(node, report) || sandbox == nil {
 		return
 	}
+	if report.Snapshot != nil {
+		s.settleSnapshot(node, *report.Snapshot, report.Work.IsWorthKeeping() && report.Work.KeptUntil.IsZero() && !sandbox.WillRestart)
+	}
 	view := sandbox.View
 	if view.State.Ended() {
-		// A save has been tried again, or a node that was given up is back.
-		if view.Work == nil && report.Work != nil && (view.Unsaved() || view.Reason == api.ReasonLost) {
-			if view.Work = report.Work; sandbox.View.Unsaved() {
-				view.Error = nil
-			}
-			emit(s, events.SandboxSaved, about(view, sandbox.SpawnCause), view)
-		}
+		s.onEndedAgain(sandbox, report)
 		return
 	}
 	if view.State == api.Starting && report.Error != nil && report.Reason == api.ReasonStartFailed {

@@ -75,6 +75,8 @@ func (s *step) dispatch(request decision.Request) (outcome, error) {
 		return s.spawn(request)
 	case events.StopRequest.Name:
 		return s.stopRequested(request)
+	case events.PulledRequest.Name:
+		return s.pulledRequested(request)
 	case events.PauseRequest.Name:
 		return s.pauseRequested(request)
 	case events.ResumeRequest.Name:

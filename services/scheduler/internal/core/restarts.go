@@ -21,10 +21,10 @@ func (s *Sandbox) mayStartTwice() bool { return !s.View.IsJob() || s.Request.Res
 // It reports false if that would leave work behind, which the sandbox's end keeps.
 func (s *step) restart(sandbox *Sandbox, view api.Sandbox) bool {
 	var next *Sandbox
-	switch saved := s.Catalog.Snapshots[sandbox.Saving]; {
+	switch saved := s.finalSnapshot(sandbox); {
 	case view.Reason == api.ReasonSaveFailed:
 		return false
-	case saved.State == api.Ready && saved.Occasion == api.ForStop:
+	case saved.State == api.Ready:
 		next = s.nextFromOwnSnapshot(sandbox, saved.ID)
 		next.View.Snapshot = saved.ID
 	case view.Work != nil && view.Work.Changed:
@@ -58,7 +58,7 @@ func (s *step) nextFromCheckpoint(sandbox *Sandbox) *Sandbox {
 		return s.nextFromOwnSnapshot(sandbox, checkpoint)
 	}
 	next := s.nextGeneration(sandbox)
-	if next.Provision.OrFiles = true; next.Request.From == "" && !next.Request.Dirty && sandbox.View.Commit != "" {
+	if next.Provision.OrFiles = true; next.Request.From == "" && !next.Request.Dirty && !next.Request.WorkTree && sandbox.View.Commit != "" {
 		// The ref may have moved on.
 		next.Request.Ref = sandbox.View.Commit
 	}

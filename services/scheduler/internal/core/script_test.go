@@ -31,9 +31,10 @@ var update = flag.Bool("update", false, "rewrite the scripts' indented lines fro
 //	spawn|stop|… TEAM ID DATA              start|exit|end|unsaved|fail NODE @SANDBOX
 //	operator apply|team|… ID DATA          spent TEAM DOLLARS BUDGET
 //	keeper NODE [@HELD…]                   idle|busy|built NODE @SANDBOX
+//	saved|failed|derived|unchanged|unconfirmed|lacks NODE @SANDBOX    aside NODE @SANDBOX
 //	stored NODE %SNAPSHOT BYTES            unstored NODE %SNAPSHOT    measured TEAM BYTES COUNTED
 //
-//	as $TOKEN VERB TEAM ID DATA            deadline DURATION|none    checkpoint FILE
+//	as $TOKEN VERB TEAM ID DATA            deadline DURATION|none    checkpoint FILE    log FILE
 //
 // The verbs of upkeep are in upkeep_test.go. A rollout goes by #id and a token by $id. HASH stands for
 // a hash that is the line's own.
@@ -59,6 +60,8 @@ type script struct {
 	*cell
 	// ids turns names into sandbox ids, and names does the reverse.
 	ids, names []string
+	// released has what a release logged for each of the next lines.
+	released []string
 }
 
 func play(t *testing.T, text string) string {
@@ -74,7 +77,11 @@ func play(t *testing.T, text string) string {
 			continue
 		}
 		before := len(s.log)
-		s.do(strings.Fields(strings.NewReplacer(append(s.ids, "HASH", tenancy.Hash(line))...).Replace(line)))
+		if words := strings.Fields(strings.NewReplacer(append(s.ids, "HASH", tenancy.Hash(line))...).Replace(line)); len(s.released) > 0 {
+			s.replay(words)
+		} else {
+			s.do(words)
+		}
 		s.requireValid(before)
 		for _, event := range s.log[before:] {
 			if sandbox, err := events.SandboxQueued.Data(event); err == nil && sandbox.Generation == 1 {
@@ -132,11 +139,47 @@ func (s *script) awaitDeadline(after string) {
 	s.wait(deadline.Sub(s.now))
 }
 
+// replay applies a release's decisions, which today's may differ from.
+func (s *script) replay(words []string) {
+	var decisions []events.Event
+	require.NoError(s.t, json.Unmarshal([]byte(s.released[0]), &decisions))
+	for _, event := range decisions {
+		require.NoError(s.t, s.state.Apply(event))
+	}
+	s.released, s.log = s.released[1:], append(s.log, decisions...)
+	if duration, err := time.ParseDuration(words[1]); words[0] == "wait" && err == nil {
+		s.now = s.now.Add(duration)
+	}
+}
+
+// reportEnd ends a sandbox as a node with snapshots does.
+func (s *script) reportEnd(verb, node string, ref control.Ref) {
+	sandbox := s.state.Sandboxes[ref.ID]
+	report := control.EndReport{Ref: ref, Snapshot: &control.SnapshotReport{Snapshot: sandbox.Saving, SnapshotContent: api.SnapshotContent{AddedBytes: 40}}}
+	if sandbox.View.IsJob() {
+		report.Result = &api.JobResult{}
+	}
+	switch verb {
+	case "saved":
+		report.Work = &api.Work{Changed: true, Pending: true}
+	case "derived":
+		report.Work = &api.Work{Changed: true}
+	case "unchanged":
+		report.Work = &api.Work{KeptUntil: s.now.Add(api.Retention)}
+	case "failed":
+		report.Reason, report.Error = api.ReasonSaveFailed, api.Errorf(api.CodeInternal, "no luck")
+		report.Snapshot.Error = report.Error
+	case "lacks":
+		report = control.EndReport{Ref: ref}
+	}
+	observe(s.cell, node, control.ObservedEnd, report)
+}
+
 // restore goes on from a stored checkpoint, which must hold what the script has led to so far.
 func (s *script) restore(path string) {
 	stored, err := os.ReadFile(path)
 	require.NoError(s.t, err)
-	require.JSONEq(s.t, string(stored), string(s.encode(s.state)), "the same inputs lead to the same state")
+	require.JSONEq(s.t, string(stored), string(s.encode(s.state)), "the same log leads to the same state")
 	var checkpoint *State
 	require.NoError(s.t, json.Unmarshal(stored, &checkpoint))
 	s.state = Restore(checkpoint)
@@ -156,6 +199,16 @@ func (s *script) do(words []string) {
 		s.requestAs(new(s.state.Directory.Tokens[name].Caller), words[3], words[2], words[4], strings.Join(words[5:], " "))
 	case "checkpoint":
 		s.restore(name)
+	case "log":
+		log, err := os.ReadFile(name)
+		require.NoError(s.t, err)
+		s.released = slices.Collect(strings.Lines(string(log)))
+	case "saved", "derived", "unchanged", "failed", "lacks":
+		s.reportEnd(verb, name, ref)
+	case "unconfirmed":
+		observe(s.cell, name, control.ObservedExit, control.EndReport{Ref: ref, Unconfirmed: true})
+	case "aside":
+		observe(s.cell, name, control.ObservedInventory, control.Inventory{Node: keeperNode(name, 10), SetAside: []string{"of-" + ref.ID, "stranger"}})
 	case "deadline":
 		s.awaitDeadline(name)
 	case "join":
@@ -196,7 +249,7 @@ func (s *script) do(words []string) {
 		budget, _ := api.ParseMoney(words[3])
 		s.spend(name, spent, budget)
 	case "start":
-		observe(s.cell, name, control.ObservedStart, control.StartReport{Ref: ref})
+		observe(s.cell, name, control.ObservedStart, control.StartReport{Ref: ref, Instance: "of-" + ref.ID})
 	case "exit":
 		observe(s.cell, name, control.ObservedExit, control.EndReport{Ref: ref, Reason: api.ReasonFinished})
 	case "end":
@@ -241,6 +294,8 @@ func describe(event events.Event) string {
 			words = append(words, string(sandbox.State))
 		case event.Type == events.SandboxFinished.Name:
 			words = append(words, "exit", strconv.Itoa(sandbox.ExitCode))
+		case sandbox.Work != nil && sandbox.Work.Error != "":
+			words = append(words, strconv.Quote(sandbox.Work.Error))
 		case sandbox.Error != nil:
 			words = append(words, strconv.Quote(sandbox.Error.Message))
 		}
@@ -253,6 +308,10 @@ func describe(event events.Event) string {
 		if order.Capture != nil {
 			words = append(words, "saving", order.Capture.Snapshot)
 		}
+		words = append(words, map[bool]string{true: "early"}[order.Early], map[bool]string{true: "unconfirmed"}[order.Unconfirmed])
+	}
+	if order, err := control.StartCommand.Data(event); err == nil && order.Recover != nil {
+		words = append(words, "recovering", order.Recover.Instance)
 	}
 	if order, err := control.SnapshotCommand.Data(event); err == nil && order.Memory {
 		words = append(words, "with memory")

@@ -35,13 +35,15 @@ type Capture struct {
 	Cause api.Cause `json:"cause"`
 	// Commanded is false again after the node restarts.
 	Commanded bool `json:"commanded,omitempty"`
+	// Late says that it was asked for after the sandbox's end, whose files were then still on the node.
+	Late bool `json:"late,omitempty"`
 }
 
 func (s *State) applySnapshot(event events.Event, snapshot api.Snapshot) {
 	delete(s.Captures, snapshot.ID)
 	switch sandbox := s.Sandboxes[snapshot.Sandbox]; {
 	case event.Type == events.SnapshotRequested.Name && sandbox != nil:
-		s.Captures[snapshot.ID] = &Capture{Node: sandbox.View.Node, Cause: event.Cause}
+		s.Captures[snapshot.ID] = &Capture{Node: sandbox.View.Node, Cause: event.Cause, Late: sandbox.View.State.Ended()}
 		s.Origins[snapshot.ID] = Origin{sandbox.Request, sandbox.Provision.Image}
 		switch {
 		case snapshot.Occasion == api.ForPause || snapshot.Occasion == api.ForStop:
@@ -192,7 +194,7 @@ func (s *step) advanceCaptures() bool {
 		capture, snapshot := s.Captures[id], s.Catalog.Snapshots[id]
 		ref := control.Ref{ID: snapshot.Sandbox, Generation: snapshot.Generation}
 		switch sandbox := s.find(capture.Node, ref); {
-		case sandbox == nil || sandbox.View.State.Ended():
+		case sandbox == nil || (sandbox.View.State.Ended() && (!capture.Late || !sandbox.awaitsFiles())):
 			s.failSnapshot(snapshot, api.Errorf(api.CodeNotRunning, "sandbox %s ended, or was restored, before its snapshot was taken", ref.ID))
 		case s.now.Sub(snapshot.CreatedAt) >= CaptureTimeout:
 			s.failSnapshot(snapshot, api.Errorf(api.CodeTimeout, "node %s did not store the snapshot within %s", capture.Node, CaptureTimeout))
@@ -208,9 +210,12 @@ func (s *step) advanceCaptures() bool {
 
 func (s *State) captureOrder(snapshot api.Snapshot) control.Capture {
 	capture := control.Capture{
-		Snapshot: snapshot.ID, Room: s.storageLeft(snapshot.Team), Memory: snapshot.HoldsMemory(),
+		Snapshot: snapshot.ID, Memory: snapshot.HoldsMemory(),
 		OrFiles:  snapshot.Occasion == api.ForPause || snapshot.Occasion == api.ForRestore || snapshot.Occasion == api.ForMigration,
 		Restores: snapshot.Restores, RestoresFilesOnly: snapshot.RestoresFilesOnly,
+	}
+	if !s.isNeverRefused(snapshot) {
+		capture.Room = s.storageLeft(snapshot.Team)
 	}
 	if move := s.Moves[snapshot.Sandbox]; move != nil && move.Snapshot == snapshot.ID {
 		capture.Departure = &control.Departure{Force: move.Wanted.Force, Timeout: cmp.Or(move.Wanted.Timeout, api.DefaultMigrateTimeout), Rebase: move.Rebase}
@@ -218,25 +223,48 @@ func (s *State) captureOrder(snapshot api.Snapshot) control.Capture {
 	return capture
 }
 
+// isNeverRefused reports whether a snapshot may pass its team's quota, since it has the only copy of someone's work.
+func (s *State) isNeverRefused(snapshot api.Snapshot) bool {
+	sandbox := s.Sandboxes[snapshot.Sandbox]
+	return snapshot.Occasion == api.ForStop && sandbox != nil && sandbox.Provision.Recipe == nil
+}
+
 func (s *step) failSnapshot(snapshot api.Snapshot, fault *api.Error) {
 	snapshot.State, snapshot.Error, snapshot.ExpiresAt = api.Broken, fault, s.now.Add(failureLifetime)
+	s.settled = snapshot
 	emitSnapshot(s, events.SnapshotFailed, snapshot, s.Captures[snapshot.ID].Cause)
 }
 
-func (s *step) onSnapshotStored(node string, report control.SnapshotReport) {
+// settleSnapshot makes a pending snapshot ready or failed, and reports whether it was pending on that node.
+func (s *step) settleSnapshot(node string, report control.SnapshotReport, isUnpulled bool) bool {
 	capture, snapshot := s.Captures[report.Snapshot], s.Catalog.Snapshots[report.Snapshot]
 	if capture == nil || capture.Node != node {
+		return false
+	}
+	fault := report.Error
+	if fault == nil && !s.isNeverRefused(snapshot) {
+		// Snapshots that were taken together may each have fitted alone.
+		fault = s.checkStorage(snapshot.Team, api.Size(report.AddedBytes))
+	}
+	if fault != nil {
+		s.failSnapshot(snapshot, fault)
+		return true
+	}
+	if snapshot.State, snapshot.SnapshotContent = api.Ready, report.SnapshotContent; isUnpulled {
+		snapshot.ExpiresAt = time.Time{}
+	}
+	s.settled = snapshot
+	emitSnapshot(s, events.SnapshotCreated, snapshot, capture.Cause)
+	s.countStorage(snapshot.Team, snapshot.Backend, s.Catalog.Of(snapshot.Team).Storage.Bytes+report.AddedBytes)
+	return true
+}
+
+func (s *step) onSnapshotStored(node string, report control.SnapshotReport) {
+	if !s.settleSnapshot(node, report, false) {
 		return
 	}
+	capture, snapshot := s.Captures[report.Snapshot], s.settled
 	sandbox := s.find(node, control.Ref{ID: snapshot.Sandbox, Generation: snapshot.Generation})
-	// Snapshots that were taken together may each have fitted alone.
-	if fault := cmp.Or(report.Error, s.checkStorage(snapshot.Team, api.Size(report.AddedBytes))); fault != nil {
-		s.failSnapshot(snapshot, fault)
-	} else {
-		snapshot.State, snapshot.SnapshotContent = api.Ready, report.SnapshotContent
-		emitSnapshot(s, events.SnapshotCreated, snapshot, capture.Cause)
-		s.countStorage(snapshot.Team, snapshot.Backend, s.Catalog.Of(snapshot.Team).Storage.Bytes+report.AddedBytes)
-	}
 	switch {
 	case sandbox == nil || (sandbox.View.State != api.Running && sandbox.View.State != api.Paused):
 	case report.Fetched && snapshot.Restores != "":

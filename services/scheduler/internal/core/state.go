@@ -96,7 +96,7 @@ type Sandbox struct {
 	SpawnCause api.Cause    `json:"spawned"`
 	StopCause  api.Cause    `json:"stopped"`
 	Grace      api.Duration `json:"grace,omitempty"`
-	// Deadline is when it must have started, or when its TTL ends.
+	// Deadline is when it must have started, when its TTL ends, or when its work is due or expires.
 	Deadline time.Time `json:"deadline,omitzero"`
 	// ReservedAt is when room was first gathered for it.
 	ReservedAt time.Time `json:"reserved,omitzero"`
@@ -152,7 +152,6 @@ func Restore(checkpoint *State) *State {
 		s.setMove(id, move)
 	}
 	s.findOnLostNodes()
-	slices.SortStableFunc(s.sandboxExpiry, func(a, b *Sandbox) int { return a.View.EndedAt.Compare(b.View.EndedAt) })
 	return s
 }
 

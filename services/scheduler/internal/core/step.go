@@ -18,6 +18,8 @@ type step struct {
 	now     time.Time
 	cluster *placement.Cluster
 	out     *decision.Decision
+	// settled is the snapshot that this decision has made ready or failed.
+	settled api.Snapshot
 }
 
 // begin starts a decision. Logged time never runs backwards, whatever the clock does.

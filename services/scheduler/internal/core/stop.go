@@ -23,7 +23,7 @@ func (s *step) stopRequested(request decision.Request) (outcome, error) {
 		return outcome{}, err
 	}
 	view, cause := sandbox.View, request.Cause
-	if stop.Discard && view.Reason != api.ReasonDiscarded {
+	if stop.Discard {
 		return outcome{sandbox: view.ID}, s.discard(sandbox, cause)
 	}
 	switch view.State {
@@ -43,20 +43,6 @@ func (s *step) stopRequested(request decision.Request) (outcome, error) {
 	return outcome{sandbox: view.ID}, nil
 }
 
-func (s *step) discard(sandbox *Sandbox, cause api.Cause) error {
-	view := sandbox.View
-	if !view.Unsaved() {
-		return api.FieldErrorf(api.CodeConflict, "discard", "is only for work that could not be saved, and sandbox %s has none", view.ID)
-	}
-	if node := s.node(view.Node); node.Silent && !node.Lost {
-		return api.Errorf(api.CodeUnavailable, "node %s has the files and does not answer; try again when it is back or has been given up", view.Node)
-	}
-	view.Reason, view.Error = api.ReasonDiscarded, api.Errorf(api.CodeNotFound, "the work could not be saved, and was discarded on request")
-	emit(s, events.SandboxDiscarded, about(view, cause), view)
-	s.commandStop(control.StopOrder{Ref: sandbox.ref(), Node: view.Node, Reason: view.Reason, Discard: true}, cause)
-	return nil
-}
-
 // stop moves a sandbox that is on a node to stopping. view has the reason.
 func (s *step) stop(sandbox *Sandbox, view api.Sandbox, grace api.Duration, cause api.Cause) {
 	s.beginStop(sandbox, view, grace, cause, false)
@@ -64,12 +50,6 @@ func (s *step) stop(sandbox *Sandbox, view api.Sandbox, grace api.Duration, caus
 
 // beginStop is stop, after which the sandbox is queued again if restart is set.
 func (s *step) beginStop(sandbox *Sandbox, view api.Sandbox, grace api.Duration, cause api.Cause, restart bool) {
-	// A graceful stop saves all of the files. So does the end of a fork's job, so that the best one
-	// can be carried on from, and a build's end is what makes its template.
-	saves := restart || (grace > 0 && sandbox.View.State != api.Starting) || (view.Parent != "" && view.Reason == api.ReasonFinished)
-	if sandbox.Provision.Recipe != nil {
-		saves = view.Reason == api.ReasonFinished
-	}
 	if sandbox.View.State == api.Paused {
 		// Its commands are not paid for, so they do not run again.
 		grace = 0
@@ -77,12 +57,50 @@ func (s *step) beginStop(sandbox *Sandbox, view api.Sandbox, grace api.Duration,
 	view.State = api.Stopping
 	emit(s, events.SandboxStopping, about(view, cause), events.Stopping{Sandbox: view, Grace: grace})
 	order := control.StopOrder{Ref: sandbox.ref(), Node: view.Node, Reason: view.Reason, Grace: grace, Interim: restart}
-	if saves && s.canSnapshot(sandbox) {
-		snapshot := s.newSnapshot(sandbox, api.ForStop, true)
-		emitSnapshot(s, events.SnapshotRequested, snapshot, cause)
-		order.Capture = new(s.captureOrder(snapshot))
+	if sandbox.View.State == api.Starting && !restart {
+		order.Unconfirmed = s.savesFiles(sandbox, order)
+	} else {
+		s.addCapture(sandbox, &order, cause)
 	}
 	s.commandStop(order, cause)
+}
+
+// savesFiles reports whether a stop begins with a snapshot. That of a build is what makes its template.
+func (s *step) savesFiles(sandbox *Sandbox, order control.StopOrder) bool {
+	switch {
+	case sandbox.Request == nil || !s.canSnapshot(sandbox):
+		return false
+	case sandbox.Provision.Recipe != nil:
+		return order.Reason == api.ReasonFinished
+	}
+	return order.Interim || !sandbox.Request.Ephemeral
+}
+
+// addCapture has a stop order save the files, in the snapshot that is pending or else in a new one.
+func (s *step) addCapture(sandbox *Sandbox, order *control.StopOrder, cause api.Cause) {
+	if !s.savesFiles(sandbox, *order) {
+		return
+	}
+	snapshot := s.finalSnapshot(sandbox)
+	if snapshot.State != api.Pending {
+		snapshot = s.newSnapshot(sandbox, api.ForStop, true)
+		emitSnapshot(s, events.SnapshotRequested, snapshot, cause)
+	}
+	order.Capture = new(s.captureOrder(snapshot))
+	// The outcome of a push is part of the end. A volume is free only when its instance is gone.
+	order.Early = !order.Interim && !sandbox.Request.Push && len(sandbox.Provision.Volumes) == 0 && !sandbox.View.State.Ended()
+}
+
+// finalSnapshot is the one that the sandbox's stop has asked for, as of this decision, or is empty.
+func (s *step) finalSnapshot(sandbox *Sandbox) api.Snapshot {
+	snapshot := s.Catalog.Snapshots[sandbox.Saving]
+	if s.settled.ID == snapshot.ID {
+		snapshot = s.settled
+	}
+	if snapshot.Occasion != api.ForStop {
+		return api.Snapshot{}
+	}
+	return snapshot
 }
 
 // end moves a sandbox to its final state, which is failed if view has an error.
@@ -100,13 +118,13 @@ func (s *step) end(sandbox *Sandbox, view api.Sandbox, cause api.Cause) {
 		view.JobResult = &api.JobResult{ExitCode: api.ExitGodelFailed, Output: api.Output{Path: api.LogsPath(view.ID)}}
 	}
 	// An earlier snapshot must not pass for the files that it ended with, unless nothing else is left of them.
-	if saved := s.Catalog.Snapshots[sandbox.Saving]; saved.State == api.Ready && sandbox.Provision.Recipe == nil {
+	if saved := s.finalSnapshot(sandbox); saved.State == api.Ready && sandbox.Provision.Recipe == nil {
 		view.Snapshot = saved.ID
 	} else if !view.StartedAt.IsZero() && (view.Work != nil || view.Unsaved() || s.checkpointOf(sandbox) == "") {
 		view.Snapshot = ""
 	}
 	emit(s, kind, about(view, cause), view)
-	if view.IsJob() {
+	if view.IsJob() && view.Finished() {
 		emit(s, events.SandboxFinished, about(view, sandbox.SpawnCause), view)
 	}
 	if sandbox.Provision.Recipe != nil {

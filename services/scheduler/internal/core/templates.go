@@ -99,7 +99,7 @@ func (s *step) finishBuild(build *Sandbox, view api.Sandbox) {
 	if err != nil || template.Build != view.ID {
 		return
 	}
-	snapshot := s.Catalog.Snapshots[build.Saving]
+	snapshot := s.finalSnapshot(build)
 	kind := events.TemplateFailed
 	switch template.State = api.Broken; {
 	case view.Error != nil:

@@ -1,0 +1,119 @@
+package node
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"godel.dev/godel/internal/node/gitcache"
+	"godel.dev/godel/internal/node/guestclient"
+	"godel.dev/godel/internal/workspace/git"
+	"godel.dev/godel/internal/workspace/gitwork"
+	"godel.dev/godel/internal/workspace/tarcopy"
+	"godel.dev/godel/pkg/api"
+)
+
+// What is here goes through the guest, where a link in the repository can only lead into the sandbox.
+
+// copyUncommitted brings the caller's uncommitted changes, if they are wanted.
+func (s *starter) copyUncommitted(ctx context.Context, guest *guestclient.Client) error {
+	if s.changes == nil {
+		return nil
+	}
+	changes, err := s.changes()
+	if err != nil || len(changes.Changed)+len(changes.Deleted) == 0 {
+		return err
+	}
+	var copying errgroup.Group
+	copying.Go(func() error { return applyChanges(ctx, guest, changes) })
+	if s.draft.Uncommitted = s.Request.WorkTree; s.draft.Uncommitted {
+		s.exporter.uncommitted, s.exporter.began = map[string]bool{}, time.Now()
+		for _, name := range slices.Concat(changes.Changed, changes.Deleted) {
+			for ; name != "."; name = path.Dir(name) {
+				s.exporter.uncommitted[name] = true
+			}
+		}
+		copying.Go(func() error { return recordChanges(ctx, guest, changes) })
+	}
+	if err := copying.Wait(); err != nil {
+		return fmt.Errorf("copying the uncommitted changes, which `--ref HEAD` leaves out: %w", err)
+	}
+	return nil
+}
+
+// applyChanges makes the workspace a copy of the caller's work tree.
+func applyChanges(ctx context.Context, guest *guestclient.Client, changes gitcache.Changes) error {
+	if len(changes.Deleted) > 0 {
+		if err := guest.Remove(ctx, changes.Deleted); err != nil {
+			return err
+		}
+	}
+	return copyFiles(ctx, guest, changes.Root, changes.Changed, api.Workspace)
+}
+
+// recordChanges notes in the workspace that the changes are the caller's, and not the agent's.
+func recordChanges(ctx context.Context, guest *guestclient.Client, changes gitcache.Changes) error {
+	list, copies := gitwork.DescribeUncommitted(changes.Root, changes.Changed, changes.Deleted)
+	if err := guest.WriteFile(ctx, gitwork.UncommittedList, 0, strings.NewReader(list)); err != nil {
+		return err
+	}
+	return copyFiles(ctx, guest, changes.Root, copies, gitwork.UncommittedCopies)
+}
+
+func copyFiles(ctx context.Context, guest *guestclient.Client, root string, names []string, to string) error {
+	if len(names) == 0 {
+		return nil
+	}
+	archive, packing := io.Pipe()
+	go func() { packing.CloseWithError(tarcopy.PackFiles(packing, root, names)) }()
+	return errors.Join(guest.WriteTree(ctx, to, archive), archive.Close())
+}
+
+// switchBranch does what `git checkout -B` would, without git, which an image may lack. It leaves alone
+// a workspace that has no HEAD.
+func switchBranch(ctx context.Context, guest *guestclient.Client, branch string) error {
+	read := func(name string) string {
+		content := &boundedBuffer{room: 64 << 20}
+		_ = guest.ReadFile(ctx, ".git/"+name, content)
+		return strings.TrimSpace(content.text.String())
+	}
+	commit := read("HEAD")
+	if commit == "" {
+		return ctx.Err()
+	}
+	if ref, isSymbolic := strings.CutPrefix(commit, "ref: "); isSymbolic {
+		if commit = read(ref); commit == "" {
+			before, _, isPacked := strings.Cut(read("packed-refs")+"\n", " "+ref+"\n")
+			if isPacked {
+				commit = before[strings.LastIndexByte(before, '\n')+1:]
+			}
+		}
+	}
+	if git.IsID(commit) {
+		if err := guest.WriteFile(ctx, ".git/refs/heads/"+branch, 0, strings.NewReader(commit+"\n")); err != nil {
+			return api.FieldErrorf(api.CodeConflict, "branch", "%q clashes with a branch in the snapshot: %v", branch, err)
+		}
+	}
+	return guest.WriteFile(ctx, ".git/HEAD", 0, strings.NewReader("ref: refs/heads/"+branch+"\n"))
+}
+
+// boundedBuffer takes what a guest sends.
+type boundedBuffer struct {
+	text bytes.Buffer
+	room int
+}
+
+func (b *boundedBuffer) Write(data []byte) (int, error) {
+	if b.room -= len(data); b.room < 0 {
+		return 0, io.ErrShortBuffer
+	}
+	return b.text.Write(data)
+}
