@@ -38,7 +38,7 @@ var (
 	// SandboxFinished comes once for every job that was admitted, however it ended, when git has read its work.
 	SandboxFinished = define[api.Sandbox](eventwire.KindFact, "sandbox.finished")
 	// SandboxSaved says that a paused sandbox's snapshot is stored, that a failed save has succeeded, or
-	// that git has read the work of one that has ended.
+	// that git has read the work of one that has ended and is no job.
 	SandboxSaved = define[api.Sandbox](eventwire.KindFact, "sandbox.saved")
 	// SandboxPulled says that an ended sandbox's work has been fetched, and SandboxExpired that it is no longer kept.
 	SandboxPulled  = define[api.Sandbox](eventwire.KindFact, "sandbox.pulled")

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"path/filepath"
 	"strconv"
 	"syscall"
@@ -83,6 +84,9 @@ func (r *rig) makeLargerRepo(ctx context.Context, times int) (string, error) {
 		all=$(for copy in $(seq "$3"); do printf '040000 tree %s\tcopy%s\n' "$tree" "$copy"; done | git mktree) &&
 		git update-ref HEAD "$(git -c user.name=bench -c user.email=bench@godel.invalid commit-tree -m larger "$all")"`
 	larger := filepath.Join(r.dir, "larger")
+	if _, err := os.Stat(larger); err == nil {
+		return larger, nil
+	}
 	_, err := setup.Output(setup.Shell(ctx, script, r.repo, larger, strconv.Itoa(times)))
 	return larger, err
 }

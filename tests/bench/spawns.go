@@ -40,7 +40,6 @@ func benchSpawns(ctx context.Context, r *rig, options options, results *results)
 	return nil
 }
 
-// atOnce takes no snapshot, whose writes would fall into the next sample.
 var atOnce = client.StopOptions{Grace: new(api.Duration)}
 
 func timeProcess(command *exec.Cmd) (time.Duration, error) {
@@ -70,7 +69,7 @@ func (r *rig) worktree(ctx context.Context) (time.Duration, error) {
 }
 
 func (r *rig) wholeRun(ctx context.Context) (time.Duration, error) {
-	return timeProcess(r.command(ctx, r.pooled, "run", "--repo", r.repo, "--", "true"))
+	return timeProcess(r.command(ctx, r.pooled, "run", "--repo", r.repo, "--ref", "main", "--", "true"))
 }
 
 // firstCommand times from the spawn request to the exit of a command that is sent after its answer.

@@ -41,7 +41,7 @@ func Repo(ctx context.Context, repo, folder string) (files int, err error) {
 	if err != nil {
 		return 0, err
 	}
-	const script = `cp -RL "$1" "$2" && cd "$2" && chmod -R u+w . && git init -q && git add -Af &&
+	const script = `cp -RL "$1" "$2" && cd "$2" && chmod -R u+w . && git init -q -b main && git add -Af &&
 		git -c user.name=bench -c user.email=bench@godel.invalid -c gc.auto=0 -c commit.gpgsign=false commit -qm src && git gc -q && git ls-files`
 	listed, err := Output(Shell(ctx, script, filepath.Join(goRoot, folder), repo))
 	return strings.Count(listed, "\n") + 1, err

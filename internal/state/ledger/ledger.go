@@ -68,6 +68,7 @@ var folds = map[string]func(*Ledger, events.Event) error{
 	events.SandboxStopped.Name:         decoded((*Ledger).endSandbox),
 	events.SandboxFailed.Name:          decoded((*Ledger).endSandbox),
 	events.SandboxSaved.Name:           decoded((*Ledger).chargeSandboxStorage),
+	events.SandboxFinished.Name:        decoded((*Ledger).chargeSandboxStorage),
 	events.SandboxPulled.Name:          decoded((*Ledger).chargeSandboxStorage),
 	events.SandboxDiscarded.Name:       decoded((*Ledger).chargeSandboxStorage),
 	events.UsageRecorded.Name:          decoded((*Ledger).record),

@@ -298,7 +298,14 @@ func (w *workTree) addEach(ctx context.Context, runner git.Runner, files []strin
 	if len(files) == 0 {
 		return nil
 	}
+	var warnings strings.Builder
+	runner.Warnings = &warnings
 	_, err := runner.Feed(ctx, records(files), "update-index", "--add", "--remove", "--replace", "-z", "--stdin")
+	for line := range strings.SplitSeq(warnings.String(), "\n") {
+		if name, found := strings.CutPrefix(line, "Ignoring path "); found {
+			w.leaveOut(name, "git finds it unsafe")
+		}
+	}
 	failure, failed := errors.AsType[*git.Error](err)
 	if !failed || (w.repo.Strict && !isDamage(err)) {
 		return err

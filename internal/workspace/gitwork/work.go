@@ -114,8 +114,10 @@ func Tool(args []string, stdout, stderr io.Writer) int {
 		return 2
 	}
 	// Catching these lets the temporary files be removed.
-	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGPIPE)
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 	defer stop()
+	// A write then fails instead. The signal also comes when a git ends without having read its input.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	dir, err := os.Getwd()
 	if err == nil {
 		err = request.serve(ctx, dir, stdout)

@@ -2,6 +2,7 @@ package drivertest
 
 import (
 	"errors"
+	"io"
 	"os"
 	"strings"
 	"sync"
@@ -14,6 +15,7 @@ import (
 	"godel.dev/godel/internal/testkit/gittest"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/client"
+	"godel.dev/godel/pkg/events"
 )
 
 var workCases = []Case{
@@ -22,10 +24,9 @@ var workCases = []Case{
 	{Name: "WorkIsKeptAfterATTL", Run: workIsKeptAfterATTL},
 	{Name: "WorkIsKeptAfterDown", Run: workIsKeptAfterDown, Alone: true},
 	{Name: "WorkIsKeptAfterTheGuestIsKilled", Short: true, Run: workIsKeptAfterTheGuestIsKilled},
-	{Name: "WorkIsKeptWhateverTheAgentBroke", Run: workIsKeptWhateverTheAgentBroke},
 	{Name: "WorkWithoutARepositoryIsKept", Run: workWithoutARepositoryIsKept},
 	{Name: "FailedSaveKeepsTheFiles", Run: failedSaveKeepsTheFiles, Alone: true},
-	{Name: "UnchangedWorkspaceStoresNothing", Run: unchangedWorkspaceStoresNothing},
+	{Name: "UnchangedWorkExpiresUnpulled", Run: unchangedWorkExpires},
 	{Name: "PushMakesABranch", Run: pushMakesABranch},
 	{Name: "RefusedPushKeepsTheWork", Run: refusedPushKeepsTheWork},
 }
@@ -50,9 +51,39 @@ func workIsKeptAfterAJob(t *T) {
 	job := t.Job(api.Spawn{Repo: source.Dir, Command: Script(agentsWork + "exit 1")})
 	require.NotNil(t, job.Work)
 	assert.True(t, job.Work.Changed)
-	assert.WithinRange(t, job.Work.KeptUntil, job.StartedAt.Add(api.Retention), job.EndedAt.Add(api.Retention))
+	assert.True(t, job.Unpulled())
+	assert.Zero(t, t.snapshotOf(job).ExpiresAt)
+	finished := t.lastFact(job.ID, events.SandboxFinished)
+	assert.Equal(t, job.Work, finished.Work)
 	t.hasAgentsWork(job.ID, source)
 	assert.Equal(t, job.Work.Commit, source.Git("rev-parse", job.Branch))
+
+	pulled := t.lastFact(job.ID, events.SandboxPulled)
+	assert.WithinRange(t, pulled.Work.KeptUntil, job.EndedAt.Add(api.Retention), time.Now().Add(api.Retention))
+	assert.Equal(t, pulled.Work.KeptUntil, t.snapshotOf(job).ExpiresAt)
+	_, err := t.Client.Stop(t.ctx, job.ID, client.StopOptions{Discard: true})
+	require.NoError(t, err)
+	_, err = t.Client.Pull(t.ctx, job.ID, client.PullOptions{})
+	assert.ErrorContains(t, err, "discarded")
+	assert.ErrorContains(t, t.Client.ReadFile(t.ctx, job.ID, "committed", io.Discard), "discarded")
+}
+
+func (t *T) snapshotOf(sandbox api.Sandbox) api.Snapshot {
+	t.Helper()
+	snapshot, err := t.Client.Snapshot(t.ctx, "", sandbox.Snapshot)
+	require.NoError(t, err)
+	return snapshot
+}
+
+func (t *T) lastFact(id string, kind events.Type[api.Sandbox]) (sandbox api.Sandbox) {
+	t.Helper()
+	for _, fact := range t.facts(id) {
+		if fact.Type == kind.Name {
+			sandbox, _ = events.SandboxOf(fact)
+		}
+	}
+	require.NotEmpty(t, sandbox.ID, "there is no %s", kind.Name)
+	return sandbox
 }
 
 func workIsKeptAfterAStop(t *T) {
@@ -117,23 +148,6 @@ func (t *T) awaitLogs(id, want string) {
 	})
 }
 
-func workIsKeptWhateverTheAgentBroke(t *T) {
-	source := gittest.New(t)
-	for damage, env := range map[string]map[string]string{
-		"rm -rf .git": nil,
-		"touch .git/index.lock; echo junk > .git/index": nil,
-		"chmod 0 .":              nil,
-		"chmod 0 kept":           nil,
-		"chmod 0 src .git":       nil,
-		": a broken environment": {"PATH": "/nowhere", "TMPDIR": "/nowhere", "GIT_DIR": "/nowhere"},
-	} {
-		job := t.Job(api.Spawn{Repo: source.Dir, Env: env, Command: []string{"/bin/sh", "-ec", "echo precious > kept; " + damage}})
-		if assert.Nil(t, job.Error, damage) {
-			assert.Equal(t, "precious", source.Git("show", t.pull(job.ID, source)+":kept"), damage)
-		}
-	}
-}
-
 func workWithoutARepositoryIsKept(t *T) {
 	into, job := gittest.Empty(t), t.Job(api.Spawn{Command: Script("echo result > file")})
 	assert.Equal(t, "result", into.Git("show", t.pull(job.ID, into)+":file"))
@@ -157,8 +171,9 @@ func failedSaveKeepsTheFiles(t *T) {
 	assert.Equal(t, api.Failed, failed.State)
 	require.True(t, failed.Unsaved())
 	assert.Contains(t, failed.Error.Message, "godel rm "+id)
-	_, err = t.Client.Pull(t.ctx, id, client.PullOptions{})
-	assert.ErrorContains(t, err, "not saved")
+	if t.Node.Capabilities.Snapshots {
+		t.hasAgentsWork(id, source.Clone())
+	}
 
 	// The sweep after the suite finds the files if they stay.
 	require.Equal(t, api.ReasonSaveFailed, t.Stop(unwanted).Reason)
@@ -176,12 +191,13 @@ func failedSaveKeepsTheFiles(t *T) {
 	assert.Equal(t, "done\n", stdout)
 }
 
-func unchangedWorkspaceStoresNothing(t *T) {
+func unchangedWorkExpires(t *T) {
 	source := gittest.New(t)
 	for _, script := range []string{"true", "git status; touch README.md"} {
 		job := t.Job(api.Spawn{Repo: source.Dir, Command: Script(script)})
 		require.NotNil(t, job.Work)
 		assert.False(t, job.Work.Changed, script)
+		assert.WithinRange(t, t.snapshotOf(job).ExpiresAt, job.StartedAt.Add(api.Retention), time.Now().Add(api.Retention))
 		assert.Equal(t, source.Head(), source.Git("rev-parse", t.pull(job.ID, source)))
 	}
 }

@@ -62,6 +62,7 @@ type Case struct {
 // Run runs the suite, and then checks that nothing is left behind.
 func Run(t *testing.T, options Options) {
 	options.Extra = slices.Concat(outputCases, execCases, processCases, fileCases, entryCases, syncCases, jobCases, limitCases, gitCases, workCases,
+		endCases, pullCases, workTreeCases, damageCases,
 		pauseCases, snapshotCases, memoryCases, templateCases, networkCases, lifeCases, upkeepCases, restartCases, requestCases, options.Extra)
 	RunExtra(t, options)
 }

@@ -40,6 +40,11 @@ func (s *State) Apply(event events.Event) error {
 		if sandbox := s.transition(view, event.Time); sandbox != nil && view.State == api.Running {
 			sandbox.Saving = ""
 		}
+	case events.SandboxFinished.Name:
+		// Otherwise it repeats the fact before it.
+		if sandbox := s.Sandboxes[event.Subject]; sandbox != nil && !sandbox.View.Finished() {
+			return events.SandboxFinished.With(event, func(view api.Sandbox) { s.transition(view, event.Time) })
+		}
 	case events.SandboxHealthy.Name, events.SandboxUnhealthy.Name, events.SandboxRestarting.Name:
 		return events.Type[api.Sandbox]{Name: event.Type}.With(event, func(view api.Sandbox) { s.Sandboxes[view.ID].View = view })
 	case events.SandboxMigrating.Name, events.SandboxMigrated.Name, events.SandboxStayed.Name:

@@ -67,10 +67,11 @@ func (s *step) onEndedAgain(sandbox *Sandbox, report control.EndReport) {
 func (s *step) finishWork(sandbox *Sandbox, work *api.Work, why string) {
 	view := sandbox.View
 	view.Work = cmp.Or(work, &api.Work{Changed: true, Error: why})
-	emit(s, events.SandboxSaved, about(view, sandbox.SpawnCause), view)
+	fact := events.SandboxSaved
 	if view.IsJob() {
-		emit(s, events.SandboxFinished, about(view, sandbox.SpawnCause), view)
+		fact = events.SandboxFinished
 	}
+	emit(s, fact, about(view, sandbox.SpawnCause), view)
 }
 
 // expireWork acts on the deadline of an ended sandbox.
