@@ -63,7 +63,8 @@ type record struct {
 	Hibernated *bool `json:"asleep,omitempty"`
 	// Unsaved is set while the instance is kept because its work could not be saved.
 	Unsaved bool `json:"unsaved,omitempty"`
-	// Saved is set when its files are in the store.
+	// Saved is set when its files are in the store, and Stop is the order that they were saved for.
+	Stop  *control.StopOrder `json:"stop,omitempty"`
 	Saved *control.EndReport `json:"saved,omitempty"`
 	// End is set when nothing in the instance is needed any more.
 	End *control.EndReport `json:"end,omitempty"`

@@ -3,7 +3,6 @@ package node
 import (
 	"context"
 	"path/filepath"
-	"sync/atomic"
 
 	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/pkg/api"
@@ -17,8 +16,6 @@ type sandbox struct {
 	stops    mailbox[control.StopOrder]
 	pauses   mailbox[bool]
 	policies mailbox[control.Policy]
-	// interim says that the latest stop order is followed by a restart or a move.
-	interim atomic.Bool
 	// changes tells of changes to any part that calls wait for.
 	changes notifier
 	// released is closed when this process is done with the sandbox.
@@ -81,7 +78,6 @@ func newSandbox(n *node, order control.StartOrder, cause api.Cause) *sandbox {
 
 // orderStop and orderPause are called only by the reader of commands.
 func (s *sandbox) orderStop(order control.StopOrder) {
-	s.interim.Store(order.Interim)
 	if order.Discard {
 		s.migration.completed.Store(true)
 	}

@@ -34,7 +34,7 @@ func (s *sandbox) save(ctx context.Context) state {
 	case work == nil || !work.Pending:
 		return s.finishWork(ctx, stateSaving, gitwork.Summary{})
 	}
-	s.record.updateOrWarn(record{Saved: &s.end})
+	s.record.updateOrWarn(record{Saved: &s.end, Stop: &s.stopOrder})
 	if s.stopOrder.Early {
 		_ = s.node.journal.observe(ctx, control.ObservedEnd.New(s.observationMeta(), s.end))
 	}
@@ -120,8 +120,9 @@ func (s *sandbox) derive(ctx context.Context) state {
 // finishWork pushes the work if that is wanted, and settles how long it is kept.
 func (s *sandbox) finishWork(ctx context.Context, current state, summary gitwork.Summary) state {
 	if work := s.end.Work; work != nil {
-		if s.Request.Push && !s.interim.Load() {
-			s.exporter.push(ctx, work)
+		if s.Request.Push && !s.isInterim() {
+			ended := api.Sandbox{State: api.Stopped, Reason: s.end.Reason, JobResult: s.end.Result}
+			s.exporter.push(ctx, work, s.stopOrder.Holder, s.end.Error == nil && ended.Succeeded())
 		}
 		if !work.IsWorthKeeping() || (work.Pushed && !summary.Beside && len(work.LeftOut) == 0) {
 			work.KeptUntil = time.Now().UTC().Add(api.Retention)
@@ -132,6 +133,16 @@ func (s *sandbox) finishWork(ctx context.Context, current state, summary gitwork
 	}
 	s.record.updateOrWarn(record{End: &s.end})
 	return stateDestroying
+}
+
+// isInterim reports whether a restart is to follow. A stop that has come since calls that off.
+func (s *sandbox) isInterim() bool {
+	select {
+	case later := <-s.stops:
+		s.stopOrder.Interim = later.Interim
+	default:
+	}
+	return s.stopOrder.Interim
 }
 
 // keepFiles ends the instance's processes, and reports where its files are.

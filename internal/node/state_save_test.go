@@ -2,6 +2,9 @@ package node
 
 import (
 	"context"
+	"errors"
+	"os"
+	"path/filepath"
 	"testing"
 	"time"
 
@@ -119,5 +122,94 @@ func TestAFailedPushLosesNoWork(t *testing.T) {
 		assert.Nil(r, end.Error)
 		assert.Contains(r, end.Work.PushError, "repo_secret")
 		assert.Equal(r, "commits", r.stored(blob.Bundle))
+	})
+}
+
+// spawnWithFiles starts a sandbox whose snapshot has something in it.
+func (r *rig) spawnWithFiles() *fakeGuest {
+	guest := r.spawn()
+	guest.edit(withWork)
+	dir := filepath.Join(r.driver.dir, r.driver.names()[0])
+	require.NoError(r, errors.Join(os.MkdirAll(dir, 0o700), os.WriteFile(filepath.Join(dir, "file"), []byte("work"), 0o600)))
+	return guest
+}
+
+var withCapture = control.StopOrder{Capture: &control.Capture{Snapshot: "last"}, Early: true}
+
+func TestTheEndIsReportedOnceTheFilesAreSaved(t *testing.T) {
+	onRig(t, func(r *rig) {
+		r.spawnWithFiles()
+		r.stop(withCapture)
+
+		saved := reported(r, control.ObservedEnd)
+		assert.Equal(r, 1, saved.Snapshot.Files)
+		assert.Equal(r, &api.Work{Changed: true, Pending: true}, saved.Work)
+		derived := reported(r, control.ObservedEnd)
+		assert.Equal(r, fakeCommit, derived.Work.Commit)
+		assert.Zero(r, derived.Work.KeptUntil)
+		r.assertNothingIsLeft()
+	})
+}
+
+func TestGitCanFailWithoutLoss(t *testing.T) {
+	onRig(t, func(r *rig) {
+		r.spawnWithFiles().edit(func(g *fakeGuest) { g.gitFault = "fatal: bad config" })
+		r.driver.intercept("Create", failAlways)
+		r.stop(control.StopOrder{Capture: withCapture.Capture})
+
+		end := reported(r, control.ObservedEnd)
+		assert.Nil(r, end.Error)
+		assert.Nil(r, end.Snapshot.Error)
+		assert.NotEmpty(r, end.Work.Error)
+		assert.Zero(r, end.Work.KeptUntil)
+		r.assertNothingIsLeft()
+	})
+}
+
+func TestAShutdownEndsTheGuestOfGitAndTheNextRunGoesOnFromTheSnapshot(t *testing.T) {
+	onRig(t, func(r *rig) {
+		guest := r.spawnWithFiles()
+		guest.edit(func(g *fakeGuest) { g.gitFault = "fatal: out of memory" })
+		r.driver.intercept("Revive", hang)
+		r.stop(withCapture)
+		require.True(r, reported(r, control.ObservedEnd).Work.Pending)
+		guest.edit(func(g *fakeGuest) { g.alive = true })
+		r.shutDown()
+		assert.False(r, view(guest, func(g *fakeGuest) bool { return g.alive }))
+
+		r.driver.takeCalls()
+		r.boot()
+		assert.Equal(r, fakeCommit, reported(r, control.ObservedEnd).Work.Commit)
+		assert.Equal(r, []string{"Create", "Bind", "Destroy", "Destroy"}, r.driver.takeCalls())
+		r.assertNothingIsLeft()
+	})
+}
+
+func TestFilesAreKeptIfTheirSnapshotFails(t *testing.T) {
+	onRig(t, func(r *rig) {
+		r.spawnWithFiles()
+		r.driver.intercept("Folders", failTimes(1))
+		r.stop(withCapture)
+		failed := reported(r, control.ObservedEnd)
+		assert.Equal(r, api.ReasonSaveFailed, failed.Reason)
+		assert.NotNil(r, failed.Snapshot.Error)
+
+		r.stop(withCapture)
+		r.requireNoReport()
+		r.stop(control.StopOrder{Capture: &control.Capture{Snapshot: "again"}})
+		assert.Equal(r, "again", reported(r, control.ObservedEnd).Snapshot.Snapshot)
+		r.assertNothingIsLeft()
+	})
+}
+
+func TestAStopThatCrossedTheStartWaitsForOneWithASnapshot(t *testing.T) {
+	onRig(t, func(r *rig) {
+		r.spawnWithFiles()
+		r.stop(control.StopOrder{Unconfirmed: true})
+		assert.True(r, reported(r, control.ObservedExit).Unconfirmed)
+		r.requireNoReport()
+
+		r.stop(control.StopOrder{Capture: withCapture.Capture})
+		assert.Equal(r, 1, reported(r, control.ObservedEnd).Snapshot.Files)
 	})
 }

@@ -62,7 +62,7 @@ func (s *sandbox) adopt(ctx context.Context) state {
 		return stateDestroying
 	}
 	if stored.Saved != nil {
-		s.end, s.wasAdoptedSaved = *stored.Saved, true
+		s.end, s.stopOrder, s.wasAdoptedSaved = *stored.Saved, *stored.Stop, true
 		return stateDeriving
 	}
 	if err := s.job.open(); err != nil {

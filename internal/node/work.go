@@ -8,7 +8,9 @@ import (
 	"strings"
 	"time"
 
+	"godel.dev/godel/internal/node/gitcache"
 	"godel.dev/godel/internal/node/guestclient"
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/internal/store/blob"
 	"godel.dev/godel/internal/store/snapstore"
 	"godel.dev/godel/internal/workspace/gitwork"
@@ -154,12 +156,15 @@ func (e *exporter) storeFrom(ctx context.Context, guest *guestclient.Client, req
 }
 
 // push notes its outcome in work. It never fails the sandbox, whose files are safe by now.
-func (e *exporter) push(ctx context.Context, work *api.Work) {
+func (e *exporter) push(ctx context.Context, work *api.Work, holder *control.BranchHolder, succeeded bool) {
 	ctx, cancel := context.WithTimeout(ctx, pushTimeout)
 	defer cancel()
-	var bundle string
+	push := gitcache.Push{Base: e.record.get().Commit, Branch: e.spec.Request.Branch}
 	if work.Changed {
-		bundle = e.storage.blobs.Path(e.spec.ID, blob.Bundle)
+		push.Bundle = e.storage.blobs.Path(e.spec.ID, blob.Bundle)
+	}
+	if holder != nil {
+		push.Holder, push.Held, push.Replace = holder.ID, holder.Commit, holder.Yields && succeeded
 	}
 	source, err := e.secrets.repoSource()
 	switch {
@@ -168,7 +173,7 @@ func (e *exporter) push(ctx context.Context, work *api.Work) {
 	case work.Changed && len(work.Mixed) > 0:
 		err = fmt.Errorf("the agent's changes to %q cannot be told from your uncommitted ones, which are never pushed", work.Mixed)
 	case err == nil:
-		err = e.storage.repos.Push(ctx, source, e.record.get().Commit, e.spec.Request.Branch, bundle)
+		work.HoldsBranch, err = e.storage.repos.Push(ctx, source, push)
 	}
 	if work.Pushed = err == nil; err != nil {
 		work.PushError = boundedError(err).Message

@@ -30,6 +30,8 @@ type Work struct {
 	// Pushed says that the source has the branch; PushError says why it does not.
 	Pushed    bool   `json:"pushed,omitempty"`
 	PushError string `json:"push_error,omitempty"`
+	// HoldsBranch says that only sandboxes' pushes had made and moved the branch, so that a later attempt may take it.
+	HoldsBranch bool `json:"holds_branch,omitempty"`
 }
 
 // IsWorthKeeping reports whether there may be changes that a pull brings or names. w may be nil.

@@ -98,7 +98,7 @@ func roundTrip(t *testing.T, trace string, serve func(app, lib *gittest.Repo) So
 	assert.Equal(t, "hello\n", workspace.Read("lib/README.md"))
 	assert.Equal(t, "large", workspace.Read("old.bin"))
 	commit := workspace.Commit("new.bin", "larger")
-	require.NoError(t, f.Push(t.Context(), source, k.Commit(), "feature", saveWork(t, k, workspace)))
+	require.NoError(t, f.push(source, k.Commit(), "feature", saveWork(t, k, workspace)))
 	assert.Equal(t, commit, app.Git("rev-parse", "feature"))
 	assert.Equal(t, "larger", app.Git("cat-file", "--filters", "feature:new.bin"))
 
@@ -158,7 +158,7 @@ func TestASecretThatDoesNotFit(t *testing.T) {
 		fault := f.failure(c.source, c.cause)
 		assert.Equal(t, c.code, fault.Code)
 		assert.Equal(t, "repo_secret", fault.Field)
-		assert.Equal(t, fault, api.AsError(f.Push(t.Context(), c.source, strings.Repeat("1", 40), "feature", "")))
+		assert.Equal(t, fault, api.AsError(f.push(c.source, strings.Repeat("1", 40), "feature", "")))
 	}
 	assert.Empty(t, server.Seen())
 }
@@ -327,7 +327,7 @@ func TestTheHostUsersKeysAreOff(t *testing.T) {
 
 	f.fails(private(url, string(key.Private), server.Host), "was refused")
 	assert.Equal(t, []string{key.Public}, server.Seen())
-	require.NoError(t, f.Push(t.Context(), Source{Team: "team", Repo: url}, f.resolve(url, "").Commit(), "feature", ""))
+	require.NoError(t, f.push(Source{Team: "team", Repo: url}, f.resolve(url, "").Commit(), "feature", ""))
 	assert.Equal(t, app.Head(), app.Git("rev-parse", "feature"))
 }
 
@@ -358,6 +358,6 @@ func TestPlainHTTPWithNoCredential(t *testing.T) {
 	workspace := f.write(k)
 	assert.Equal(t, "hello\n", workspace.Read("lib/README.md"))
 	commit := workspace.Commit("new", "1")
-	require.NoError(t, f.Push(t.Context(), Source{Team: "team", Repo: url}, k.Commit(), "feature", saveWork(t, k, workspace)))
+	require.NoError(t, f.push(Source{Team: "team", Repo: url}, k.Commit(), "feature", saveWork(t, k, workspace)))
 	assert.Equal(t, commit, f.resolve(url, "feature").Commit())
 }

@@ -22,6 +22,11 @@ func saveWork(t *testing.T, k *Checkout, workspace *gittest.Repo) string {
 	return workspace.Path(".git/saved")
 }
 
+func (f fixture) push(source Source, base, branch, bundle string) error {
+	_, err := f.Push(f.t.Context(), source, Push{Base: base, Branch: branch, Bundle: bundle})
+	return err
+}
+
 func TestPush(t *testing.T) {
 	source, f := gittest.New(t), newFixture(t)
 	source.Git("config", "receive.denyCurrentBranch", "updateInstead")
@@ -30,7 +35,7 @@ func TestPush(t *testing.T) {
 	commit := workspace.Commit("new", "1")
 	bundle := saveWork(t, k, workspace)
 	push := func(branch, bundle string) error {
-		return newFixture(t).Push(t.Context(), Source{Repo: source.Dir}, k.Commit(), branch, bundle)
+		return newFixture(t).push(Source{Repo: source.Dir}, k.Commit(), branch, bundle)
 	}
 
 	require.NoError(t, push("feature", ""))
@@ -50,7 +55,7 @@ func TestPushToEmptyAndShallowSources(t *testing.T) {
 		k := f.resolve(source.Dir, "")
 		workspace := f.write(k)
 		workspace.Write("new", "1")
-		require.NoError(t, f.Push(t.Context(), Source{Team: "team", Repo: source.Dir}, k.Commit(), "feature", saveWork(t, k, workspace)))
+		require.NoError(t, f.push(Source{Team: "team", Repo: source.Dir}, k.Commit(), "feature", saveWork(t, k, workspace)))
 		assert.Equal(t, "1", source.Git("show", "feature:new"))
 	}
 }
@@ -62,7 +67,7 @@ func TestPushBringsLFSObjects(t *testing.T) {
 		k := f.resolve(repo, "")
 		workspace := f.write(k)
 		workspace.Write("new.bin", branch)
-		require.NoError(t, f.Push(t.Context(), Source{Team: "team", Repo: repo}, k.Commit(), branch, saveWork(t, k, workspace)))
+		require.NoError(t, f.push(Source{Team: "team", Repo: repo}, k.Commit(), branch, saveWork(t, k, workspace)))
 		assert.Equal(t, branch, source.Git("cat-file", "--filters", branch+":new.bin"))
 	}
 }

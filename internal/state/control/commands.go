@@ -64,8 +64,18 @@ type StopOrder struct {
 	Unconfirmed bool `json:"unconfirmed,omitempty"`
 	// Early asks for the end to be reported as soon as the files are saved, and again when git has read them.
 	Early bool `json:"early,omitempty"`
+	// Holder is the sandbox that last pushed to the branch which this one is to push to.
+	Holder *BranchHolder `json:"holder,omitempty"`
 	// Discard says that a later generation has taken over or the work is given up, so nothing is saved.
 	Discard bool `json:"discard,omitempty"`
 	// Interim says that a restart is to follow, so the work is saved but not yet pushed.
 	Interim bool `json:"interim,omitempty"`
+}
+
+// BranchHolder is a sandbox whose push left a branch at Commit.
+type BranchHolder struct {
+	ID     string `json:"id"`
+	Commit string `json:"commit"`
+	// Yields says that it failed or is the earlier attempt, so that it gives way to one that succeeds.
+	Yields bool `json:"yields,omitempty"`
 }

@@ -95,7 +95,9 @@ func everyByteCanBeHadBack(t *T) {
 		func(id string) { t.Sh(id, "touch end") },
 		func(id string) { t.Stop(id) },
 		func(id string) { t.options.KillGuest(t, id) },
-		func(id string) { _, _ = t.Client.ChangeTTL(t.ctx, id, api.ChangeTTL{TTL: api.Duration(time.Millisecond)}) },
+		func(id string) {
+			_, _ = t.Client.ChangeTTL(t.ctx, id, api.ChangeTTL{TTL: api.Duration(time.Millisecond)})
+		},
 	}
 	for seed := range t.scaled(12) {
 		random, source := rand.New(rand.NewPCG(uint64(seed), 17)), gittest.New(t)

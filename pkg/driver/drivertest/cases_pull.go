@@ -18,6 +18,7 @@ var pullCases = []Case{
 	{Name: "PullNamesWhatGitCannotTake", Run: pullNamesWhatIsLeftOut},
 	{Name: "PullWorksWhenTheSourceIsGone", Run: pullWithoutTheSource},
 	{Name: "PullGivesABranchToTheLatestSuccess", Run: latestSuccessGetsTheBranch},
+	{Name: "PushGivesABranchToTheLatestSuccess", Run: latestSuccessIsPushed},
 	{Name: "AgentsFilterRunsWithinItsLimits", Run: filterRunsWithinLimits},
 }
 
@@ -154,6 +155,23 @@ func latestSuccessGetsTheBranch(t *T) {
 	t.pull(ids[0], source)
 	source.Git("branch", "--force", "task", source.Commit("mine", "1"))
 	assert.Equal(t, api.DefaultBranch(ids[2]), t.pull(ids[2], source), "a branch that the user has moved is theirs")
+}
+
+func latestSuccessIsPushed(t *T) {
+	source := gittest.New(t)
+	remote := source.Clone("--bare")
+	attempt := func(script string) api.Sandbox {
+		return t.Job(api.Spawn{Repo: remote.URL(), Branch: "task", Push: true, Command: Script(script)})
+	}
+	failed, first, second := attempt("echo 0 > f; exit 1"), attempt("echo 1 > f"), attempt("echo 2 > f")
+	require.True(t, second.Work.Pushed, second.Work.PushError)
+	assert.False(t, attempt("echo 3 > f; exit 1").Work.Pushed)
+	assert.Equal(t, "0\n1\n2", remote.Git("show", api.DefaultBranch(failed.ID)+":f", api.DefaultBranch(first.ID)+":f", "task:f"))
+
+	users := source.Commit("mine", "1")
+	source.Git("push", "--force", remote.Dir, "HEAD:task")
+	assert.False(t, attempt("echo 4 > f").Work.Pushed)
+	assert.Equal(t, users, remote.Git("rev-parse", "task"))
 }
 
 func filterRunsWithinLimits(t *T) {

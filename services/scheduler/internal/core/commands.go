@@ -21,6 +21,9 @@ func (s *step) commandStart(sandbox *Sandbox, placed api.Sandbox) {
 }
 
 func (s *step) commandStop(order control.StopOrder, cause api.Cause) {
+	if sandbox := s.find(order.Node, order.Ref); sandbox != nil && sandbox.Request != nil && sandbox.Request.Push && !order.Discard {
+		order.Holder = s.branchHolder(&sandbox.View)
+	}
 	emit(s, control.StopCommand, events.Meta{Subject: order.ID, Cause: cause}, order)
 }
 

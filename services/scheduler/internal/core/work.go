@@ -132,6 +132,24 @@ func (s *step) discard(sandbox *Sandbox, cause api.Cause) error {
 	return nil
 }
 
+// branchHolder returns the sandbox that last pushed to the branch which view names, if no user had moved it.
+func (s *State) branchHolder(view *api.Sandbox) *control.BranchHolder {
+	if view.Branch == api.DefaultBranch(view.ID) {
+		return nil
+	}
+	var last *Sandbox
+	for _, sandbox := range s.Sandboxes {
+		if other := &sandbox.View; other.Branch == view.Branch && other.Repo == view.Repo && other.Team == view.Team && other.Work != nil && other.Work.Pushed &&
+			(last == nil || cmp.Or(other.EndedAt.Compare(last.View.EndedAt), byOrder(sandbox, last)) > 0) {
+			last = sandbox
+		}
+	}
+	if last == nil || !last.View.Work.HoldsBranch {
+		return nil
+	}
+	return &control.BranchHolder{ID: last.View.ID, Commit: last.View.Work.Commit, Yields: !last.View.Succeeded() || !last.View.CreatedAt.After(view.CreatedAt)}
+}
+
 // lastSnapshotOf returns the id of the snapshot with the files that a sandbox ended with.
 func (s *step) lastSnapshotOf(request decision.Request, id string) (string, error) {
 	if view := s.viewOf(id); view != nil && request.CheckVisible(id, view) == nil {
