@@ -95,6 +95,7 @@ type repository struct {
 	views    map[string]*view
 	contents map[string]*resolved
 	uses     map[string]*use
+	readers  map[git.Format]scratch
 	// lastCommits has the commit that each origin was last asked for.
 	lastCommits map[string]string
 	// sums are those of the layers that are known to be sound.
@@ -196,7 +197,7 @@ func (c *Cache) repository(id string) *repository {
 		c.repos[id] = &repository{
 			cache: c, id: id, dir: filepath.Join(c.reposDir, id), fetching: newJobQueue(), building: newJobQueue(),
 			views: map[string]*view{}, contents: map[string]*resolved{}, uses: map[string]*use{},
-			lastCommits: map[string]string{}, sums: map[string]string{},
+			readers: map[git.Format]scratch{}, lastCommits: map[string]string{}, sums: map[string]string{},
 		}
 	}
 	return c.repos[id]

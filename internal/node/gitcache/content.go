@@ -73,11 +73,10 @@ func (r *repository) content(ctx context.Context, from origin, commit string) (*
 		if cached := r.cachedContent(from, commit); cached != nil {
 			return cached, nil
 		}
-		s, err := r.newScratch(git.FormatOf(commit))
+		s, err := r.reader(git.FormatOf(commit))
 		if err != nil {
 			return nil, err
 		}
-		defer s.remove()
 		g := contentBuilder{repo: r, git: s.isolated()}
 		found, err := g.find(ctx, from, commit)
 		if err != nil {

@@ -31,11 +31,10 @@ type delta struct {
 // writeDelta writes only what differs from one of the candidate trees, and returns that tree's id.
 func (w *treeWriter) writeDelta(ctx context.Context, of content, candidates []string) (base string, err error) {
 	top := w.top(of)
-	s, err := w.repo.newScratch(top.Format)
+	s, err := w.repo.reader(top.Format)
 	if err != nil {
 		return "", err
 	}
-	defer s.remove()
 	d, err := w.repo.findDelta(ctx, s, of, candidates)
 	if err != nil {
 		return "", err

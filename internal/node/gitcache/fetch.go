@@ -37,11 +37,10 @@ func (r *repository) fetched(from origin) *fetched {
 }
 
 func (r *repository) listRemote(ctx context.Context, from origin, patterns ...string) (listing string, err error) {
-	s, err := r.newScratch(git.SHA1)
+	s, err := r.reader(git.SHA1)
 	if err != nil {
 		return "", err
 	}
-	defer s.remove()
 	err = r.connect(ctx, s, from, func(runner git.Runner) (err error) {
 		listing, err = runner.Output(ctx, append([]string{"ls-remote", "--symref", "--end-of-options", remoteName}, patterns...)...)
 		return err

@@ -56,7 +56,9 @@ func parseIndex(path string, data []byte, format git.Format) (*index, error) {
 	}
 	rest := x.data[indexHeaderSize:]
 	nameOffset := statSize + x.hash.Size() + flagsSize
-	for range binary.BigEndian.Uint32(x.data[len(indexSignature):]) {
+	count := binary.BigEndian.Uint32(x.data[len(indexSignature):])
+	x.entries = make([]indexEntry, 0, min(int(count), len(rest)/nameOffset))
+	for range count {
 		name, _, found := bytes.Cut(rest[min(nameOffset, len(rest)):], []byte{0})
 		paddedSize := (nameOffset + len(name) + 8) &^ 7
 		if !found || paddedSize > len(rest) {

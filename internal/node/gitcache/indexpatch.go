@@ -14,23 +14,21 @@ const treeCacheSignature = "TREE"
 
 // patched returns x without the touched files and folders, and with the pending entries, which are sorted.
 func (x *index) patched(touched map[string]bool, pending []indexEntry) []byte {
-	entries := make([][]byte, 0, len(x.entries)+len(pending))
+	data := make([]byte, indexHeaderSize, len(x.data)+len(x.data)/8)
+	count := len(pending)
 	for _, entry := range x.entries {
 		for len(pending) > 0 && bytes.Compare(pending[0].name, entry.name) < 0 {
-			entries, pending = append(entries, pending[0].data), pending[1:]
+			data, pending = append(data, pending[0].data...), pending[1:]
 		}
 		if !touched[string(entry.name)] {
-			entries = append(entries, entry.data)
+			data = append(data, entry.data...)
+			count++
 		}
 	}
 	for _, entry := range pending {
-		entries = append(entries, entry.data)
+		data = append(data, entry.data...)
 	}
-	data := append(make([]byte, 0, len(x.data)+len(x.data)/8), indexSignature...)
-	data = binary.BigEndian.AppendUint32(data, uint32(len(entries)))
-	for _, entry := range entries {
-		data = append(data, entry...)
-	}
+	binary.BigEndian.PutUint32(data[copy(data, indexSignature):], uint32(count))
 	if trees, ok := x.treeCacheWithout(touched); ok {
 		data = binary.BigEndian.AppendUint32(append(data, treeCacheSignature...), uint32(len(trees)))
 		data = append(data, trees...)

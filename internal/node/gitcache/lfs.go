@@ -81,7 +81,12 @@ func (g *contentBuilder) findPointers(ctx context.Context, commit string, entrie
 	if !slices.ContainsFunc(entries, func(entry git.Entry) bool { return path.Base(entry.Path) == ".gitattributes" }) {
 		return nil, nil
 	}
-	if err := g.git.Run(ctx, "read-tree", commit); err != nil {
+	s, err := g.repo.newScratch(git.FormatOf(commit))
+	if err != nil {
+		return nil, err
+	}
+	defer s.remove()
+	if err := s.isolated().Run(ctx, "read-tree", commit); err != nil {
 		return nil, err
 	}
 	blobs := map[string]string{}
@@ -92,7 +97,7 @@ func (g *contentBuilder) findPointers(ctx context.Context, commit string, entrie
 			query.WriteString(entry.Path + "\x00")
 		}
 	}
-	answers, err := g.git.Feed(ctx, query.String(), "check-attr", "--cached", "-z", "--stdin", "filter")
+	answers, err := s.isolated().Feed(ctx, query.String(), "check-attr", "--cached", "-z", "--stdin", "filter")
 	if err != nil {
 		return nil, err
 	}

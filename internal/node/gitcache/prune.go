@@ -75,6 +75,9 @@ func (c *Cache) dropIfIdle(r *repository, now time.Time, bin *trash) {
 	if c.repos[r.id] == r && r.callers == 0 && len(r.uses) == 0 && now.Sub(r.lastCall) > grace {
 		delete(c.repos, r.id)
 		bin.take(r.dir)
+		for _, reader := range r.readers {
+			bin.take(reader.WorkTree)
+		}
 	}
 }
 

@@ -128,10 +128,9 @@ func (r *repository) fetchRevision(ctx context.Context, from origin, format git.
 	} else if !git.IsHex(ref) {
 		return "", nil
 	}
-	s, err := r.newScratch(format)
+	s, err := r.reader(format)
 	if err != nil {
 		return "", err
 	}
-	defer s.remove()
 	return lookupCommit(ctx, s.isolated(), cmp.Or(id, ref))
 }

@@ -22,16 +22,28 @@ func (r *repository) newScratch(format git.Format) (scratch, error) {
 	s := scratch{git.Layout{WorkTree: dir, GitDir: gitDir, CommonDir: gitDir, Format: format}}
 	files := map[string]string{
 		"HEAD": "ref: refs/heads/godel-unborn\n", "refs/": "", "objects/pack/": "",
-		"config": format.Config(false) + "[lfs]\n\tstorage = lfs\n",
-	}
-	if objects := r.path("store", "objects"); git.Exists(objects) {
-		files["objects/info/alternates"] = objects + "\n"
+		"config":                  format.Config(false) + "[lfs]\n\tstorage = lfs\n",
+		"objects/info/alternates": r.path("store", "objects") + "\n",
 	}
 	if err := git.WriteFiles(gitDir, files); err != nil {
 		s.remove()
 		return scratch{}, err
 	}
 	return s, nil
+}
+
+// reader returns a scratch for jobs that leave nothing in it. They share one, since making and
+// removing its folders takes as long as a small git command.
+func (r *repository) reader(format git.Format) (s scratch, err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if s, found := r.readers[format]; found {
+		return s, nil
+	}
+	if s, err = r.newScratch(format); err == nil {
+		r.readers[format] = s
+	}
+	return s, err
 }
 
 func (s scratch) remove() { _ = os.RemoveAll(s.WorkTree) }

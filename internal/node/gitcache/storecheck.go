@@ -25,8 +25,7 @@ func (r *repository) awaitStoreCheck(ctx context.Context) error {
 // objects stay, since sandboxes borrow them and the source may no longer have them. It runs in the
 // fetching queue.
 func (r *repository) checkStore(ctx context.Context) error {
-	if r.storeChecked.Load() || !git.Exists(r.dir) {
-		r.storeChecked.Store(true)
+	if r.storeChecked.Load() {
 		return nil
 	}
 	if err := r.makeFolders(); err != nil {

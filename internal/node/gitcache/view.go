@@ -98,9 +98,6 @@ func (r *repository) fetchView(ctx context.Context, from origin) (*view, error) 
 		return nil, err
 	}
 	v.parse(listing)
-	if err := r.makeFolders(); err != nil {
-		return nil, err
-	}
 	if v.Shallow, err = r.fetch(ctx, from, v.tips(), replaceTips); err != nil {
 		return nil, err
 	}
