@@ -11,6 +11,9 @@ import (
 	"godel.dev/godel/internal/workspace/git"
 )
 
+// storeSettings are for writing objects that takeObjects will sync and move into the store.
+var storeSettings = []string{"core.sharedRepository=0644", "core.fsync=none"}
+
 // fetched records what the store holds of one origin.
 type fetched struct {
 	// Tips are sorted. The store has their history, down to the Shallow commits.
@@ -71,27 +74,10 @@ func (r *repository) fetch(ctx context.Context, from origin, ids []string, polic
 	if err := s.assume(known); err != nil {
 		return nil, err
 	}
-	settings := []string{
-		"core.sharedRepository=0644", "core.fsync=none", "fetch.writeCommitGraph=false", "transfer.bundleURI=false",
-	}
-	if from.local != nil {
-		// Nothing crosses a network, so looking for new deltas and compressing hard would only cost time.
-		settings = append(settings, "remote."+remoteName+".uploadpack=git -c pack.window=0 -c pack.compression=1 upload-pack")
-	}
-	get := func(refspecs ...string) error {
-		return r.connect(ctx, s, from, func(runner git.Runner) error {
-			_, err := runner.WithConfig(settings...).Feed(ctx, lines(refspecs), "fetch", "--quiet", "--no-tags", "--no-prune", "--no-recurse-submodules",
-				"--no-write-fetch-head", "--no-auto-gc", "--update-shallow", "--stdin", "--end-of-options", remoteName)
-			return err
-		})
-	}
-	err = get(missing...)
-	// Old servers give only what a ref points at, but the commit may lie behind one.
-	if err != nil && strings.Contains(err.Error(), "unadvertised object") && get("+refs/heads/*:refs/all/heads/*", "+refs/tags/*:refs/all/tags/*") == nil {
-		err = get(missing...)
-	}
-	if err != nil {
-		return nil, err
+	if !s.copyFew(ctx, from.local, missing, known) {
+		if err := r.runFetch(ctx, s, from, missing); err != nil {
+			return nil, err
+		}
 	}
 	if err := r.takeObjects(s); err != nil {
 		return nil, err
@@ -105,6 +91,27 @@ func (r *repository) fetch(ctx context.Context, from origin, ids []string, polic
 	}
 	known = &fetched{Tips: ids, Shallow: sortedSet(strings.Fields(string(boundary)))}
 	return known.Shallow, r.cache.saveRecord(r.fetchedPath(from), known)
+}
+
+func (r *repository) runFetch(ctx context.Context, s scratch, from origin, ids []string) error {
+	settings := append([]string{"fetch.writeCommitGraph=false", "transfer.bundleURI=false"}, storeSettings...)
+	if from.local != nil {
+		// Nothing crosses a network, so looking for new deltas and compressing hard would only cost time.
+		settings = append(settings, "remote."+remoteName+".uploadpack=git -c pack.window=0 -c pack.compression=1 upload-pack")
+	}
+	get := func(refspecs ...string) error {
+		return r.connect(ctx, s, from, func(runner git.Runner) error {
+			_, err := runner.WithConfig(settings...).Feed(ctx, lines(refspecs), "fetch", "--quiet", "--no-tags", "--no-prune", "--no-recurse-submodules",
+				"--no-write-fetch-head", "--no-auto-gc", "--update-shallow", "--stdin", "--end-of-options", remoteName)
+			return err
+		})
+	}
+	err := get(ids...)
+	// Old servers give only what a ref points at, but the commit may lie behind one.
+	if err != nil && strings.Contains(err.Error(), "unadvertised object") && get("+refs/heads/*:refs/all/heads/*", "+refs/tags/*:refs/all/tags/*") == nil {
+		err = get(ids...)
+	}
+	return err
 }
 
 func sortedSet(lists ...[]string) []string {

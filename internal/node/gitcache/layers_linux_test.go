@@ -129,7 +129,7 @@ func TestASmallCommitListsNoWholeTree(t *testing.T) {
 	source.Commit("README.md", "changed")
 	commands := spyOnGit(t)
 	f.layers(f.resolve(source.Dir, ""))
-	assert.NotRegexp(t, "ls-tree|read-tree|check-attr", commands())
+	assert.NotRegexp(t, "git (fetch|ls-tree|read-tree|check-attr)", commands())
 }
 
 func TestLFSInADelta(t *testing.T) {
@@ -157,6 +157,8 @@ func TestModesAndOwnersDoNotDependOnTheHost(t *testing.T) {
 	cache, err := Open(options)
 	require.NoError(t, err)
 	f, top := fixture{cache, t}, t.TempDir()
+	f.layers(f.resolve(source.Dir, ""))
+	source.Commit("README.md", "changed")
 	k := f.resolve(source.Dir, "")
 	require.NoError(t, k.BranchLayer(top, "godel/sb"))
 	for _, root := range append(f.layers(k), top, k.Store()) {

@@ -52,6 +52,16 @@ func TestChangesInTheSourceAreSeen(t *testing.T) {
 	}
 }
 
+func TestASourceThatLostWhatWasFetchedStillServes(t *testing.T) {
+	t.Parallel()
+	source, f := gittest.New(t), newFixture(t)
+	f.resolve(source.Dir, "")
+	source.Git("commit", "--amend", "-m", "rewritten")
+	source.Git("reflog", "expire", "--expire=now", "--all")
+	source.Git("gc", "--prune=now")
+	assert.Equal(t, "rewritten", f.write(f.resolve(source.Dir, "")).Git("log", "--format=%s"))
+}
+
 func TestKindsOfSource(t *testing.T) {
 	t.Parallel()
 	deep := gittest.New(t)
