@@ -13,6 +13,9 @@ func TestASharedFolderIsNotReadAgainAfterARestart(t *testing.T) {
 	dir := files{"objects/pack/one": first, "objects/pack/two": noise(2, 1000)}.dir(t)
 	shared := Folder{Path: StoreMount, Dir: dir, Shared: true}
 	f.capture("first", shared)
+	f = f.restarted()
+	f.capture("same", shared)
+	require.Zero(t, f.spy.count("put objects"))
 
 	// Only reading the first file would show that it differs.
 	info, err := os.Stat(dir + "/objects/pack/one")
