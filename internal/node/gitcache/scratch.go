@@ -37,7 +37,7 @@ func (r *repository) newScratch(format git.Format) (scratch, error) {
 func (r *repository) reader(format git.Format) (s scratch, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if s, found := r.readers[format]; found {
+	if s, found := r.readers[format]; found && git.Exists(s.GitDir, "HEAD") {
 		return s, nil
 	}
 	if s, err = r.newScratch(format); err == nil {

@@ -44,11 +44,10 @@ func (w *treeWriter) writeFull(ctx context.Context, of content) error {
 		return err
 	}
 	if of.Commit != "" {
-		s, err := w.repo.newScratch(top.Format)
+		s, err := w.repo.reader(top.Format)
 		if err != nil {
 			return err
 		}
-		defer s.remove()
 		if err := w.checkOut(ctx, s, of, top); err != nil {
 			return err
 		}
