@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"io"
 	"io/fs"
 	"net"
 	"strings"
@@ -27,7 +26,7 @@ type call struct {
 	guestwire.Request
 	// ctx ends when the caller has gone. An upload learns that by reading instead.
 	ctx     context.Context
-	upload  io.Reader
+	upload  *upload
 	replies *frame.Writer
 	// awaitHangUp ends ctx once the caller has gone. An upload may call it when it has read its data.
 	awaitHangUp func()
@@ -43,13 +42,15 @@ type operation struct {
 	// keepsStream says that the caller sends more than its request.
 	uploads, keepsStream bool
 	writes               bool
+	// stages says that the upload goes to temporary files, which must not outlast a KillAll.
+	stages bool
 }
 
 var operations = map[guestwire.Operation]operation{
 	guestwire.OpClaim:     {serve: (*guest).claim},
 	guestwire.OpExec:      {serve: (*guest).exec},
 	guestwire.OpTool:      {serve: (*guest).tool},
-	guestwire.OpFedTool:   {serve: (*guest).toolWithStdin, uploads: true},
+	guestwire.OpFedTool:   {serve: (*guest).toolWithStdin, uploads: true, stages: true},
 	guestwire.OpAttach:    {serve: onProcess((*guest).attach)},
 	guestwire.OpWait:      {serve: onProcess((*guest).wait)},
 	guestwire.OpStdin:     {serve: onProcess((*guest).stdin), uploads: true},
@@ -61,8 +62,8 @@ var operations = map[guestwire.Operation]operation{
 	guestwire.OpKillAll:   {serve: (*guest).killAll},
 	guestwire.OpReadFile:  {serve: onPath("read", (*guest).readFile)},
 	guestwire.OpReadTree:  {serve: onPath("read", (*guest).readTree)},
-	guestwire.OpWriteFile: {serve: onPath("write", (*guest).writeFile), uploads: true, writes: true},
-	guestwire.OpWriteTree: {serve: onPath("write", (*guest).writeTree), uploads: true, writes: true},
+	guestwire.OpWriteFile: {serve: onPath("write", (*guest).writeFile), uploads: true, writes: true, stages: true},
+	guestwire.OpWriteTree: {serve: onPath("write", (*guest).writeTree), uploads: true, writes: true, stages: true},
 	guestwire.OpRemove:    {serve: (*guest).remove, writes: true},
 
 	guestwire.OpStat:       {serve: onPath("find", (*guest).stat)},
@@ -123,9 +124,13 @@ func (g *guest) dispatch(c *call, stream net.Conn, cancel func()) error {
 		cancel()
 	}
 	if operation.uploads {
-		c.upload = &upload{frames: frame.NewReader(stream)}
+		c.upload = newUpload(stream)
 	} else if !operation.keepsStream {
 		go c.awaitHangUp()
+	}
+	if operation.stages {
+		g.staging.add(c.upload)
+		defer g.staging.remove(c.upload)
 	}
 	if operation.writes {
 		defer g.settle()
@@ -136,33 +141,6 @@ func (g *guest) dispatch(c *call, stream net.Conn, cancel func()) error {
 func (c *call) sendExit(exit api.Exit) error {
 	c.exited = true
 	return c.replies.WriteJSON(frame.Exit, exit)
-}
-
-// upload reads a call's data. It returns io.EOF only if the caller said that the data is whole.
-type upload struct {
-	frames  *frame.Reader
-	pending []byte
-	err     error
-}
-
-func (u *upload) Read(into []byte) (int, error) {
-	for len(u.pending) == 0 {
-		if u.err != nil {
-			return 0, u.err
-		}
-		kind, payload, err := u.frames.Next()
-		switch {
-		case err != nil:
-			u.err = api.Errorf(api.CodeUnavailable, "the upload broke off")
-		case kind == frame.End:
-			u.err = io.EOF
-		case kind == frame.Data:
-			u.pending = payload
-		}
-	}
-	count := copy(into, u.pending)
-	u.pending = u.pending[count:]
-	return count, nil
 }
 
 // describe gives an error the code that its cause deserves.

@@ -73,6 +73,10 @@ func (g *guest) sendOutput(c *call, p *process, reader *logReader) error {
 		if err != nil {
 			return err
 		}
+		if c.upload != nil {
+			// A tool answers when it is done with its files, and a slow reader must not hold up a KillAll.
+			g.staging.remove(c.upload)
+		}
 		if err := c.replies.Write(kind, piece); err != nil {
 			return err
 		}
@@ -176,6 +180,7 @@ func (g *guest) abandon(c *call, p *process) error {
 func (g *guest) killAll(c *call) error {
 	// Not cut short if the caller goes: processes that got SIGTERM are owed their SIGKILL.
 	g.children.killAll(c.Reason, c.Grace)
+	g.staging.interrupt(c.Reason)
 	// The caller may ask for an exit next, so those of the killed commands must be in place.
 	for _, p := range g.processes.list() {
 		if p.child != nil && !g.children.isRunning(p.child) {

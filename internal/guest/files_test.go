@@ -90,3 +90,19 @@ func TestRemoveDropsEmptyParents(t *testing.T) {
 	assert.NoDirExists(t, s.workspace+"/a")
 	assert.DirExists(t, s.workspace)
 }
+
+func TestKillAllEndsUploadsAndRemovesTheirParts(t *testing.T) {
+	s := start(t)
+	stalled, _ := io.Pipe()
+	defer stalled.Close()
+	written := make(chan error, 1)
+	go func() { written <- s.WriteFile(s.ctx, "file", 0, io.MultiReader(strings.NewReader("half"), stalled)) }()
+	entries := func() []os.DirEntry {
+		found, _ := os.ReadDir(s.workspace)
+		return found
+	}
+	require.Eventually(t, func() bool { return len(entries()) > 0 }, patience, poll)
+	require.NoError(t, s.KillAll(s.ctx, api.ReasonRequested, 0))
+	assert.Empty(t, entries())
+	requireCode(t, api.CodeNotRunning, <-written)
+}

@@ -56,6 +56,7 @@ type guest struct {
 	processes *table
 	memory    *memory
 	network   *Network
+	staging   staging
 
 	claimLock sync.Mutex
 	sandboxID string

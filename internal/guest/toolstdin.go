@@ -1,15 +1,13 @@
 package guest
 
 import (
+	"cmp"
 	"io"
 	"slices"
 	"time"
 
 	"godel.dev/godel/internal/wire/guestwire"
 )
-
-// cleanupTimeout is how long a tool whose caller has gone has to remove what it had half written.
-const cleanupTimeout = 5 * time.Second
 
 // toolWithStdin is tool with the call's upload as its stdin.
 func (g *guest) toolWithStdin(c *call) error {
@@ -27,9 +25,18 @@ func (g *guest) toolWithStdin(c *call) error {
 	}()
 	go func() {
 		_ = copyPooled(p.stdio, c.upload)
+		if c.upload.interruption() != nil {
+			// The caller is told the cause, and not the tool's complaint.
+			reader.close()
+		}
 		_ = p.stdio.endInput()
 		_ = copyPooled(io.Discard, c.upload)
-		c.awaitHangUp()
+		if c.upload.interruption() == nil {
+			c.awaitHangUp()
+		}
 	}()
-	return g.sendOutput(c, p, reader)
+	if err := g.sendOutput(c, p, reader); err != nil {
+		return cmp.Or(c.upload.interruption(), err)
+	}
+	return nil
 }

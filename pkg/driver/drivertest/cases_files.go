@@ -2,11 +2,14 @@ package drivertest
 
 import (
 	"bytes"
+	"context"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -20,6 +23,7 @@ var fileCases = []Case{
 	{Name: "FilesAreByteExact", Run: filesAreByteExact},
 	{Name: "TreesKeepModesLinksEmptyFoldersAndOddNames", Short: true, Run: treesKeepEverything},
 	{Name: "NothingCopiedOutLandsOutside", Run: nothingCopiedOutLandsOutside},
+	{Name: "HalfAnUploadIsNotSavedAsWork", Run: halfAnUploadIsNotSaved},
 	{Name: "MountIsReadOnly", Run: mountIsReadOnly},
 	{Name: "SandboxesDoNotShareAWorkspace", Run: sandboxesDoNotShareAWorkspace},
 }
@@ -85,6 +89,32 @@ func nothingCopiedOutLandsOutside(t *T) {
 		_ = t.Client.CopyOut(t.ctx, id, "out/.", host.Path("copy"))
 		assert.Equal(t, before, host.In("outside").Fingerprint(), name)
 	}
+}
+
+func halfAnUploadIsNotSaved(t *T) {
+	repo, large := gittest.New(t), gittest.Folder(t)
+	large.Write("file", string(bytes.Repeat(block(), 4)))
+	id, state := t.Spawn(api.Spawn{Repo: repo.Dir}), t.TempDir()
+	t.Sh(id, "echo work > result; mkdir copied synced")
+
+	ctx, cancel := context.WithCancel(t.ctx)
+	var uploads sync.WaitGroup
+	defer uploads.Wait()
+	defer cancel()
+	stalling := client.WithProgress(ctx, func(moved, total int64) {
+		if moved > total/2 {
+			<-ctx.Done()
+		}
+	})
+	rest, _ := io.Pipe()
+	defer rest.Close()
+	uploads.Go(func() { _ = t.Client.WriteFile(ctx, id, "written", 0, io.MultiReader(bytes.NewReader(block()), rest)) })
+	uploads.Go(func() { _ = t.Client.CopyIn(stalling, id, large.Path("file"), "copied") })
+	uploads.Go(func() { _, _ = t.Client.Sync(stalling, id, large.Dir, "synced", client.SyncOptions{StateDir: state}) })
+	t.await(id, `test "$(find . -name '.godel-*' | wc -l)" -eq 3`)
+
+	t.Stop(id)
+	assert.Equal(t, "result", strings.TrimSpace(repo.Git("diff", "--name-only", "HEAD", t.pull(id, repo))))
 }
 
 func mountIsReadOnly(t *T) {
