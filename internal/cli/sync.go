@@ -19,7 +19,8 @@ func syncCommand() *cobra.Command {
 		Use: "sync DIR ID:PATH [flags]", Short: "Keep a local folder and one in a sandbox alike",
 		Long: `Carry each side's changes to the other: files, deletions, modes and links. What git would ignore
 stays where it is, and so does .git. If both sides changed a file, the local version keeps the name
-and the sandbox's becomes NAME.conflict-TIME on both. A relative PATH starts at /workspace.`,
+and the sandbox's becomes NAME.conflict-TIME on both. Local files that a sync deletes or overwrites
+go to $GODEL_HOME/sync/trash. A relative PATH starts at /workspace.`,
 		Example: "  godel sync . $id:/workspace --watch",
 		Args:    argCount(2, 2),
 	}
@@ -87,6 +88,13 @@ func (p *syncPrinter) print(report client.SyncReport) error {
 	}
 	for _, problem := range report.Problems {
 		warn("%s is not synced: %s", plain(problem.Path), plain(problem.Reason))
+	}
+	for _, trash := range report.Trash {
+		what := fmt.Sprintf("versions of %d local files are", len(trash.Paths))
+		if len(trash.Paths) == 1 {
+			what = "version of " + plain(trash.Paths[0]) + " is"
+		}
+		warn("the old %s kept for %d days in %s", what, client.SyncTrashDays, plain(trash.Dir))
 	}
 	if p.asJSON {
 		line, err := api.Marshal(report)

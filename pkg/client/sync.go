@@ -25,7 +25,12 @@ type (
 	SyncConflict = filesync.Conflict
 	// SyncProblem is why a path was not synced.
 	SyncProblem = filesync.Problem
+	// SyncTrash is a folder with the local files that a sync deleted or overwrote.
+	SyncTrash = filesync.Trash
 )
+
+// SyncTrashDays is how long a SyncTrash is kept.
+const SyncTrashDays = filesync.TrashDays
 
 // SyncOptions apply to the first round.
 type SyncOptions struct {
@@ -33,12 +38,13 @@ type SyncOptions struct {
 	Force bool
 	// Reset forgets what the sides last agreed on, so that nothing is deleted or overwritten.
 	Reset bool
-	// StateDir is where that is kept, by default in $GODEL_HOME.
+	// StateDir is where that and the trash are kept, by default in $GODEL_HOME.
 	StateDir string
 }
 
 // Sync makes a local folder and one in a sandbox alike, both ways, but for what git would ignore and
-// for the report's problems. With an error, the report has what was done before it.
+// for the report's problems. The local files that it deletes or overwrites go to a trash. With an error,
+// the report has what was done before it.
 func (c *Client) Sync(ctx context.Context, id, dir, path string, options SyncOptions) (SyncReport, error) {
 	sandbox, err := c.WaitRunning(ctx, id)
 	if err != nil {

@@ -26,11 +26,15 @@ func TestSync(t *testing.T) {
 		assert.Equal(t, "nothing changed\n", s.in(dir.Dir).godel("sync", id+":/workspace/app/", "."))
 
 		s.sh(id, `cd app; rm b; echo 3 > "$(printf 'bell\a')"`)
-		assert.Equal(t, "received: bell \ndeleted locally: b\n1 received, 1 deleted locally (2 B)\n", s.godel(sync("-v")...))
+		ended := s.start(sync("-v")...)
+		assert.Equal(t, "received: bell \ndeleted locally: b\n1 received, 1 deleted locally (2 B)\n", ended.succeed())
+		trash, named := strings.CutPrefix(strings.TrimSpace(ended.stderr.String()), "godel: the old version of b is kept for 30 days in ")
+		require.True(t, named, trash)
+		assert.Equal(t, "2\n", gittest.At(t, trash).Read("b"))
 
 		dir.Write("a", "mine\n")
 		s.sh(id, "echo theirs > app/a")
-		ended := s.start(sync("--json")...)
+		ended = s.start(sync("--json")...)
 		conflict := parse[client.SyncReport](t, ended.succeed()).Conflicts[0]
 		assert.Equal(t, "godel: both sides changed a; the sandbox's version is now "+conflict.Copy+"\n", ended.stderr.String())
 		assert.Equal(t, "theirs\n", dir.Read(conflict.Copy))

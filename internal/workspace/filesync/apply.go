@@ -52,7 +52,7 @@ func (f *folder) change(at place, c change) outcome {
 	case c.verb == remove && c.seen.kind == directory:
 		return outcomeOf(entry{}, unix.Unlinkat(at.dir, at.name, unix.AT_REMOVEDIR))
 	case c.verb == remove:
-		aside, err = f.discard(at, c.seen)
+		aside, err = f.discard(at, c)
 		return withAside(outcomeOf(entry{}, err), aside)
 	case c.wanted.kind == directory:
 		if err = taken(unix.Mkdirat(at.dir, at.name, c.wanted.mode)); err == nil {
@@ -61,7 +61,7 @@ func (f *folder) change(at place, c change) outcome {
 	default:
 		temporary := at.temporary()
 		if err = unix.Symlinkat(c.wanted.content, at.dir, temporary.name); err == nil {
-			aside, err = f.install(temporary, at, c.seen)
+			aside, err = f.install(temporary, at, c)
 		}
 		return withAside(outcomeOf(entry{}, err), aside)
 	}
@@ -121,7 +121,7 @@ func (f *folder) putFile(at place, c change, obstacle error, contents *decoder, 
 		}
 		return outcome{status: sent.status, problem: sent.problem}
 	}
-	aside, err := f.install(temporary, at, c.seen)
+	aside, err := f.install(temporary, at, c)
 	result := entry{kind: file, mode: describe(&stat, time.Now()).mode, size: stat.Size, content: string(sum.Sum(nil))}
 	return withAside(outcomeOf(result, err), aside)
 }

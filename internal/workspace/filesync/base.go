@@ -59,6 +59,7 @@ func openStore(dir string, identity ...string) (store, error) {
 	now := time.Now()
 	_ = os.Chtimes(path, now, now)
 	forgetUnused(dir, now)
+	pruneTrash(filepath.Join(dir, trashDir), now)
 	return opened, nil
 }
 
@@ -81,7 +82,7 @@ func (s store) Close() error {
 func forgetUnused(dir string, now time.Time) {
 	others, _ := os.ReadDir(dir)
 	for _, other := range others {
-		if info, err := other.Info(); err != nil || now.Sub(info.ModTime()) < forgetAfter {
+		if info, err := other.Info(); err != nil || other.Name() == trashDir || now.Sub(info.ModTime()) < forgetAfter {
 			continue
 		}
 		if unused, err := lockStore(filepath.Join(dir, other.Name())); err == nil {

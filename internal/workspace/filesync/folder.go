@@ -25,6 +25,8 @@ type folder struct {
 	parent     int
 	parentPath string
 	buffer     []byte
+	// trash is set on the user's side.
+	trash *trash
 }
 
 func openFolder(ctx context.Context, path string) (*folder, error) {

@@ -46,42 +46,59 @@ func (p place) removeIfAbandoned(now time.Time) {
 }
 
 // install gives a temporary file its name in place of what was seen there, or else removes it.
-func (f *folder) install(temporary, at place, seen entry) (aside string, err error) {
-	abandon := func(err error) error {
-		if err != nil {
-			_ = temporary.unlink()
-		}
-		return err
+func (f *folder) install(temporary, at place, c change) (aside string, err error) {
+	exchanged := false
+	if c.seen.kind != absent {
+		aside, err = f.displace(at, c, func() (place, error) {
+			err := exchange(at.dir, temporary.name, at.name)
+			if isUnsupported(err) {
+				// Without an exchange, the name is free for a moment.
+				return at.renameToTemporary()
+			}
+			exchanged = err == nil
+			return temporary, err
+		})
 	}
-	if seen.kind == absent {
-		return "", abandon(temporary.renameToFree(at.name))
+	if exchanged {
+		return aside, err
 	}
-	if err := at.checkUnchanged(seen); err != nil {
-		return "", abandon(err)
+	if err == nil {
+		err = temporary.renameToFree(at.name)
 	}
-	switch err := exchange(at.dir, temporary.name, at.name); {
-	case err == nil:
-		return f.dispose(temporary, at.name, seen)
-	case !isUnsupported(err):
-		return "", abandon(err)
+	if err != nil {
+		_ = temporary.unlink()
 	}
-	// Without an exchange, the name is free for a moment.
-	if aside, err = f.discard(at, seen); err != nil {
-		return aside, abandon(err)
-	}
-	return aside, abandon(temporary.renameToFree(at.name))
+	return aside, err
 }
 
 // discard removes what was seen at a place.
-func (f *folder) discard(at place, seen entry) (aside string, err error) {
-	if err := at.checkUnchanged(seen); err != nil {
+func (f *folder) discard(at place, c change) (aside string, err error) {
+	return f.displace(at, c, at.renameToTemporary)
+}
+
+func (p place) renameToTemporary() (place, error) {
+	renamed := p.temporary()
+	return renamed, unix.Renameat(p.dir, p.name, p.dir, renamed.name)
+}
+
+// displace gets rid of what was seen at a place, once the trash has it. move takes its name away.
+func (f *folder) displace(at place, c change, move func() (place, error)) (aside string, err error) {
+	if err := at.checkUnchanged(c.seen); err != nil {
 		return "", err
 	}
-	displaced := at.temporary()
-	if err := unix.Renameat(at.dir, at.name, at.dir, displaced.name); err != nil {
+	undo, err := f.trash.keep(f, at, c.path, c.seen)
+	if err != nil {
 		return "", err
 	}
-	return f.dispose(displaced, at.name, seen)
+	displaced, err := move()
+	if err != nil {
+		undo()
+		return "", err
+	}
+	if aside, err = f.dispose(displaced, at.name, c.seen); aside != "" {
+		undo()
+	}
+	return aside, err
 }
 
 func (p place) checkUnchanged(seen entry) error {

@@ -14,6 +14,14 @@ type Report struct {
 	Problems []Problem `json:"problems,omitempty"`
 	// Withheld are local paths that stay ignored although the sandbox took away the rule for them.
 	Withheld []string `json:"withheld,omitempty"`
+	// Trash has the local files that were deleted or overwritten.
+	Trash []Trash `json:"trash,omitempty"`
+}
+
+// Trash is a local folder that has the old version of each of Paths, for TrashDays.
+type Trash struct {
+	Dir   string   `json:"dir"`
+	Paths []string `json:"paths"`
 }
 
 // Conflict is a path that both sides changed. Both sides get both versions.

@@ -149,9 +149,10 @@ func (r *rig) makeFolder(side int, name string) {
 
 // show is the words that set would take for a side, with "~" for a conflict's mark. Of modes it has
 // those of executable files, and of folders the empty ones.
-func (r *rig) show(side int) string {
+func (r *rig) show(side int) string { return r.showFolder(r.path(side, "")) }
+
+func (r *rig) showFolder(root string) string {
 	var words []string
-	root := r.path(side, "")
 	require.NoError(r.t, filepath.Walk(root, func(path string, info fs.FileInfo, err error) error {
 		if err != nil || path == root {
 			return err

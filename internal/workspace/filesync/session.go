@@ -24,7 +24,7 @@ type Config struct {
 	// Dir is the local folder, and Path the one in the sandbox with the id Sandbox.
 	Dir, Sandbox, Path string
 	Transport          Transport
-	// StateDir keeps the bases of all pairs.
+	// StateDir keeps the bases of all pairs, and the trash.
 	StateDir string
 	// IgnoreFile is the user's own, which need not exist.
 	IgnoreFile string

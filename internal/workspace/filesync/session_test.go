@@ -94,7 +94,8 @@ func TestOnlyChangesTravel(t *testing.T) {
 	require.NoError(t, err)
 	r.set(remote, "d/7="+strings.Repeat("y", 1000)+" d/8="+strings.Repeat("x", 1000))
 	require.NoError(t, os.Chtimes(r.path(remote, "d/7"), info.ModTime(), info.ModTime()))
-	assert.Equal(t, Report{Received: []string{"d/7"}, Bytes: 1000}, sync())
+	report := sync()
+	assert.Equal(t, Report{Received: []string{"d/7"}, Bytes: 1000, Trash: report.Trash}, report)
 }
 
 func TestAnEditDuringASyncIsKept(t *testing.T) {
@@ -134,7 +135,7 @@ func TestAnEditThatPassesTheCheckIsKept(t *testing.T) {
 	seen, err := at.look(time.Now())
 	require.NoError(t, err)
 	seen.content = "the hash of what it was"
-	_, err = f.discard(at, seen)
+	_, err = f.discard(at, change{seen: seen})
 	require.NoError(t, err)
 	assert.Equal(t, "a~=late", r.show(local))
 }

@@ -1,6 +1,9 @@
 package filesync
 
-import "cmp"
+import (
+	"cmp"
+	"path/filepath"
+)
 
 // transfer makes the planned changes. A pair with any that was not done becomes unsettled.
 func (s *Session) transfer(here localSide, pairs []*pair, report *Report) (again bool, err error) {
@@ -23,7 +26,7 @@ func (s *Session) transfer(here localSide, pairs []*pair, report *Report) (again
 	for _, side := range []int{remote, local} {
 		var outcomes []outcome
 		if err == nil && len(changes[side]) > 0 {
-			outcomes, err = s.change(here, pairs, side, changes[side], progress)
+			outcomes, err = s.change(here, pairs, side, changes[side], progress, report)
 		}
 		for index, p := range owners[side] {
 			if index >= len(outcomes) {
@@ -40,7 +43,7 @@ func (s *Session) transfer(here localSide, pairs []*pair, report *Report) (again
 	return again, err
 }
 
-func (s *Session) change(here localSide, pairs []*pair, side int, changes []change, progress func(int)) (outcomes []outcome, err error) {
+func (s *Session) change(here localSide, pairs []*pair, side int, changes []change, progress func(int), report *Report) (outcomes []outcome, err error) {
 	err = here.use(func(f *folder) (err error) {
 		if side == remote {
 			outcomes, err = s.remote.push(f, changes, progress)
@@ -49,6 +52,8 @@ func (s *Session) change(here localSide, pairs []*pair, side int, changes []chan
 		if err := s.withholdIgnored(pairs, changes); err != nil {
 			return err
 		}
+		f.trash = &trash{top: filepath.Join(s.StateDir, trashDir), name: filepath.Base(s.Dir)}
+		defer f.trash.close(report)
 		outcomes, err = s.remote.pull(f, changes, progress)
 		// If the base reached the disk before the files, a power cut would look like an edit of them.
 		if flushErr := f.flush(changes); flushErr != nil {

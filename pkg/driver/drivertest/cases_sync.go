@@ -16,6 +16,7 @@ import (
 
 var syncCases = []Case{
 	{Name: "SyncCarriesChangesBothWays", Run: syncCarriesChangesBothWays},
+	{Name: "SyncKeepsReplacedLocalFilesInATrash", Run: syncKeepsATrash},
 	{Name: "SyncLeavesAFileThatIsBeingWritten", Run: syncLeavesAFileThatIsBeingWritten},
 	{Name: "AnInterruptedSyncLeavesNoPart", Run: anInterruptedSyncLeavesNoPart},
 }
@@ -54,6 +55,19 @@ func syncCarriesChangesBothWays(t *T) {
 	assert.NoFileExists(t, repo.Path("agent.log"))
 	assert.Equal(t, strings.TrimSpace(repo.Git("status", "--porcelain")), strings.TrimSpace(t.Sh(id, "git status --porcelain")))
 	assert.Zero(t, sync())
+}
+
+func syncKeepsATrash(t *T) {
+	id, dir := t.Spawn(api.Spawn{}), gittest.Folder(t)
+	dir.Write("deep/deleted", "the only copy\n", "overwritten", "mine\n")
+	sync := t.syncer(id, dir.Dir, "shared")
+	sync()
+	t.Sh(id, "cd shared; rm -r deep; echo theirs > overwritten")
+	trash := sync().Trash
+	require.Len(t, trash, 1)
+	assert.NoDirExists(t, dir.Path("deep"))
+	kept := gittest.At(t, trash[0].Dir)
+	assert.Equal(t, "the only copy\nmine\n", kept.Read("deep/deleted")+kept.Read("overwritten"))
 }
 
 func syncLeavesAFileThatIsBeingWritten(t *T) {
