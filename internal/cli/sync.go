@@ -17,10 +17,10 @@ import (
 func syncCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use: "sync DIR ID:PATH [flags]", Short: "Keep a local folder and one in a sandbox alike",
-		Long: `Carry each side's changes to the other: files, deletions, modes and links. What git would ignore
-stays where it is, and so does .git. If both sides changed a file, the local version keeps the name
-and the sandbox's becomes NAME.conflict-TIME on both. Local files that a sync deletes or overwrites
-go to $GODEL_HOME/sync/trash. A relative PATH starts at /workspace.`,
+		Long: `Carry each side's changes to the other: files, deletions, modes and links. Ignored files that git
+does not track stay where they are, and so does .git. If both sides changed a file, the local version
+keeps the name and the sandbox's becomes NAME.conflict-TIME on both. Local files that a sync deletes
+or overwrites go to $GODEL_HOME/sync/trash. A relative PATH starts at /workspace.`,
 		Example: "  godel sync . $id:/workspace --watch",
 		Args:    argCount(2, 2),
 	}

@@ -69,7 +69,7 @@ func parsePattern(line string) (p pattern, ok bool) {
 	return p, line != ""
 }
 
-// ignores does not look at the path's parents: nothing looks inside an ignored folder.
+// ignores does not look at the path's parents: an ignored folder has the rules everything.
 func (r *rules) ignores(path string, isDirectory bool) bool {
 	name := path[strings.LastIndexByte(path, '/')+1:]
 	for ; r != nil; r = r.outer {
@@ -90,32 +90,43 @@ func (r *rules) ignores(path string, isDirectory bool) bool {
 	return false
 }
 
-// excludesOf is the info/exclude of the repository whose work tree is dir, if it is one.
-func excludesOf(dir string) (content []byte, isRepository bool) {
+// everything is in force in an ignored folder, which is entered only for its tracked files.
+var everything = (*rules)(nil).with([]byte("*"), "", 0)
+
+// repositoryAt finds the repository whose work tree is dir.
+func repositoryAt(dir string) (git.Layout, bool) {
 	layout, found := git.Locate(dir)
-	if !found || layout.WorkTree == "" {
-		return nil, false
+	return layout, found && layout.WorkTree != ""
+}
+
+// repositoryAround finds the nearest repository, and the names that lead from it to root. There are none
+// if it is root's own, or if there is no repository.
+func repositoryAround(root string) (layout git.Layout, names []string) {
+	for dir := root; ; dir = filepath.Dir(dir) {
+		if layout, found := repositoryAt(dir); found {
+			return layout, names
+		}
+		if dir == filepath.Dir(dir) {
+			return git.Layout{}, nil
+		}
+		names = slices.Insert(names, 0, filepath.Base(dir))
 	}
-	content, _ = os.ReadFile(filepath.Join(layout.CommonDir, "info", "exclude"))
-	return content, true
+}
+
+func excludesOf(layout git.Layout) []byte {
+	content, _ := os.ReadFile(filepath.Join(layout.CommonDir, "info", "exclude"))
+	return content
 }
 
 // rulesAbove are those that reach root from outside: the user's own, and those of a repository around
 // it. If the repository ignores root itself, the user who named it wants it all the same.
 func rulesAbove(root string, personal []byte) *rules {
 	alone := (*rules)(nil).with(personal, "", 0)
-	var names []string
-	dir := root
-	excludes, found := excludesOf(dir)
-	for ; !found; excludes, found = excludesOf(dir) {
-		if dir == filepath.Dir(dir) {
-			return alone
-		}
-		names, dir = slices.Insert(names, 0, filepath.Base(dir)), filepath.Dir(dir)
-	}
+	layout, names := repositoryAround(root)
 	if len(names) == 0 {
 		return alone
 	}
+	dir, excludes := layout.WorkTree, excludesOf(layout)
 	// The same files, as the top of the repository and as root see them.
 	fromTop := alone.with(excludes, "", 0)
 	way := strings.Join(names, "/") + "/"

@@ -13,6 +13,11 @@ type pair struct {
 	parent *pair
 	// skipped is ignored or unreadable if the path, or one above it, is so on either side.
 	skipped kind
+	// excluded says that the local rules ignore the path. If it is synced all the same, a side tracks it.
+	excluded bool
+	// receiveOnly is for a local entry that is ignored, and that the user's repository does not track.
+	// heldBack says that it has a change, which therefore stays here.
+	receiveOnly, heldBack bool
 	// live says that something below stays and is synced, and pinned that something stays and is not.
 	live, pinned bool
 	// conflict says that one side's file must move aside before anything else can happen here or below.
@@ -43,13 +48,20 @@ func pairUp(listings [2]listing, agreed base) []*pair {
 		}
 	}
 	for _, p := range pairs {
-		switch mine, theirs := p.now[local].kind, p.now[remote].kind; {
+		mine, theirs, here := p.now[local].kind, p.now[remote].kind, &listings[local]
+		onlyTheirs := theirs != absent && theirs != mine
+		p.receiveOnly = here.excluded[p.path] && !here.tracked.covers(p.path, mine)
+		p.excluded = here.excluded[p.path] || (p.parent != nil && p.parent.excluded) || (onlyTheirs && here.ignores(p.path, theirs == directory))
+		isTracked := func(of kind) bool {
+			return here.tracked.covers(p.path, of) || listings[remote].tracked.covers(p.path, of)
+		}
+		switch {
 		case p.parent != nil && p.parent.skipped != absent:
 			p.skipped = p.parent.skipped
 		case mine == ignored || theirs == ignored || agreed.withheld[p.path]:
 			p.skipped = ignored
 		// The sandbox's own ignore files may say otherwise about what is new, or it may lie.
-		case theirs != absent && theirs != mine && theirs != p.base[local].kind && listings[local].ignores(p.path, theirs == directory):
+		case p.excluded && onlyTheirs && theirs != p.base[local].kind && !isTracked(theirs):
 			p.skipped = ignored
 		case mine == unreadable || theirs == unreadable:
 			p.skipped = unreadable
@@ -92,6 +104,10 @@ func (p *pair) decide() {
 	p.after = p.now
 	if p.now[local].sameAs(p.now[remote]) {
 		p.agreeOnMode()
+		return
+	}
+	if p.receiveOnly && p.hasChanged(local) {
+		p.after, p.heldBack, p.unsettled = [2]entry{}, true, true
 		return
 	}
 	// An edit wins over a deletion.

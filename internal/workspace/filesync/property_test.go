@@ -140,7 +140,7 @@ func TestIgnoresWhatGitIgnores(t *testing.T) {
 		}
 		unignored := strings.FieldsFunc(repo.Git("ls-files", "-zo", "--exclude-standard"), func(character rune) bool { return character == 0 })
 		for _, below := range []string{"", "a/", "a/b/"} {
-			found, err := localSide{ctx: t.Context(), path: filepath.Join(repo.Dir, below)}.scan()
+			found, err := localSide{ctx: t.Context(), path: filepath.Join(repo.Dir, below)}.scan(nil)
 			require.NoError(t, err)
 			var ours, gits []string
 			for _, each := range found.entries {

@@ -16,6 +16,7 @@ import (
 
 const (
 	temporaryPrefix = ".godel-sync-"
+	conflictMark    = ".conflict-"
 	// abandonedAfter is how long a temporary file goes untouched before its writer is taken for dead.
 	abandonedAfter = 10 * time.Minute
 )
@@ -137,7 +138,7 @@ func (p place) moveAside(name string) (string, error) {
 	if len(name) > longest {
 		name = strings.ToValidUTF8(name[:longest], "")
 	}
-	first := name + ".conflict-" + time.Now().UTC().Format("20060102-150405")
+	first := name + conflictMark + time.Now().UTC().Format("20060102-150405")
 	for aside, count := first, 2; ; aside, count = fmt.Sprint(first, "-", count), count+1 {
 		if err := p.renameToFree(aside); err == nil {
 			return aside, nil
@@ -145,6 +146,14 @@ func (p place) moveAside(name string) (string, error) {
 			return "", err
 		}
 	}
+}
+
+// originalOf is the path of which moveAside has made this one, or else the path itself.
+func originalOf(path string) string {
+	if at := strings.LastIndex(path, conflictMark); at > 0 && strings.Trim(path[at+len(conflictMark):], "0123456789-") == "" {
+		return path[:at]
+	}
+	return path
 }
 
 // renameToFree never replaces anything.

@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -151,13 +152,16 @@ func (r *rig) makeFolder(side int, name string) {
 // those of executable files, and of folders the empty ones.
 func (r *rig) show(side int) string { return r.showFolder(r.path(side, "")) }
 
-func (r *rig) showFolder(root string) string {
+func (r *rig) showFolder(root string, hidden ...string) string {
 	var words []string
 	require.NoError(r.t, filepath.Walk(root, func(path string, info fs.FileInfo, err error) error {
 		if err != nil || path == root {
 			return err
 		}
 		name := path[len(root)+1:]
+		if slices.ContainsFunc(strings.Split(name, "/"), func(part string) bool { return slices.Contains(hidden, part) }) {
+			return nil
+		}
 		if before, _, marked := strings.Cut(name, ".conflict-"); marked {
 			name = before + "~"
 		}

@@ -16,12 +16,15 @@ import (
 
 const maxIgnoreFile = 16 << 20
 
-// listing is all that one side has, parents first. Of what is ignored it has only the top.
+// listing is all that one side has, parents first. Of what is ignored and not tracked it has only the top.
 type listing struct {
 	missing bool
 	entries []listed
-	// rules has those in force in each directory. They stay on their own side.
+	tracked tracked
+	// rules has those in force in each directory. They stay on their own side, and so does excluded.
 	rules map[string]*rules
+	// excluded are the entries that the rules ignore, and that are listed because a side tracks them.
+	excluded map[string]bool
 }
 
 // ignores judges a path that this side lacks.
@@ -36,14 +39,16 @@ func (l *listing) ignores(path string, isDirectory bool) bool {
 type scanner struct {
 	*folder
 	listing
+	// asked is what the other side tracks.
+	asked tracked
 	began time.Time
 }
 
-// scan lists a folder, which need not exist.
-func (d localSide) scan() (listing, error) {
+// scan lists a folder, which need not exist. It takes the paths that it is asked for as tracked.
+func (d localSide) scan(asked tracked) (listing, error) {
 	f, err := openFolder(d.ctx, d.path)
 	if errors.Is(err, fs.ErrNotExist) {
-		return listing{missing: true, rules: map[string]*rules{"": rulesAbove(d.path, d.personal)}}, nil
+		return listing{missing: true, tracked: trackedAround(d.path), rules: map[string]*rules{"": rulesAbove(d.path, d.personal)}}, nil
 	} else if err != nil {
 		return listing{}, err
 	}
@@ -51,7 +56,8 @@ func (d localSide) scan() (listing, error) {
 	if f.path, err = filepath.EvalSymlinks(f.path); err != nil {
 		return listing{}, err
 	}
-	s := &scanner{folder: f, listing: listing{rules: map[string]*rules{}}, began: time.Now()}
+	s := &scanner{folder: f, asked: asked, began: time.Now()}
+	s.tracked, s.rules, s.excluded = trackedAround(f.path), map[string]*rules{}, map[string]bool{}
 	err = s.walk(place{f.root, "."}, "", rulesAbove(f.path, d.personal))
 	if len(s.entries) > maxEntries {
 		err = fmt.Errorf("it has more than %d files; ignore some folders", maxEntries)
@@ -77,7 +83,12 @@ func (s *scanner) walk(at place, path string, inForce *rules) error {
 		return err
 	}
 	slices.Sort(names)
-	if inForce, err = s.rulesIn(descriptor, path, names, inForce); err != nil {
+	if slices.Contains(names, ".git") {
+		inForce = s.enterRepository(path, inForce)
+	}
+	if s.excluded[path] {
+		inForce = everything
+	} else if inForce, err = s.rulesIn(descriptor, path, names, inForce); err != nil {
 		return err
 	}
 	s.rules[path] = inForce
@@ -101,7 +112,11 @@ func (s *scanner) walk(at place, path string, inForce *rules) error {
 func (s *scanner) visit(at place, path string, inForce *rules) {
 	found, err := at.look(s.began)
 	if err == nil && inForce.ignores(path, found.kind == directory) {
-		found = entry{kind: ignored}
+		if s.tracked.covers(path, found.kind) || s.asked.covers(path, found.kind) {
+			s.excluded[path] = true
+		} else {
+			found = entry{kind: ignored}
+		}
 	}
 	index := len(s.entries)
 	s.entries = append(s.entries, listed{path, found})
@@ -116,12 +131,18 @@ func (s *scanner) visit(at place, path string, inForce *rules) {
 	}
 }
 
-func (s *scanner) rulesIn(dir int, path string, names []string, outer *rules) (*rules, error) {
-	skip := len(childOf(path, ""))
-	if slices.Contains(names, ".git") {
-		excludes, _ := excludesOf(filepath.Join(s.path, path))
-		outer = outer.with(excludes, "", skip)
+// enterRepository adds its tracked files and its excludes. It passes over an ignored clone that is no
+// submodule, since the other side's asking may be all that led there.
+func (s *scanner) enterRepository(path string, outer *rules) *rules {
+	layout, found := repositoryAt(filepath.Join(s.path, path))
+	if !found || (s.excluded[path] && !s.tracked.has(path+"/")) {
+		return outer
 	}
+	s.tracked = s.tracked.with(layout, path)
+	return outer.with(excludesOf(layout), "", len(childOf(path, "")))
+}
+
+func (s *scanner) rulesIn(dir int, path string, names []string, outer *rules) (*rules, error) {
 	if !slices.Contains(names, ignoreFile) {
 		return outer, nil
 	}
@@ -139,5 +160,5 @@ func (s *scanner) rulesIn(dir int, path string, names []string, outer *rules) (*
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", ignoreFile, err)
 	}
-	return outer.with(content.Bytes(), "", skip), nil
+	return outer.with(content.Bytes(), "", len(childOf(path, ""))), nil
 }

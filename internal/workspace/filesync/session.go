@@ -9,6 +9,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -44,6 +45,8 @@ type Session struct {
 	base    base
 	unsaved bool
 	remote  remoteSide
+	// asked has, for each side, the ignored paths that the other tracks. Keeping them saves a second scan.
+	asked [2]tracked
 }
 
 // Open loads what the pair last agreed on. It calls no sandbox.
@@ -141,6 +144,9 @@ func (s *Session) pass(here localSide, round Round, report *Report) (again bool,
 		if s.base.withheld[p.path] {
 			report.Withheld = append(report.Withheld, p.path)
 		}
+		if p.heldBack && p.now[local].kind != directory {
+			report.Problems = append(report.Problems, Problem{p.path, "it is ignored here, and only the sandbox's repository tracks it; `git add -f` it to send your version"})
+		}
 		for _, now := range p.now {
 			if now.kind == unreadable && p.skipped == unreadable {
 				report.Problems = append(report.Problems, Problem{p.path, now.content})
@@ -197,13 +203,33 @@ func onBothSides(work func(side int) error) error {
 	return cmp.Or(err, remoteErr)
 }
 
+// scan lists a side again if it has left out what the other tracks.
+func (s *Session) scan(here localSide) (listings [2]listing, err error) {
+	scan := [2]func(tracked) (listing, error){here.scan, func(asked tracked) (listing, error) { return s.remote.scan(here.ctx, asked) }}
+	// The second scan may find a submodule in an ignored folder, whose files take a third.
+	const mostScans = 3
+	stale := [2]bool{true, true}
+	for scans := 0; scans < mostScans && (stale[local] || stale[remote]); scans++ {
+		if err := onBothSides(func(side int) (err error) {
+			if stale[side] {
+				listings[side], err = scan[side](s.asked[side])
+			}
+			return err
+		}); err != nil {
+			return listings, err
+		}
+		for side, found := range listings {
+			wanted := listings[other(side)].tracked.leftOutOf(found, s.asked[side])
+			stale[side], s.asked[side] = !slices.Equal(wanted, s.asked[side]), wanted
+		}
+	}
+	return listings, nil
+}
+
 func (s *Session) plan(here localSide, round Round) ([]*pair, error) {
-	var listings [2]listing
-	began, scan := time.Now(), [2]func() (listing, error){here.scan, func() (listing, error) { return s.remote.scan(here.ctx) }}
-	if err := onBothSides(func(side int) (err error) {
-		listings[side], err = scan[side]()
-		return err
-	}); err != nil {
+	began := time.Now()
+	listings, err := s.scan(here)
+	if err != nil {
 		return nil, err
 	}
 	if err := s.createMissing(here, listings); err != nil {

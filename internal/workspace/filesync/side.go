@@ -75,11 +75,12 @@ func (r *remoteSide) call(ctx context.Context, wanted operation, write func(enco
 	return from.end()
 }
 
-func (r *remoteSide) scan(ctx context.Context) (listing, error) {
+func (r *remoteSide) scan(ctx context.Context, asked tracked) (listing, error) {
 	var found listing
 	var digest string
 	err := r.call(ctx, opScan, func(to encoder) error {
 		to.text(r.lastDigest)
+		to.tracked(asked)
 		return nil
 	}, func(from *decoder) {
 		if found, digest = r.last, from.text(); digest != r.lastDigest || digest == "" {

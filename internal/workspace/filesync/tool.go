@@ -13,12 +13,13 @@ import (
 )
 
 // A request is this version, an operation, the folder's path, and what the operation takes.
-const protocolVersion = 1
+const protocolVersion = 2
 
 type operation uint8
 
 const (
-	// opScan takes the digest of an earlier listing, and gives a digest and, if that differs, the listing.
+	// opScan takes the digest of an earlier listing and the paths to list even if ignored. It gives a digest
+	// and, if that differs, the listing.
 	opScan operation = iota
 	// opHash takes paths and gives outcomes.
 	opHash
@@ -58,11 +59,11 @@ func Tool(request io.Reader, answer io.Writer) error {
 func serve(side localSide, wanted operation, from *decoder, to encoder) error {
 	switch wanted {
 	case opScan:
-		known := from.text()
+		known, asked := from.text(), from.tracked()
 		if err := from.end(); err != nil {
 			return err
 		}
-		found, err := side.scan()
+		found, err := side.scan(asked)
 		if err != nil {
 			return err
 		}
@@ -118,11 +119,12 @@ func (l listing) digest() string {
 func (e encoder) listing(l listing) {
 	e.flag(l.missing)
 	encodeList(e, l.entries, e.listed)
+	e.tracked(l.tracked)
 }
 
 // listing accepts only a tree: each path once, and after a directory that is its parent.
 func (d *decoder) listing() listing {
-	found := listing{missing: d.flag(), entries: decodeList(d, d.listed)}
+	found := listing{missing: d.flag(), entries: decodeList(d, d.listed), tracked: d.tracked()}
 	kinds := map[string]kind{"": directory}
 	for _, each := range found.entries {
 		if found.missing || each.kind == absent || kinds[each.path] != absent || kinds[parentOf(each.path)] != directory {

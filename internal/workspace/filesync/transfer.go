@@ -35,6 +35,10 @@ func (s *Session) transfer(here localSide, pairs []*pair, report *Report) (again
 			}
 			c, o := changes[side][index], outcomes[index]
 			p.recordOutcome(side, c, o)
+			if side == local && o.aside != "" && p.receiveOnly {
+				// The rule that ignores the file may not match its copy.
+				s.base.withheld[childOf(parentOf(c.path), o.aside)], s.unsaved = true, true
+			}
 			report.note(side, c, o)
 			again = again || o.status == putOff || o.aside != ""
 		}

@@ -10,7 +10,7 @@ func (s *Session) withholdIgnored(pairs []*pair, changes []change) error {
 		return nil
 	}
 	for _, p := range pairs {
-		if p.now[local].kind == ignored {
+		if p.now[local].kind == ignored || p.receiveOnly {
 			s.base.withheld[p.path], s.unsaved = true, true
 		}
 	}
@@ -32,7 +32,7 @@ func (s *Session) reviewWithheld(found listing) {
 			nearest = parentOf(nearest)
 		}
 		// Nothing is known of what is below a folder that was not listed.
-		if gone := nearest != name && kinds[nearest] != ignored && kinds[nearest] != unreadable; gone || kinds[name] == ignored {
+		if gone := nearest != name && kinds[nearest] != ignored && kinds[nearest] != unreadable; gone || kinds[name] == ignored || found.excluded[name] {
 			delete(s.base.withheld, name)
 			s.unsaved = true
 		}

@@ -17,6 +17,7 @@ import (
 var syncCases = []Case{
 	{Name: "SyncCarriesChangesBothWays", Run: syncCarriesChangesBothWays},
 	{Name: "SyncKeepsReplacedLocalFilesInATrash", Run: syncKeepsATrash},
+	{Name: "SyncCarriesTrackedFilesThatAreIgnored", Run: syncCarriesTrackedFiles},
 	{Name: "SyncLeavesAFileThatIsBeingWritten", Run: syncLeavesAFileThatIsBeingWritten},
 	{Name: "AnInterruptedSyncLeavesNoPart", Run: anInterruptedSyncLeavesNoPart},
 }
@@ -68,6 +69,24 @@ func syncKeepsATrash(t *T) {
 	assert.NoDirExists(t, dir.Path("deep"))
 	kept := gittest.At(t, trash[0].Dir)
 	assert.Equal(t, "the only copy\nmine\n", kept.Read("deep/deleted")+kept.Read("overwritten"))
+}
+
+func syncCarriesTrackedFiles(t *T) {
+	repo := gittest.New(t)
+	repo.Commit("keep.log", "1\n", "out/keep", "1\n")
+	repo.Commit(".gitignore", "*.log\nout/\n.env\n")
+	id := t.Spawn(api.Spawn{Repo: repo.Dir})
+	sync := t.syncer(id, repo.Dir, api.Workspace)
+	require.Zero(t, sync())
+
+	repo.Write("keep.log", "mine\n", "out/mine", "", ".env", "secret\n")
+	t.Sh(id, "echo theirs > out/keep; touch out/theirs .env; echo new > new.log; git add -f new.log .env; rm .env")
+	problems := sync().Problems
+	require.Len(t, problems, 1)
+	assert.Equal(t, ".env", problems[0].Path)
+	assert.Equal(t, "mine", t.Sh(id, "test ! -e .env; test ! -e out/mine; cat keep.log"))
+	assert.Equal(t, "theirs\nnew\nsecret\n", repo.Read("out/keep")+repo.Read("new.log")+repo.Read(".env"))
+	assert.NoFileExists(t, repo.Path("out/theirs"))
 }
 
 func syncLeavesAFileThatIsBeingWritten(t *T) {
