@@ -90,7 +90,8 @@ func TestSyncWatch(t *testing.T) {
 
 	assert.Equal(t, "moved\npaused\nrestarted\nresumed\nstays\n", s.sh(id, "ls -A"))
 	s.godel("rm", id)
-	assert.Equal(t, result{watch.wait().stdout, "godel: sandbox " + id + " is stopped (requested)\n", 1}, watch.wait())
+	assert.Equal(t, 1, watch.wait().code)
+	assert.Regexp(t, "^godel: the old version of first is kept .*\ngodel: sandbox "+id+` is stopped \(requested\)\n$`, watch.wait().stderr)
 	assert.FileExists(t, dir.Path("moved"))
 }
 

@@ -51,7 +51,8 @@ func ReadLast[State any](dir string, version int) (state State, damaged bool) {
 		if _, err := os.Lstat(dir); err != nil {
 			return *new(State), false
 		}
-		slog.Error("a sandbox's state is missing, damaged or of another version", "file", path)
+		// After a power cut that is usual for those of a pool, which are never synced.
+		slog.Warn("an instance's state is missing, damaged or of another version", "file", path)
 		return *new(State), true
 	}
 	return state, !bytes.HasSuffix(newest.content, newest.last)
