@@ -30,6 +30,9 @@ func mountImage(t *testing.T, image string) string {
 // A copy of a loop device's file is what its disk would hold after a power cut.
 func TestWhatWasSyncedSurvivesAPowerCut(t *testing.T) {
 	t.Parallel()
+	if os.Getenv(rerunVariable) != "" {
+		t.Skip("only root can mount a loop device, and the first run has")
+	}
 	hosttest.RequireProgram(t, "mkfs.ext4", "e2fsprogs")
 	image := filepath.Join(t.TempDir(), "image")
 	require.NoError(t, exec.Command("mkfs.ext4", "-q", image, "64M").Run())
