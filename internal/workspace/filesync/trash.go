@@ -121,7 +121,9 @@ func (f *folder) copyFile(from, to place, mode uint32, modified unix.Timespec) e
 	// Some file systems have no modes or times.
 	_ = unix.Fchmod(descriptor, mode)
 	_ = unix.UtimesNanoAt(to.dir, to.name, []unix.Timespec{modified, modified}, unix.AT_SYMLINK_NOFOLLOW)
-	if err = cmp.Or(readErr, copied.Sync(), copied.Close()); err != nil {
+	syncErr := copied.Sync()
+	closeErr := copied.Close()
+	if err = cmp.Or(readErr, syncErr, closeErr); err != nil {
 		_ = to.unlink()
 	}
 	return err
