@@ -54,7 +54,7 @@ func (s *State) applyInventory(inventory control.Inventory) {
 	for id, sandbox := range s.Sandboxes {
 		view := &sandbox.View
 		setAside := sandbox.Request != nil && slices.Contains(inventory.SetAside, view.Instance)
-		if view.Node == node.Name && (!view.State.Ended() || setAside) {
+		if view.Node == node.Name && (!view.Finished() || setAside) {
 			node.Unreconciled[id] = Unreconciled{Generation: view.Generation, SetAside: setAside}
 			if sandbox.PolicyChanged && !view.State.Ended() {
 				s.markPolicyStale(sandbox)
@@ -71,8 +71,11 @@ func (s *State) applyInventory(inventory control.Inventory) {
 			reported = api.Paused
 		}
 		switch sandbox := s.find(node.Name, held); {
-		case sandbox == nil || sandbox.View.State.Ended():
+		case sandbox == nil:
 			node.Strays = append(node.Strays, held)
+		case sandbox.View.State.Ended():
+			node.Strays = append(node.Strays, held)
+			delete(node.Unreconciled, held.ID)
 		case sandbox.View.State == reported && generations[held.ID] == 1:
 			delete(node.Unreconciled, held.ID)
 		default:
@@ -113,6 +116,8 @@ func (s *step) reconcile() bool {
 		switch sandbox := s.find(node.Name, ref); {
 		case node.Unreconciled[id].SetAside:
 			s.commandRecovery(sandbox)
+		case sandbox.View.State.Ended():
+			s.finishWork(sandbox, nil, "its node came back without the sandbox")
 		case sandbox.View.State == api.Starting:
 			s.commandStart(sandbox, sandbox.View)
 		case sandbox.View.State == api.Stopping:
