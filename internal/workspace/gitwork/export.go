@@ -3,6 +3,7 @@ package gitwork
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -22,23 +23,25 @@ func (r *repository) writePatch(ctx context.Context, prefix string, to io.Writer
 	if err != nil {
 		return err
 	}
-	large, err := r.largePaths(ctx)
+	large, err := r.largePaths(ctx, before, after)
 	if err != nil {
 		return err
-	}
-	diff := func(paths []string, options ...string) error {
-		return r.git.Pipe(ctx, nil, to, slices.Concat([]string{"diff-tree", "-r", "--patch", "--no-ext-diff", "--no-textconv",
-			"--ignore-submodules=none", "--src-prefix=a/" + prefix, "--dst-prefix=b/" + prefix}, options, []string{before, after, "--"}, paths)...)
 	}
 	renames := "--find-renames"
 	if prefix != "" {
 		renames = "--no-renames" // Git leaves the prefix out of its "rename from" lines.
 	}
-	if err := diff(pathspecs("exclude,literal", large), "--binary", renames); err != nil {
+	err = r.git.Pipe(ctx, nil, to, append([]string{"diff-tree", "-r", "--patch", "--binary", "--no-ext-diff", "--no-textconv", "--ignore-submodules=none",
+		renames, "--src-prefix=a/" + prefix, "--dst-prefix=b/" + prefix, before, after, "--"}, pathspecs("exclude,literal", large)...)...)
+	if err != nil {
 		return err
 	}
 	if len(large) > 0 {
-		if err := diff(pathspecs("literal", large), "--no-renames"); err != nil {
+		changes, err := r.git.Output(ctx, append([]string{"diff-tree", "-r", "--no-renames", before, after, "--"}, pathspecs("literal", large)...)...)
+		if err != nil {
+			return err
+		}
+		if _, err := io.WriteString(to, describeAsBinary(changes, prefix)); err != nil {
 			return err
 		}
 	}
@@ -50,17 +53,47 @@ func (r *repository) writePatch(ctx context.Context, prefix string, to io.Writer
 	return nil
 }
 
-// largePaths are those that a new commit gives a file too large for a patch.
-func (r *repository) largePaths(ctx context.Context) ([]string, error) {
-	files := slices.DeleteFunc(slices.Clone(r.versions), func(version git.Entry) bool { return !isFile(version) })
-	if len(files) == 0 {
-		return nil, nil
+// describeAsBinary turns a raw diff into the patch that git writes for binary files, for which it would read a new one.
+func describeAsBinary(changes, prefix string) string {
+	var patch strings.Builder
+	for line := range strings.Lines(changes) {
+		details, name, _ := strings.Cut(strings.TrimSuffix(line, "\n"), "\t")
+		side := func(letter string) string {
+			if rest, isQuoted := strings.CutPrefix(name, `"`); isQuoted {
+				return `"` + letter + prefix + rest
+			}
+			return letter + prefix + name
+		}
+		fields, before, after := strings.Fields(details[1:]), side("a/"), side("b/")
+		fmt.Fprintln(&patch, "diff --git", before, after)
+		switch fields[4] {
+		case "A":
+			before = os.DevNull
+			fmt.Fprintln(&patch, "new file mode", fields[1])
+		case "D":
+			after = os.DevNull
+			fmt.Fprintln(&patch, "deleted file mode", fields[0])
+		}
+		fmt.Fprintf(&patch, "index %s..%s\nBinary files %s and %s differ\n", fields[2], fields[3], before, after)
 	}
-	sizes, err := r.git.Feed(ctx, lines(idsOf(files)), "cat-file", "--buffer", "--batch-check=%(objectsize)")
+	return patch.String()
+}
+
+// largePaths are those that have a file too large for a patch in either tree.
+func (r *repository) largePaths(ctx context.Context, before, after string) ([]string, error) {
+	output, err := r.git.Output(ctx, "diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules", before, after)
+	var ids, paths []string
+	for change := range slices.Chunk(git.Records(output), 2) {
+		ids, paths = append(ids, strings.Fields(change[0])[2:4]...), append(paths, change[1], change[1])
+	}
+	if err != nil || len(ids) == 0 {
+		return nil, err
+	}
+	sizes, err := r.git.Feed(ctx, lines(ids), "cat-file", "--buffer", "--batch-check=%(objectsize)")
 	var large []string
 	for i, text := range strings.Split(sizes, "\n") {
 		if size, _ := strconv.Atoi(text); size > maxPatchFile {
-			large = append(large, files[i].Path)
+			large = append(large, paths[i])
 		}
 	}
 	return large, err

@@ -179,11 +179,13 @@ func largeWorkIsPulled(t *T) {
 	hosttest.Slow(t, hosttest.CI)
 	t.SkipUnless(!t.options.Emulated, "a fast disk")
 	source := gittest.New(t)
-	job := t.Job(api.Spawn{Repo: source.Dir, Resources: api.Resources{Memory: 256 * api.MiB}, Command: Script("echo small > note; truncate -s 300M data")})
-	require.Empty(t, job.Work.Error)
-	assert.Equal(t, "314572800", source.Git("cat-file", "-s", t.pull(job.ID, source)+":data"))
+	id := t.Spawn(api.Spawn{Repo: source.Dir, Resources: api.Resources{Memory: 256 * api.MiB}})
+	t.Sh(id, "echo small > note; truncate -s 300M data")
+	// While it runs, git has no more memory than the sandbox.
 	var patch strings.Builder
-	require.NoError(t, t.Client.Diff(t.ctx, job.ID, &patch))
+	require.NoError(t, t.Client.Diff(t.ctx, id, &patch))
+	require.Empty(t, t.Stop(id).Work.Error)
+	assert.Equal(t, "314572800", source.Git("cat-file", "-s", t.pull(id, source)+":data"))
 	assert.Contains(t, patch.String(), "+small\n")
 	assert.Contains(t, patch.String(), "Binary files /dev/null and b/data differ")
 }
