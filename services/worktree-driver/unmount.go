@@ -7,12 +7,15 @@ import (
 )
 
 const (
-	unmountInterval = 5 * time.Second
+	// The rest between two batches is restFactor times what the last one took, within these bounds. A sync
+	// holds up everybody's fsync, but a deleted file may keep its room until its overlay is unmounted.
+	shortestRest, longestRest = 5 * time.Second, time.Minute
+	restFactor                = 30
 	// parallelUnmounts wait for the same writes, and each holds a thread.
-	parallelUnmounts = 32
+	parallelUnmounts = 512
 	// maxBacklog is how many overlays may wait. Beyond it the disk is not keeping up, and a sandbox's
 	// end waits for its own.
-	maxBacklog = 2048
+	maxBacklog = 4096
 )
 
 // unmounter keeps a guest's overlays mounted after its end, by a descriptor of each.
@@ -71,17 +74,19 @@ func (u *unmounter) unmountLater(overlays []*os.File) {
 
 func (u *unmounter) run() {
 	defer close(u.closed)
-	for {
+	for rest := shortestRest; ; {
 		select {
 		case <-u.closing:
 			return
-		case <-time.After(unmountInterval):
+		case <-time.After(rest):
 		}
 		u.mutex.Lock()
 		batch := u.due
 		u.due = nil
 		u.mutex.Unlock()
+		began := time.Now()
 		unmount(batch)
+		rest = min(max(restFactor*time.Since(began), shortestRest), longestRest)
 	}
 }
 
