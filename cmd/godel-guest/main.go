@@ -7,11 +7,13 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"path/filepath"
 	"runtime"
 
 	"godel.dev/godel/internal/confine/jail"
 	"godel.dev/godel/internal/guest"
 	"godel.dev/godel/internal/workspace/filesync"
+	"godel.dev/godel/internal/workspace/fsmonitor"
 	"godel.dev/godel/internal/workspace/gitwork"
 )
 
@@ -24,7 +26,14 @@ func init() {
 
 func main() {
 	var err error
-	switch role := append(os.Args, "")[1]; role {
+	role := append(os.Args, "")[1]
+	// Git would start a shell to give its hook an argument.
+	if filepath.Base(os.Args[0]) == fsmonitor.Program {
+		role = fsmonitor.Program
+	}
+	switch role {
+	case fsmonitor.Program:
+		err = fsmonitor.Hook(os.Args[1:], os.Stdout)
 	case "serve":
 		err = serve()
 	case "remote":

@@ -10,6 +10,7 @@ import (
 
 	"godel.dev/godel/internal/backend/hostenv"
 	"godel.dev/godel/internal/confine/jail"
+	"godel.dev/godel/internal/workspace/fsmonitor"
 	"godel.dev/godel/internal/workspace/gitwork"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/driver"
@@ -61,6 +62,9 @@ func (w *worktree) bindConfined(ctx context.Context, bound instance, workspace d
 	}
 	w.disk.watch(&bound, false)
 	added := slices.Concat(volumes, extras.Mounts)
+	if binding.Store != "" {
+		added = append(added, jail.Mount{Target: fsmonitor.Mount, Source: w.fsmonitorDir(), ReplacesTarget: bound.Shape.Image})
+	}
 	// A folder has to be there before what goes inside it.
 	slices.SortStableFunc(added, func(a, b jail.Mount) int { return cmp.Compare(a.Target, b.Target) })
 	switch err = w.jailer.Attach(bound.Process.Pid, slices.Concat(bound.Mounts, added)); {

@@ -63,7 +63,7 @@ func Open(ctx context.Context, settings driver.Settings) (driver.Driver, error) 
 			return nil, err
 		}
 	}
-	if err := w.makeScaffold(); err != nil {
+	if err := errors.Join(w.makeScaffold(), w.installFSMonitor()); err != nil {
 		return nil, err
 	}
 	var err error

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"godel.dev/godel/internal/workspace/fsmonitor"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/driver"
 )
@@ -15,7 +16,7 @@ import (
 func (w *worktree) scaffoldDir() string { return filepath.Join(w.Dir, "scaffold") }
 
 func (w *worktree) makeScaffold() error {
-	for _, path := range []string{"/proc", "/dev", api.Workspace, driver.HomePath, driver.TempPath, driver.StoreMount} {
+	for _, path := range []string{"/proc", "/dev", api.Workspace, driver.HomePath, driver.TempPath, driver.StoreMount, fsmonitor.Mount} {
 		if err := os.MkdirAll(w.scaffoldDir()+path, 0o755); err != nil {
 			return err
 		}

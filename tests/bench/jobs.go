@@ -25,7 +25,7 @@ import (
 // The jobs get a file and a word, which is new each time, so that nothing is stored already.
 const (
 	changeScript = `echo "// $2" >> "$1"`
-	commitScript = changeScript + ` && git commit -qm change -- "$1"`
+	commitScript = changeScript + ` && git commit -qam change`
 	changedFile  = "fmt/print.go"
 	ownFiles     = 30_000
 )

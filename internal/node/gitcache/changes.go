@@ -113,5 +113,5 @@ func (s suspect) matches(file string, info os.FileInfo, trustMode bool) bool {
 }
 
 func isBlob(id string, content io.Reader, size int64) bool {
-	return hashOf(io.MultiReader(strings.NewReader(fmt.Sprintf("blob %d\x00", size)), content), id) == id
+	return git.FormatOf(id).Sum(io.MultiReader(strings.NewReader(fmt.Sprintf("blob %d\x00", size)), content)) == id
 }

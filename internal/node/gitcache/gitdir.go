@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"godel.dev/godel/internal/workspace/fsmonitor"
 	"godel.dev/godel/internal/workspace/git"
 )
 
@@ -54,6 +55,9 @@ func (k *Checkout) gitDirFiles(store, branch string) map[string]string {
 	v, of := k.view, k.resolved.Content
 	of.Shallow = sortedSet(of.Shallow, v.Shallow)
 	files := k.repo.cache.commonFiles(of, v.Format, k.from.public, store)
+	if isMonitored(of, store) {
+		files["config"] += fsmonitor.Include
+	}
 	files["info/exclude"] = v.Exclude
 	if v.Attributes != "" {
 		files["info/attributes"] = v.Attributes

@@ -49,7 +49,7 @@ func readIndex(checkout git.Layout) (*index, error) {
 }
 
 func parseIndex(path string, data []byte, format git.Format) (*index, error) {
-	x := &index{path: path, data: data, hash: newHash(format)}
+	x := &index{path: path, data: data, hash: format.NewHash()}
 	malformed := errors.New("git wrote an index in an unknown form")
 	if len(x.data) < indexHeaderSize+x.hash.Size() || !bytes.HasPrefix(x.data, []byte(indexSignature)) {
 		return nil, malformed
@@ -71,8 +71,8 @@ func parseIndex(path string, data []byte, format git.Format) (*index, error) {
 }
 
 // stampIndex records each file's stat data as a sandbox will see it, so that git need not read any
-// file to know that it is unchanged.
-func stampIndex(checkout git.Layout, seenAs int) error {
+// file to know that it is unchanged. It appends the extensions.
+func stampIndex(checkout git.Layout, seenAs int, extensions []byte) error {
 	x, err := readIndex(checkout)
 	if err != nil {
 		return err
@@ -82,7 +82,7 @@ func stampIndex(checkout git.Layout, seenAs int) error {
 			return err
 		}
 	}
-	return x.overwrite(x.signed())
+	return x.overwrite(x.sign(append(x.body(), extensions...)))
 }
 
 func (e indexEntry) stamp(workTree string, seenAs int) error {
@@ -112,7 +112,7 @@ func setStat(entry []byte, stat *unix.Stat_t) {
 	}
 }
 
-func (x *index) signed() []byte { return x.sign(x.data[:len(x.data)-x.hash.Size()]) }
+func (x *index) body() []byte { return x.data[:len(x.data)-x.hash.Size()] }
 
 // sign appends the checksum.
 func (x *index) sign(body []byte) []byte {
@@ -141,5 +141,5 @@ func MoveIndex(data []byte, find func(name string) (before, after unix.Stat_t, f
 			setStat(entry, &after)
 		}
 	}
-	x.signed()
+	x.sign(x.body())
 }

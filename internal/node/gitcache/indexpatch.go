@@ -13,7 +13,8 @@ import (
 const treeCacheSignature = "TREE"
 
 // patched returns x without the touched files and folders, and with the pending entries, which are sorted.
-func (x *index) patched(touched map[string]bool, pending []indexEntry) []byte {
+// It appends the extensions.
+func (x *index) patched(touched map[string]bool, pending []indexEntry, extensions []byte) []byte {
 	data := make([]byte, indexHeaderSize, len(x.data)+len(x.data)/8)
 	count := len(pending)
 	for _, entry := range x.entries {
@@ -33,7 +34,7 @@ func (x *index) patched(touched map[string]bool, pending []indexEntry) []byte {
 		data = binary.BigEndian.AppendUint32(append(data, treeCacheSignature...), uint32(len(trees)))
 		data = append(data, trees...)
 	}
-	return x.sign(data)
+	return x.sign(append(data, extensions...))
 }
 
 // treeCacheWithout returns x's tree cache, in which the top and the stale folders are marked invalid.

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"godel.dev/godel/internal/workspace/fsmonitor"
 	"godel.dev/godel/internal/workspace/git"
 )
 
@@ -56,11 +57,28 @@ func (w *treeWriter) writeFull(ctx context.Context, of content) error {
 		return err
 	}
 	for _, checkout := range w.checkouts {
-		if err := stampIndex(checkout, w.seenAs); err != nil {
+		var extensions []byte
+		if checkout.GitDir == top.GitDir {
+			extensions = w.monitorExtension(of)
+		}
+		if err := stampIndex(checkout, w.seenAs, extensions); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// isMonitored reports whether git is to ask package fsmonitor about a checkout, where a sandbox has that.
+func isMonitored(of content, store string) bool {
+	return store == StoreMount && of.Files >= fsmonitor.MinFiles
+}
+
+// monitorExtension is for the index of a checkout whose folders have all been written.
+func (w *treeWriter) monitorExtension(of content) []byte {
+	if !isMonitored(of, w.store) {
+		return nil
+	}
+	return fsmonitor.Extension(time.Now())
 }
 
 func (w *treeWriter) checkOut(ctx context.Context, s scratch, of content, to git.Layout) error {

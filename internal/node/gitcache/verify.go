@@ -1,11 +1,7 @@
 package gitcache
 
 import (
-	"compress/zlib"
-	"crypto/sha1"
-	"crypto/sha256"
 	"encoding/hex"
-	"hash"
 	"io"
 	"os"
 	"path"
@@ -21,20 +17,17 @@ type verifier func(file *os.File, size int64) bool
 func verifierOf(name string) verifier {
 	dir, base := path.Split(name)
 	if strings.HasPrefix(dir, "lfs/objects/") && git.ValidLFSID(base) {
-		return func(file *os.File, _ int64) bool { return hashOf(file, base) == base }
+		return func(file *os.File, _ int64) bool { return git.SHA256.Sum(file) == base }
 	}
 	if id := path.Base(dir) + base; strings.HasPrefix(dir, "objects/") && git.IsID(id) {
-		return func(file *os.File, _ int64) bool {
-			object, err := zlib.NewReader(file)
-			return err == nil && hashOf(object, id) == id
-		}
+		return func(file *os.File, _ int64) bool { return git.IsLooseObject(file, id) }
 	}
 	id, kind, _ := strings.Cut(strings.TrimPrefix(name, "objects/pack/pack-"), ".")
 	if !git.IsID(id) || (kind != "pack" && kind != "idx" && kind != "rev") {
 		return nil
 	}
 	return func(file *os.File, size int64) bool {
-		sum := hashOf(io.LimitReader(file, size-int64(len(id)/2)), id)
+		sum := git.FormatOf(id).Sum(io.LimitReader(file, size-int64(len(id)/2)))
 		trailer := make([]byte, len(id)/2)
 		_, err := io.ReadFull(file, trailer)
 		return err == nil && hex.EncodeToString(trailer) == sum
@@ -48,20 +41,4 @@ func (v verifier) accepts(path string, size int64) (bool, error) {
 	}
 	defer file.Close()
 	return v(file, size), nil
-}
-
-// hashOf uses the hash function that gave id. It returns "" if the content cannot be read.
-func hashOf(content io.Reader, id string) string {
-	sum := newHash(git.FormatOf(id))
-	if _, err := io.Copy(sum, content); err != nil {
-		return ""
-	}
-	return hex.EncodeToString(sum.Sum(nil))
-}
-
-func newHash(format git.Format) hash.Hash {
-	if format == git.SHA256 {
-		return sha256.New()
-	}
-	return sha1.New()
 }

@@ -1,6 +1,7 @@
 package filesync
 
 import (
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -14,6 +15,19 @@ import (
 
 // tracked are sorted paths below the synced folder. A submodule's ends in a slash.
 type tracked []string
+
+// indexPaths lists what a repository tracks. An index that cannot be read tracks nothing, which leaves
+// ignored files where they are.
+func indexPaths(layout git.Layout) (paths []string) {
+	for _, entry := range git.ReadIndex(filepath.Join(layout.GitDir, "index"), layout.Format).Entries {
+		if entry.IsGitlink {
+			paths = append(paths, entry.Path+"/")
+		} else if !strings.HasSuffix(entry.Path, "/") {
+			paths = append(paths, entry.Path)
+		}
+	}
+	return paths
+}
 
 // trackedAround has the paths below root of the nearest repository above it, unless root is one itself.
 func trackedAround(root string) tracked {

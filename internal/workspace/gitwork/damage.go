@@ -2,13 +2,8 @@ package gitwork
 
 import (
 	"cmp"
-	"compress/zlib"
 	"context"
-	"crypto/sha1"
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
-	"io"
 	"io/fs"
 	"os"
 	"path"
@@ -69,15 +64,7 @@ func checkLoose(path, id string) error {
 		return err
 	}
 	defer file.Close()
-	content, err := zlib.NewReader(file)
-	if err != nil {
-		return err
-	}
-	hash := sha1.New()
-	if git.FormatOf(id) == git.SHA256 {
-		hash = sha256.New()
-	}
-	if _, err := io.Copy(hash, content); err != nil || hex.EncodeToString(hash.Sum(nil)) != id {
+	if !git.IsLooseObject(file, id) {
 		return errors.New("the object is corrupt")
 	}
 	return nil

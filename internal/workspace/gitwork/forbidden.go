@@ -7,15 +7,18 @@ import (
 	"io"
 	"os"
 	"path"
-	"regexp"
+	"slices"
 	"strings"
 	"unicode"
 
 	"godel.dev/godel/internal/workspace/git"
 )
 
-// shortNames are those under which NTFS may know .gitmodules and .gitattributes.
-var shortNames = regexp.MustCompile(`^(gitmod|gitatt|gi7eba|gi7d29)~[0-9]$`)
+// isShortName reports whether NTFS may know .gitmodules or .gitattributes under a name.
+func isShortName(name string) bool {
+	stem, number, _ := strings.Cut(name, "~")
+	return len(number) == 1 && slices.Contains([]string{"gitmod", "gitatt", "gi7eba", "gi7d29"}, stem)
+}
 
 // whyForbidden says why a pull would refuse a commit that has the path, or returns "".
 func whyForbidden(name string) string {
@@ -31,7 +34,7 @@ func whyForbidden(name string) string {
 			return unicode.ToLower(r)
 		}, part), ":")
 		folded = strings.TrimRight(folded, " .")
-		if folded == ".git" || folded == "git~1" || shortNames.MatchString(folded) || (isSetting(folded) && folded != part) {
+		if folded == ".git" || folded == "git~1" || isShortName(folded) || (isSetting(folded) && folded != part) {
 			return "some file systems take its name for one of git's own"
 		}
 	}

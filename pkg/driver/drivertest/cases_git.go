@@ -3,13 +3,16 @@ package drivertest
 import (
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"os"
+	"strings"
 	"sync"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"godel.dev/godel/internal/testkit/gittest"
+	"godel.dev/godel/internal/workspace/fsmonitor"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/client"
 )
@@ -17,6 +20,7 @@ import (
 var gitCases = []Case{
 	{Name: "GitStatusIsCleanAndReadsNoFile", Run: gitStatusIsCleanAndReadsNoFile},
 	{Name: "GitCommitsAsTheCallerOnItsOwnBranch", Short: true, Run: gitCommitsAsTheCaller},
+	{Name: "GitSeesEveryChangeInALargeCheckout", Run: gitSeesEveryChange},
 	{Name: "GitMovesAFolder", Run: gitMovesAFolder},
 	{Name: "GitRefChoosesTheCommit", Run: gitRefChoosesTheCommit},
 	{Name: "GitSubmodules", Run: gitSubmodules},
@@ -59,6 +63,33 @@ func gitStatusIsCleanAndReadsNoFile(t *T) {
 		// The second round is served from the cache, at a later commit.
 		source.Remove("deep")
 		source.Commit("README.md", "newer")
+	}
+}
+
+// gitSeesEveryChange compares git's status with what it says when it has to look at every file.
+func gitSeesEveryChange(t *T) {
+	source := gittest.New(t)
+	for index := range fsmonitor.MinFiles {
+		source.Write(fmt.Sprintf("a%d/b%d/c%d/f%d", index%3, index/3%3, index/9%3, index/27), fmt.Sprintln(index))
+	}
+	source.Commit()
+	changes := []string{
+		`echo "$3" >> "$1/f1"`, `echo "$3" > "$1/new"; git add -A`, `rm "$1/new" "$1/f2"`, `chmod +x "$1/f3"`, `rm -r "$1"`, `rm -r "${1%/*}"; mkdir -p "$1"`,
+		`mv "${1%%/*}" swap; mv "${2%%/*}" "${1%%/*}"; mv swap "${2%%/*}"`, `mv "${1%%/*}" "$3"; ln -s "$3" "${1%%/*}"`, `git mv "${1%/*}" "$3"`,
+		`git commit -qam "$3"`, `git status`, `git stash -q`, `git reset -q HEAD~`, `git reset -q --hard`, `git -c core.fsmonitor= add -A`,
+	}
+	const compare = `test "$(git --no-optional-locks -c core.fsmonitor= status --porcelain)" = "$(git status --porcelain)" || echo "differs after: $*"`
+	for seed := range t.scaled(4) {
+		random, id := rand.New(rand.NewPCG(uint64(seed), 1)), t.Spawn(api.Spawn{Repo: source.Dir})
+		folder := func() string { return fmt.Sprintf("a%d/b%d/c%d", random.IntN(3), random.IntN(3), random.IntN(3)) }
+		var script strings.Builder
+		for step := range 12 {
+			fmt.Fprintf(&script, "set -- %s %s w%d; (%s) >/dev/null 2>&1 || true; %s\n", folder(), folder(), step, changes[random.IntN(len(changes))], compare)
+		}
+		assert.Empty(t, t.Sh(id, script.String()+"echo unseen >> src/main.go"), &script)
+		if t.Stop(id); t.Node.Capabilities.Snapshots {
+			assert.Empty(t, t.Sh(t.Spawn(api.Spawn{From: id}), compare), "from the snapshot, after:\n%s", &script)
+		}
 	}
 }
 

@@ -1,56 +1,62 @@
-package filesync
+package git
 
 import (
 	"bytes"
-	"crypto/sha1"
-	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
 	"os"
 	"path/filepath"
-
-	"godel.dev/godel/internal/workspace/git"
 )
 
 // Git's index is read here because a sandbox may have no git. See gitformat-index(5).
 
-// indexPaths lists what a repository tracks. A submodule's path ends in a slash. An index that cannot be
-// read tracks nothing, which leaves ignored files where they are.
-func indexPaths(layout git.Layout) []string {
-	hashSize := sha1.Size
-	if layout.Format == git.SHA256 {
-		hashSize = sha256.Size
-	}
-	paths, link := readIndex(filepath.Join(layout.GitDir, "index"), hashSize)
-	if link == nil {
-		return paths
-	}
-	// A split index has only its differences from a shared one.
-	shared, _ := readIndex(filepath.Join(layout.GitDir, "sharedindex."+hex.EncodeToString(link.take(hashSize))), hashSize)
-	deleted := link.bitmap(len(shared))
-	for position, path := range shared {
-		if !deleted[position] && !link.overrun {
-			paths = append(paths, path)
-		}
-	}
-	return paths
+// Index is an index file.
+type Index struct {
+	// Entries are sorted, unless the index is split.
+	Entries []IndexEntry
+	// Extensions are the signatures of those that it has.
+	Extensions []string
 }
 
-// readIndex also returns the content of the extension "link", if there is one.
-func readIndex(path string, hashSize int) (paths []string, link *indexReader) {
-	const modeAt, statSize, extendedFlag, gitlinkMode = 24, 40, 0x4000, 0o160000
+// IndexEntry is a tracked path. That of a folder which a sparse index leaves out ends in a slash.
+type IndexEntry struct {
+	Path string
+	// Changed is the file's change time, in seconds.
+	Changed, Inode uint32
+	IsGitlink      bool
+}
+
+// ReadIndex returns an empty index for one that cannot be read.
+func ReadIndex(path string, format Format) Index {
+	hashSize := format.NewHash().Size()
+	index, link := readIndexFile(path, hashSize)
+	if link == nil {
+		return index
+	}
+	// A split index has only its differences from a shared one.
+	shared, _ := readIndexFile(filepath.Join(filepath.Dir(path), "sharedindex."+hex.EncodeToString(link.take(hashSize))), hashSize)
+	deleted := link.bitmap(len(shared.Entries))
+	for position, entry := range shared.Entries {
+		if !deleted[position] && !link.overrun {
+			index.Entries = append(index.Entries, entry)
+		}
+	}
+	return index
+}
+
+// readIndexFile also returns the content of the extension "link", if there is one.
+func readIndexFile(path string, hashSize int) (index Index, link *indexReader) {
+	const inodeAt, modeAt, statSize, extendedFlag, gitlinkMode = 20, 24, 40, 0x4000, 0o160000
 	content, _ := os.ReadFile(path)
 	r := &indexReader{rest: content}
 	signature, version, count := string(r.take(4)), r.number(4), r.number(4)
 	if signature != "DIRC" || version < 2 || version > 4 {
-		return nil, nil
+		return Index{}, nil
 	}
+	index.Entries = make([]IndexEntry, 0, min(int(count), len(content)/statSize))
 	var name string
-	for ; count > 0 && !r.overrun; count-- {
-		before := len(r.rest)
-		r.take(modeAt)
-		mode := r.number(4)
-		r.take(statSize - modeAt - 4 + hashSize)
+	for ; count > 0; count-- {
+		before, stat := len(r.rest), r.take(statSize+hashSize)
 		if r.number(2)&extendedFlag != 0 {
 			r.take(2)
 		}
@@ -60,15 +66,12 @@ func readIndex(path string, hashSize int) (paths []string, link *indexReader) {
 			name = r.text()
 			r.take((len(r.rest) - before) & 7)
 		}
-		switch {
-		case name == "":
-			// It stands for an entry of the shared index.
-		case mode == gitlinkMode:
-			paths = append(paths, name+"/")
-		case name[len(name)-1] == '/':
-			// A sparse index has these for the folders that are not checked out.
-		default:
-			paths = append(paths, name)
+		if r.overrun {
+			return Index{}, nil
+		}
+		// One without a name stands for an entry of the shared index.
+		if number := binary.BigEndian.Uint32; name != "" {
+			index.Entries = append(index.Entries, IndexEntry{name, number(stat), number(stat[inodeAt:]), number(stat[modeAt:]) == gitlinkMode})
 		}
 	}
 	for len(r.rest) > hashSize {
@@ -76,11 +79,12 @@ func readIndex(path string, hashSize int) (paths []string, link *indexReader) {
 		if extension := r.take(int(r.number(4))); kind == "link" {
 			link = &indexReader{rest: extension}
 		}
+		index.Extensions = append(index.Extensions, kind)
 	}
 	if r.overrun {
-		return nil, nil
+		return Index{}, nil
 	}
-	return paths, link
+	return index, link
 }
 
 // indexReader returns zeros once it has overrun its data.
