@@ -79,7 +79,7 @@ func (w *treeWriter) writeDelta(ctx context.Context, of content, candidates []st
 			return "", err
 		}
 	}
-	return d.base, added.overwrite(below.patched(d.touched, added.entries, w.monitorExtension(of)))
+	return d.base, added.overwrite(below.patched(d.touched, added.entries, isMonitored(of, w.store)))
 }
 
 // checkOut writes the delta's files from an index that has only them and the attributes.

@@ -9,9 +9,11 @@ import (
 	"hash"
 	"os"
 	"path/filepath"
+	"time"
 
 	"golang.org/x/sys/unix"
 
+	"godel.dev/godel/internal/workspace/fsmonitor"
 	"godel.dev/godel/internal/workspace/git"
 )
 
@@ -71,8 +73,8 @@ func parseIndex(path string, data []byte, format git.Format) (*index, error) {
 }
 
 // stampIndex records each file's stat data as a sandbox will see it, so that git need not read any
-// file to know that it is unchanged. It appends the extensions.
-func stampIndex(checkout git.Layout, seenAs int, extensions []byte) error {
+// file to know that it is unchanged.
+func stampIndex(checkout git.Layout, seenAs int, monitored bool) error {
 	x, err := readIndex(checkout)
 	if err != nil {
 		return err
@@ -82,7 +84,7 @@ func stampIndex(checkout git.Layout, seenAs int, extensions []byte) error {
 			return err
 		}
 	}
-	return x.overwrite(x.sign(append(x.body(), extensions...)))
+	return x.overwrite(x.finish(x.body(), monitored))
 }
 
 func (e indexEntry) stamp(workTree string, seenAs int) error {
@@ -113,6 +115,14 @@ func setStat(entry []byte, stat *unix.Stat_t) {
 }
 
 func (x *index) body() []byte { return x.data[:len(x.data)-x.hash.Size()] }
+
+// finish ends the index of a checkout whose files have all been written.
+func (x *index) finish(body []byte, monitored bool) []byte {
+	if monitored {
+		body = append(body, fsmonitor.Extension(time.Now())...)
+	}
+	return x.sign(body)
+}
 
 // sign appends the checksum.
 func (x *index) sign(body []byte) []byte {

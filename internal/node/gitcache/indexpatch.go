@@ -13,8 +13,7 @@ import (
 const treeCacheSignature = "TREE"
 
 // patched returns x without the touched files and folders, and with the pending entries, which are sorted.
-// It appends the extensions.
-func (x *index) patched(touched map[string]bool, pending []indexEntry, extensions []byte) []byte {
+func (x *index) patched(touched map[string]bool, pending []indexEntry, monitored bool) []byte {
 	data := make([]byte, indexHeaderSize, len(x.data)+len(x.data)/8)
 	count := len(pending)
 	for _, entry := range x.entries {
@@ -34,7 +33,7 @@ func (x *index) patched(touched map[string]bool, pending []indexEntry, extension
 		data = binary.BigEndian.AppendUint32(append(data, treeCacheSignature...), uint32(len(trees)))
 		data = append(data, trees...)
 	}
-	return x.sign(append(data, extensions...))
+	return x.finish(data, monitored)
 }
 
 // treeCacheWithout returns x's tree cache, in which the top and the stale folders are marked invalid.

@@ -57,11 +57,7 @@ func (w *treeWriter) writeFull(ctx context.Context, of content) error {
 		return err
 	}
 	for _, checkout := range w.checkouts {
-		var extensions []byte
-		if checkout.GitDir == top.GitDir {
-			extensions = w.monitorExtension(of)
-		}
-		if err := stampIndex(checkout, w.seenAs, extensions); err != nil {
+		if err := stampIndex(checkout, w.seenAs, checkout.GitDir == top.GitDir && isMonitored(of, w.store)); err != nil {
 			return err
 		}
 	}
@@ -71,14 +67,6 @@ func (w *treeWriter) writeFull(ctx context.Context, of content) error {
 // isMonitored reports whether git is to ask package fsmonitor about a checkout, where a sandbox has that.
 func isMonitored(of content, store string) bool {
 	return store == StoreMount && of.Files >= fsmonitor.MinFiles
-}
-
-// monitorExtension is for the index of a checkout whose folders have all been written.
-func (w *treeWriter) monitorExtension(of content) []byte {
-	if !isMonitored(of, w.store) {
-		return nil
-	}
-	return fsmonitor.Extension(time.Now())
 }
 
 func (w *treeWriter) checkOut(ctx context.Context, s scratch, of content, to git.Layout) error {

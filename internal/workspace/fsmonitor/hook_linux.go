@@ -74,7 +74,9 @@ func (f *finder) visit(prefix string, entries []git.IndexEntry) {
 	for len(entries) > 0 {
 		name, _, isFolder := strings.Cut(entries[0].Path[len(prefix):], "/")
 		if !isFolder {
-			f.report(entries[:1])
+			if !f.isOriginal(entries[0]) {
+				f.report(entries[:1])
+			}
 			entries = entries[1:]
 			continue
 		}
@@ -87,9 +89,9 @@ func (f *finder) visit(prefix string, entries []git.IndexEntry) {
 		case err != nil || stat.Mode&unix.S_IFMT != unix.S_IFDIR || stat.Dev != f.device:
 			// On a volume a folder's time says nothing of what is further down.
 			f.report(inside)
-		case stat.Ctim.Nano() >= f.since:
+		case stat.Ctim.Nano() >= f.since || !slices.ContainsFunc(inside, isFile):
 			f.visit(dir, inside)
-		case !isInPlace(inside):
+		case !f.isInPlace(inside):
 			f.misplaced = true
 			f.visit(dir, inside)
 		}
@@ -97,8 +99,16 @@ func (f *finder) visit(prefix string, entries []git.IndexEntry) {
 }
 
 // isInPlace tells an old folder from another old one, which the renaming of a folder above has put there.
-func isInPlace(entries []git.IndexEntry) bool {
+func (f *finder) isInPlace(entries []git.IndexEntry) bool {
+	return f.isOriginal(entries[slices.IndexFunc(entries, isFile)])
+}
+
+func isFile(entry git.IndexEntry) bool { return !entry.IsGitlink }
+
+// isOriginal reports whether a file is the one that the index describes, and has not been copied up.
+// Git itself would read it if only its owner looked different, as under an image's user.
+func (f *finder) isOriginal(entry git.IndexEntry) bool {
 	var stat unix.Stat_t
-	first := entries[max(slices.IndexFunc(entries, func(entry git.IndexEntry) bool { return !entry.IsGitlink }), 0)]
-	return first.IsGitlink || (unix.Lstat(first.Path, &stat) == nil && uint32(stat.Ino) == first.Inode && uint32(stat.Ctim.Sec) == first.Changed)
+	return isFile(entry) && unix.Lstat(entry.Path, &stat) == nil && stat.Ctim.Nano() < f.since &&
+		uint32(stat.Ino) == entry.Inode && uint32(stat.Ctim.Sec) == entry.Changed
 }
