@@ -178,10 +178,7 @@ func (r *repository) rewrite(ctx context.Context, commits []*newCommit, replace 
 				continue
 			}
 		}
-		links := "tree " + tree + "\n"
-		for _, parent := range slices.Compact(parents) {
-			links += "parent " + parent + "\n"
-		}
+		links := strings.Join(append([]string{"tree " + tree}, slices.Compact(parents)...), "\nparent ") + "\n"
 		if renamed[commit.id], err = r.relink(ctx, "commit", commit.id, links); err != nil {
 			return err
 		}

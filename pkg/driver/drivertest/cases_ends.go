@@ -155,7 +155,7 @@ func (t *T) requireBranchHasTheFiles(source *gittest.Repo, branch string, files 
 	require.NoError(t, filepath.WalkDir(files.Dir, func(path string, entry fs.DirEntry, err error) error {
 		name := strings.TrimPrefix(path, files.Dir+"/")
 		mayBeIgnored := false
-		for _, rule := range strings.Split(strings.TrimSpace(string(rules)), "\n") {
+		for rule := range strings.SplitSeq(strings.TrimSpace(string(rules)), "\n") {
 			mayBeIgnored = mayBeIgnored || strings.Contains("/"+name+"/", strings.Trim(rule, "*/")+"/")
 		}
 		if err == nil && !entry.IsDir() && !mayBeIgnored && !strings.Contains(name+"/", ".git/") && !strings.HasPrefix(name, "tree-") {
