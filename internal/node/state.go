@@ -4,7 +4,12 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 )
+
+// lingerTimeout is how long a node that shuts down goes on with sandboxes whose files are saved. Their
+// users have been told of the end, and the node may never come back.
+const lingerTimeout = 5 * time.Second
 
 // state is where a sandbox is in its life on this node. The scheduler has its own, coarser view, api.State.
 type state string
@@ -64,8 +69,18 @@ var states = map[state]struct {
 // or the next run could thaw the source of a migration beside its target.
 func (s *sandbox) run(ctx context.Context, current state) {
 	defer s.release()
-	for current != stateGone && (ctx.Err() == nil || current == stateDestroying) {
-		next := states[current].step(s, ctx)
+	lingering, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	defer cancel()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(lingerTimeout, cancel) })()
+	for current != stateGone {
+		within := ctx
+		if current == stateDeriving || current == stateDestroying {
+			within = lingering
+		}
+		if within.Err() != nil && current != stateDestroying {
+			break
+		}
+		next := states[current].step(s, within)
 		if next != current && !slices.Contains(states[current].next, next) {
 			panic(fmt.Sprintf("sandbox %s cannot go from %s to %s", s.ID, current, next))
 		}

@@ -166,6 +166,22 @@ func TestGitCanFailWithoutLoss(t *testing.T) {
 	})
 }
 
+func TestAShutdownLetsGitFinishWhatIsQuick(t *testing.T) {
+	onRig(t, func(r *rig) {
+		r.spawnWithFiles().edit(func(g *fakeGuest) { g.gitFault = "fatal: out of memory" })
+		r.driver.intercept("Revive", func(context.Context) error {
+			time.Sleep(lingerTimeout / 2)
+			return errors.New("it is beyond repair")
+		})
+		r.stop(withCapture)
+		require.True(r, reported(r, control.ObservedEnd).Work.Pending)
+		r.shutDown()
+		assert.Equal(r, fakeCommit, reported(r, control.ObservedEnd).Work.Commit)
+		r.boot()
+		r.assertNothingIsLeft()
+	})
+}
+
 func TestAShutdownEndsTheGuestOfGitAndTheNextRunGoesOnFromTheSnapshot(t *testing.T) {
 	onRig(t, func(r *rig) {
 		guest := r.spawnWithFiles()

@@ -9,9 +9,9 @@ import (
 	"os"
 	"strings"
 
+	"godel.dev/godel/internal/workspace/git"
 	"godel.dev/godel/internal/workspace/gitwork"
 	"godel.dev/godel/pkg/api"
-	"godel.dev/godel/pkg/driver"
 )
 
 // Diff copies the agent's changes as a patch, from a sandbox that runs or has ended.
@@ -122,7 +122,7 @@ func (c *Client) pullTarget(sandbox api.Sandbox, options PullOptions) (target gi
 			if err := c.ReadFile(ctx, sandbox.ID, ".git/shallow", &shallow); err != nil && !api.HasCode(err, api.CodeNotFound) {
 				return "", err
 			}
-			return shallow.String(), c.CopyOut(ctx, sandbox.ID, driver.StoreMount+"/objects", dir)
+			return shallow.String(), c.CopyOut(ctx, sandbox.ID, git.StoreMount+"/objects", dir)
 		},
 	}
 	if target.Exact {

@@ -163,7 +163,8 @@ func (d *e2b) Inspect(ctx context.Context, name string) (driver.Status, error) {
 	switch {
 	case stored.Gone || stored.Sandbox.SandboxID == "":
 		status.Gone, status.Reason, status.Cause = true, api.ReasonLost, "E2B no longer has the sandbox; it was killed there"
-	case err != nil && !stored.Asleep && !d.hasNoGuest(ctx, in):
+	// One that was still being made when the driver ended may never answer, and holds nothing.
+	case err != nil && status.Bound && !stored.Asleep && !d.hasNoGuest(ctx, in):
 		return status, err
 	}
 	return status, nil

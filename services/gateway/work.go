@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"context"
+	"errors"
 	"io"
 	"log/slog"
 	"net/http"
@@ -33,14 +34,24 @@ func (g *gateway) work(kind blob.Kind) httpapi.Handler {
 			}
 		}
 		return g.liveOrStored(w, r, sandbox, func(sandbox *api.Sandbox) error {
-			if !g.view.node(sandbox.Node).Silent {
-				if sandbox, err = g.view.await(r.Context(), sandbox.ID, hasFinished); err != nil {
-					return err
-				}
+			if sandbox, err = g.awaitGit(r.Context(), sandbox); err != nil {
+				return err
 			}
 			return g.storedWork(w, r, sandbox, kind)
 		})
 	}
+}
+
+// awaitGit waits for git's view of a sandbox's files, for as long as its node answers.
+func (g *gateway) awaitGit(ctx context.Context, sandbox *api.Sandbox) (*api.Sandbox, error) {
+	for !g.view.node(sandbox.Node).Silent {
+		round, cancel := context.WithTimeout(ctx, time.Second)
+		finished, err := g.view.await(round, sandbox.ID, hasFinished)
+		if cancel(); !errors.Is(err, context.DeadlineExceeded) || ctx.Err() != nil {
+			return finished, err
+		}
+	}
+	return g.view.await(ctx, sandbox.ID, exists)
 }
 
 // storedWork derives git's view anew if the blob store does not have it whole.

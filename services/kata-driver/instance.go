@@ -203,7 +203,8 @@ func (d *kata) Inspect(ctx context.Context, name string) (driver.Status, error) 
 		_ = d.cluster.await(bounded, func() (bool, error) { return !in.podStatus().Alive, nil })
 	}
 	status := in.podStatus()
-	if err != nil && status.Alive {
+	// One that was still being made when the driver ended may never answer, and holds nothing.
+	if err != nil && status.Alive && status.Bound {
 		return status, err
 	}
 	status.Alive, status.Hits[api.ReasonOutOfMemory] = status.Alive && said.Running, said.OutOfMemory

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -52,7 +53,7 @@ func (b *busy) finish() {
 	// Exec facts come from a spool and may be later still, so the logs are compared up to this job's end.
 	b.upstream.publish(spawnSubject, b.upstream.event("last", "true"))
 	last, _ := b.upstream.answer("last", "sandbox.finished")
-	assert.Equal(t, jobFacts, b.upstream.story(b.jobID))
+	assert.Equal(t, append(slices.Clone(jobFacts), "sandbox.pulled"), b.upstream.story(b.jobID))
 	b.follower.says(last.ID() + `"`)
 	b.follower.kill()
 	var copied []string

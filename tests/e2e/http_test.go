@@ -80,7 +80,7 @@ func TestHTTP(t *testing.T) {
 		s.godel("wait", id)
 		curl, path := s.gateway(), "/v1/events?sandbox="+id
 		lines := slices.Collect(strings.Lines(curl.call("GET", path, "").body))
-		require.Len(t, lines, len(jobFacts))
+		require.Len(t, lines, len(allJobFacts))
 		for index, line := range lines {
 			after := parse[struct{ Sequence string }](t, line).Sequence
 			assert.Equal(t, response{200, strings.Join(lines[index+1:], "")}, curl.call("GET", path+"&after="+after, ""))

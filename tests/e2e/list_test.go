@@ -73,7 +73,7 @@ func TestEvents(t *testing.T) {
 	assert.Equal(t, result{stdout: followed.stdout, code: 130}, followed)
 
 	facts := s.events(late)
-	require.Equal(t, jobFacts, kindsOf(facts))
+	require.Equal(t, allJobFacts, kindsOf(facts))
 	assert.Equal(t, facts, parseEvents(t, followed.stdout))
 	assert.Equal(t, facts, s.events("--since", between))
 	assert.Equal(t, append(s.events(early), facts...), s.events("--since", "1h", "--team", "default"))

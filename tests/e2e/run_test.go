@@ -73,7 +73,7 @@ func TestRun(t *testing.T) {
 		repo := gittest.New(t)
 		assert.Equal(t, result{}, s.try("run", "--repo", repo.Dir, "--", "git", "status", "--porcelain"))
 		assert.Equal(t, result{}, s.try("run", "--repo", repo.Dir, "--quiet", "--", "touch", "new"))
-		assert.Contains(t, s.try("run", "--repo", repo.Dir, "--", "touch", "new").stderr, "saved for 7 days")
+		assert.Contains(t, s.try("run", "--repo", repo.Dir, "--", "touch", "new").stderr, "the work is saved")
 	})
 
 	s.run("on a terminal", func(_ *testing.T, s *stack) {

@@ -119,7 +119,7 @@ func traces(t *testing.T, s *stack) {
 	s.with("TRACEPARENT="+trace).godel("run", "--label", "traced", "--", "true")
 	for _, id := range []string{job.ID, s.only("traced")} {
 		facts := s.events(id)
-		assert.Len(t, facts, len(jobFacts))
+		assert.Len(t, facts, len(allJobFacts))
 		for _, fact := range facts {
 			assert.Equal(t, trace, fact.TraceParent, fact.Type)
 		}

@@ -85,9 +85,12 @@ func TestStorageIsFreedOnlyWhenNothingNeedsIt(t *testing.T) {
 	await(t, "the second to be collected", func() bool { return counted() < 1536*api.KiB })
 	assert.Greater(t, counted(), api.MiB)
 	last := s.snapshot(child)
+	// The files of an end are stored whatever the limit, and count until they are discarded.
 	s.godel("rm", "-f", needed, unneeded, child)
+	s.fails(1, "max_storage", "run", "--from", last, "--", "true")
+	s.godel("rm", "--discard", needed, unneeded, child)
 	s.godel("snapshot", "get", last, "--verify")
-	assert.Equal(t, sum, s.godel("run", "--from", last, "--", "cksum", "file"))
+	assert.Equal(t, sum, s.godel("run", "--ephemeral", "--from", last, "--", "cksum", "file"))
 
 	s.godel("snapshot", "rm", last)
 	await(t, "all to be collected", func() bool {

@@ -22,6 +22,9 @@ const (
 
 var jobFacts = []string{"sandbox.queued", "sandbox.starting", "sandbox.running", "sandbox.stopping", "sandbox.stopped", "sandbox.finished"}
 
+// allJobFacts also has those of the snapshot at its end.
+var allJobFacts = slices.Insert(slices.Clone(jobFacts), 4, "snapshot.requested", "snapshot.created")
+
 // upstream is another system, which has NATS_URL and none of Godel's packages.
 type upstream struct {
 	t        *testing.T

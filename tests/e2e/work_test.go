@@ -83,7 +83,9 @@ func TestWork(t *testing.T) {
 		}
 		assert.Equal(t, before, origin.Fingerprint())
 		s.fails(1, "not a git repository", "pull", id)
-		s.in(gittest.New(t).Dir).fails(1, "does not have commit", "pull", id)
+		unrelated := gittest.New(t)
+		assert.Contains(t, s.in(unrelated.Dir).try("pull", id).stderr, "that was fetched too")
+		assert.Equal(t, "loose", unrelated.Git("show", "topic:new"))
 	})
 
 	s.run("push", func(t *testing.T, s *stack) {

@@ -36,9 +36,6 @@ import (
 	"godel.dev/godel/pkg/api"
 )
 
-// StoreMount is where a confined sandbox must see Checkout.Store.
-const StoreMount = "/run/godel/store"
-
 // formatVersion changes whenever older folders cannot be used.
 const formatVersion = "v1"
 

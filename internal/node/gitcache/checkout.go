@@ -27,7 +27,7 @@ type Checkout struct {
 // Commit returns the commit's id, or "" for an empty repository.
 func (k *Checkout) Commit() string { return k.resolved.Content.Commit }
 
-// Store returns the folder to mount at StoreMount. It holds objects and nothing else.
+// Store returns the folder to mount at git.StoreMount. It holds objects and nothing else.
 func (k *Checkout) Store() string { return k.repo.store() }
 
 // Key names the checkout, also over restarts. Checkouts with the same key have the same layers, so

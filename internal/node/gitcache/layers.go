@@ -60,7 +60,8 @@ func (k *Checkout) buildLayers(ctx context.Context) ([]string, error) {
 		head.Go(k.publishHead)
 	}
 	base, err := r.ensureTree(ctx, k.source, id, k.resolved.Content, mounted)
-	if err := cmp.Or(err, head.Wait()); err != nil {
+	headErr := head.Wait()
+	if err := cmp.Or(err, headErr); err != nil {
 		return nil, err
 	}
 	return r.setLayers(k.name, base), nil
@@ -68,7 +69,7 @@ func (k *Checkout) buildLayers(ctx context.Context) ([]string, error) {
 
 func (k *Checkout) publishHead() error {
 	return k.repo.publish("heads", k.name, func(dir string) (seal, error) {
-		if err := git.WriteFiles(filepath.Join(dir, ".git"), k.gitDirFiles(StoreMount, "")); err != nil {
+		if err := git.WriteFiles(filepath.Join(dir, ".git"), k.gitDirFiles(git.StoreMount, "")); err != nil {
 			return seal{}, err
 		}
 		return seal{of: k.view.ID}, normalise(dir, k.repo.cache.options.Owner)
@@ -132,7 +133,7 @@ func (r *repository) publishFull(ctx context.Context, id string, of content) err
 func (r *repository) publishTree(id string, of content, write func(*treeWriter) (base string, err error)) error {
 	return r.publish("trees", id, func(dir string) (seal, error) {
 		options := r.cache.options
-		base, err := write(&treeWriter{repo: r, root: filepath.Join(dir, "root"), store: StoreMount, owner: options.Owner, seenAs: options.SeenAs})
+		base, err := write(&treeWriter{repo: r, root: filepath.Join(dir, "root"), store: git.StoreMount, owner: options.Owner, seenAs: options.SeenAs})
 		if err != nil {
 			return seal{}, err
 		}

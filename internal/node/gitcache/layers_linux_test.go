@@ -15,6 +15,7 @@ import (
 
 	"godel.dev/godel/internal/testkit/gittest"
 	"godel.dev/godel/internal/testkit/hosttest"
+	"godel.dev/godel/internal/workspace/git"
 )
 
 // mountScript lays things out as a sandbox has them, in namespaces of its own.
@@ -22,8 +23,8 @@ const mountScript = `set -e
 mount -t overlay overlay -o "userxattr,lowerdir=$LOWER,upperdir=upper,workdir=work" merged
 mount --bind "$STORE" store
 mount -t tmpfs tmpfs /run
-mkdir -p ` + StoreMount + `
-mount --bind store ` + StoreMount + `
+mkdir -p ` + git.StoreMount + `
+mount --bind store ` + git.StoreMount + `
 cd merged
 exec unshare --map-user="$ID" --map-group="$ID" sh -ec "$SCRIPT"`
 

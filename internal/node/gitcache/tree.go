@@ -66,7 +66,7 @@ func (w *treeWriter) writeFull(ctx context.Context, of content) error {
 
 // isMonitored reports whether git is to ask package fsmonitor about a checkout, where a sandbox has that.
 func isMonitored(of content, store string) bool {
-	return store == StoreMount && of.Files >= fsmonitor.MinFiles
+	return store == git.StoreMount && of.Files >= fsmonitor.MinFiles
 }
 
 func (w *treeWriter) checkOut(ctx context.Context, s scratch, of content, to git.Layout) error {

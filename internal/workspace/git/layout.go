@@ -126,3 +126,6 @@ func WriteFiles(dir string, files map[string]string) error {
 	}
 	return nil
 }
+
+// StoreMount is where a confined sandbox sees the objects that its checkout borrows.
+const StoreMount = "/run/godel/store"

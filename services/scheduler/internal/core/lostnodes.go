@@ -34,7 +34,7 @@ func (s *State) isGivenUp(name string) (givenUp, forced bool) {
 func (s *State) findOnLostNodes() {
 	s.onLostNodes = nil
 	for _, sandbox := range s.Sandboxes {
-		if givenUp, _ := s.isGivenUp(sandbox.View.Node); givenUp && !sandbox.View.State.Ended() {
+		if givenUp, _ := s.isGivenUp(sandbox.View.Node); givenUp && !sandbox.View.Finished() {
 			s.onLostNodes = append(s.onLostNodes, sandbox)
 		}
 	}
@@ -42,11 +42,15 @@ func (s *State) findOnLostNodes() {
 }
 
 // replaceLost starts one sandbox of a lost node elsewhere. While no node has room it stays, since its own may
-// come back with more of its work.
+// come back with more of its work. One whose files are saved needs no node.
 func (s *step) replaceLost() bool {
-	s.onLostNodes = slices.DeleteFunc(s.onLostNodes, func(sandbox *Sandbox) bool { return sandbox.View.State.Ended() })
+	s.onLostNodes = slices.DeleteFunc(s.onLostNodes, func(sandbox *Sandbox) bool { return sandbox.View.Finished() })
 	for _, sandbox := range s.onLostNodes {
 		view := sandbox.View
+		if view.State.Ended() {
+			s.finishWork(sandbox, nil, "its node is lost")
+			return true
+		}
 		_, forced := s.isGivenUp(view.Node)
 		fault := api.Errorf(api.CodeUnavailable, "node %s is lost", view.Node)
 		if next := s.nextAfterLoss(sandbox, forced); next != nil && (forced || s.cluster.Choose(&next.Workload) != nil) {
