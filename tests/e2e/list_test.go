@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"slices"
 	"syscall"
 	"testing"
 	"time"
@@ -74,9 +75,12 @@ func TestEvents(t *testing.T) {
 
 	facts := s.events(late)
 	require.Equal(t, allJobFacts, kindsOf(facts))
-	assert.Equal(t, facts, parseEvents(t, followed.stdout))
-	assert.Equal(t, facts, s.events("--since", between))
-	assert.Equal(t, append(s.events(early), facts...), s.events("--since", "1h", "--team", "default"))
+	ofSandboxes := func(all []api.Event) []api.Event {
+		return slices.DeleteFunc(all, func(fact api.Event) bool { return shortName(fact.Type) == "storage.changed" })
+	}
+	assert.Equal(t, facts, ofSandboxes(parseEvents(t, followed.stdout)))
+	assert.Equal(t, facts, ofSandboxes(s.events("--since", between)))
+	assert.Equal(t, append(s.events(early), facts...), ofSandboxes(s.events("--since", "1h", "--team", "default")))
 
 	id := s.spawn()
 	s.try("exec", id, "--", "false")
