@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"os"
 	"runtime"
+	"slices"
 	"strings"
 	"time"
 
@@ -112,7 +113,10 @@ func (b *backend) destroy(ctx context.Context, name string) {
 	b.onDestroy(name)
 	if err := b.driver.Destroy(ctx, name); err != nil {
 		slog.Error("an instance was not destroyed", "instance", name, "error", errors.Join(err, b.markWorkless(name)))
-		return
+		// A driver may forget it, and sweep up the rest by itself.
+		if left, err := b.driver.List(ctx); err != nil || slices.Contains(left, name) {
+			return
+		}
 	}
 	_ = os.Remove(draftPath(b.recordDir, name))
 }

@@ -87,7 +87,7 @@ func TestStorageIsFreedOnlyWhenNothingNeedsIt(t *testing.T) {
 	last := s.snapshot(child)
 	// The files of an end are stored whatever the limit, and count until they are discarded.
 	s.godel("rm", "-f", needed, unneeded, child)
-	s.fails(1, "max_storage", "run", "--from", last, "--", "true")
+	s.fails(1, "max_storage", "spawn", "--from", last, "--", "true")
 	s.godel("rm", "--discard", needed, unneeded, child)
 	s.godel("snapshot", "get", last, "--verify")
 	assert.Equal(t, sum, s.godel("run", "--ephemeral", "--from", last, "--", "cksum", "file"))

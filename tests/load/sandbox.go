@@ -65,7 +65,7 @@ func (s sandbox) stop(ctx context.Context, options client.StopOptions) error {
 	return err
 }
 
-// discard saves the work but takes no snapshot.
+// discard gives no grace.
 func (s sandbox) discard(ctx context.Context) error {
 	return s.stop(ctx, client.StopOptions{Grace: new(api.Duration)})
 }

@@ -92,7 +92,7 @@ const listFiles = `perl -MFile::Find -MDigest::SHA -e 'find({no_chdir => 1, want
 func everyByteCanBeHadBack(t *T) {
 	t.needSnapshots()
 	ends := []func(id string){
-		func(id string) { t.Sh(id, "touch end") },
+		func(id string) { t.Try(id, "touch end") },
 		func(id string) { t.Stop(id) },
 		func(id string) { t.options.KillGuest(t, id) },
 		func(id string) {

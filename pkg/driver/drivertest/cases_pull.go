@@ -68,10 +68,10 @@ func pullSurvivesDamage(t *T) {
 	const spoil = `spoil() { for f in "$@"; do chmod u+w "$f"; echo junk > "$f"; done; }; object() { git rev-parse "$1" | sed 's|..|.git/objects/&/|'; }; `
 	damages := map[string]map[string]string{
 		"rm -rf .git": nil,
-		"touch .git/index.lock; echo junk > .git/index": nil,
-		"chmod 0 .":        nil,
-		"chmod 0 kept":     nil,
-		"chmod 0 src .git": nil,
+		"touch .git/index.lock; echo junk > .git/index":                nil,
+		"[ ! -O . ] || chmod 0 .":                                      nil,
+		"chmod 0 kept":                                                 nil,
+		"chmod 0 src .git":                                             nil,
 		`echo '[[[' >> "${GIT_CONFIG_GLOBAL:-$HOME/.gitconfig}"`:       nil,
 		"git add .; git commit -qm k; spoil .git/objects/??/*":         nil,
 		"git add .; git commit -qm k; spoil $(object HEAD:kept)":       nil,
