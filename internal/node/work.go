@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 	"strings"
 	"time"
@@ -75,13 +76,16 @@ func (e *exporter) store(ctx context.Context, snapshot string, onlyFromSnapshot 
 			return work, summary, nil
 		}
 	}
-	if request.Rescue = true; !onlyFromSnapshot {
+	if request.Rescue, request.Disposable = true, snapshot != ""; !onlyFromSnapshot {
 		var revived *guestclient.Client
 		if revived, err = e.revive(ctx); err == nil {
 			err = storeFrom(revived, request)
 		}
 	}
 	if (onlyFromSnapshot || err != nil) && snapshot != "" && ctx.Err() == nil {
+		if err != nil {
+			slog.Warn("git could not read a sandbox's own files, and tries its snapshot", "sandbox", e.spec.ID, "error", err)
+		}
 		err = e.withInstanceFrom(ctx, snapshot, func(guest *guestclient.Client, binding driver.Binding) error {
 			request.Store = binding.Store
 			return storeFrom(guest, request)

@@ -119,3 +119,23 @@ func (r *repository) lastWhole(ctx context.Context, id string) string {
 	chain := append([]string{id}, strings.Fields(output)...)
 	return append(chain, "")[sort.Search(len(chain), func(i int) bool { return r.isWhole(ctx, chain[i]) })]
 }
+
+// makeReadable lets the owner read all below dir, and reports whether that changed anything. A
+// capability is not enough, since git asks access(2), which ignores it.
+func makeReadable(dir string) (changed bool) {
+	_ = filepath.WalkDir(dir, func(path string, _ fs.DirEntry, _ error) error {
+		info, err := os.Lstat(path)
+		if err != nil || info.Mode()&fs.ModeSymlink != 0 {
+			return nil
+		}
+		needed := fs.FileMode(0o400)
+		if info.IsDir() {
+			needed = 0o500
+		}
+		if info.Mode()&needed != needed && os.Chmod(path, info.Mode()|needed) == nil {
+			changed = true
+		}
+		return nil
+	})
+	return changed
+}

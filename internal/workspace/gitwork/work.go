@@ -54,10 +54,14 @@ type Request struct {
 	Strict bool
 	// Rescue is for that guest. It has eased limits, so it runs none of the agent's filters.
 	Rescue bool
+	// Disposable says that a snapshot has the files, so their modes may be changed to let git in.
+	Disposable bool
 }
 
 func (r *Request) switches() map[string]*bool {
-	return map[string]*bool{"--bundle": &r.Bundle, "--patch": &r.Patch, "--uncommitted": &r.Uncommitted, "--strict": &r.Strict, "--rescue": &r.Rescue}
+	return map[string]*bool{
+		"--bundle": &r.Bundle, "--patch": &r.Patch, "--uncommitted": &r.Uncommitted, "--strict": &r.Strict, "--rescue": &r.Rescue, "--disposable": &r.Disposable,
+	}
 }
 
 // Args returns Tool's arguments for the request.
@@ -105,12 +109,12 @@ type Summary struct {
 	api.Omissions
 }
 
-// Tool reads the work in the current directory, changing nothing in it, and returns an exit code.
-// Its stdout is for Read.
+// Tool reads the work in the current directory, and returns an exit code. It changes nothing there
+// unless the files are Disposable. Its stdout is for Read.
 func Tool(args []string, stdout, stderr io.Writer) int {
 	request, err := parseRequest(args)
 	if err != nil {
-		fmt.Fprintf(stderr, "%v\nusage: work [--base=COMMIT] [--store=DIR] [--written=PATH]… [--bundle] [--patch] [--uncommitted] [--strict] [--rescue]\n", err)
+		fmt.Fprintf(stderr, "%v\nusage: work [--base=COMMIT] [--store=DIR] [--written=PATH]… [--bundle] [--patch] [--uncommitted] [--strict] [--rescue] [--disposable]\n", err)
 		return 2
 	}
 	// Catching these lets the temporary files be removed.
@@ -150,7 +154,11 @@ func (r Request) export(ctx context.Context, dir string, frames *frame.Writer) e
 			return err
 		}
 		defer os.RemoveAll(scratch)
-		if saved, err = readWorkspace(ctx, r, dir, scratch); err != nil {
+		saved, err = readWorkspace(ctx, r, dir, scratch)
+		if r.Disposable && (err != nil || len(saved.LeftOut) > 0) && makeReadable(dir) {
+			saved, err = readWorkspace(ctx, r, dir, scratch)
+		}
+		if err != nil {
 			return err
 		}
 	}
