@@ -100,7 +100,7 @@ lint: ## Run golangci-lint, which has vet's checks, and vet what differs on othe
 	GOARCH=arm64 go vet ./cmd/godel-guest
 	GOLANGCI_LINT_CACHE='$(LINT_CACHE)' golangci-lint run ./... ./tests/...
 
-bench: build ## Measure spawns, snapshots, the network and VMs beside their peers
+bench: build ## Measure jobs, spawns, snapshots, the network and VMs beside their peers
 	go run ./tests/bench -bin bin $(BENCH)
 
 BACKEND ?= worktree
