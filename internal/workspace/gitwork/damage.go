@@ -124,8 +124,8 @@ func (r *repository) lastWhole(ctx context.Context, id string) string {
 // capability is not enough, since git asks access(2), which ignores it.
 func makeReadable(dir string) (changed bool) {
 	_ = filepath.WalkDir(dir, func(path string, _ fs.DirEntry, _ error) error {
-		info, err := os.Lstat(path)
-		if err != nil || info.Mode()&fs.ModeSymlink != 0 {
+		info, _ := os.Lstat(path)
+		if info == nil || info.Mode()&fs.ModeSymlink != 0 {
 			return nil
 		}
 		needed := fs.FileMode(0o400)
