@@ -60,6 +60,8 @@ func TestWorkIsMarkedUntilItIsPulled(t *testing.T) {
 	assert.Equal(t, 2, strings.Count(s.godel("ls", "-a"), "unpulled"))
 	assert.Contains(t, s.godel("get", ids[0]), "saved until it is pulled")
 	assert.Equal(t, "BROKEN\n", s.godel("run", "-q", "--ephemeral", "--from", ids[0], "--", "cat", "f"))
+	s.fails(1, "its files are in snapshot "+s.get(ids[0]).Snapshot, "snapshot", "create", ids[0])
+	s.fails(1, "godel spawn --from "+ids[0], "fork", ids[0])
 
 	assert.Equal(t, api.DefaultBranch(ids[0])+"\ntask\n", s.try("pull", "--label", "batch").stdout)
 	assert.Equal(t, "GOOD", repo.Git("show", "task:f"))
@@ -67,6 +69,7 @@ func TestWorkIsMarkedUntilItIsPulled(t *testing.T) {
 
 	s.godel("rm", "--discard", ids[0])
 	s.fails(1, "discarded", "cp", ids[0]+":f", "-")
+	assert.NotContains(t, s.try("fork", ids[0]).stderr, "--from")
 	s.fails(api.ExitGodelFailed, "not kept", "run", "--from", ids[0], "--", "true")
 }
 

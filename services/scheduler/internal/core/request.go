@@ -201,8 +201,12 @@ func (s *step) findLive(request decision.Request, id string) (*Sandbox, error) {
 	if err != nil {
 		return nil, err
 	}
-	if sandbox.View.State != api.Running && sandbox.View.State != api.Paused {
-		return nil, api.Errorf(api.CodeNotRunning, "sandbox %s is %s", sandbox.View.ID, sandbox.View.State)
+	switch view := &sandbox.View; {
+	case view.State == api.Running || view.State == api.Paused:
+		return sandbox, nil
+	case view.State.Ended() && s.Catalog.Snapshots[view.Snapshot].State == api.Ready:
+		return nil, api.Errorf(api.CodeNotRunning, "sandbox %s is %s; its files are in snapshot %s, and `godel spawn --from %[1]s` goes on with them", view.ID, view.State, view.Snapshot)
+	default:
+		return nil, api.Errorf(api.CodeNotRunning, "sandbox %s is %s", view.ID, view.State)
 	}
-	return sandbox, nil
 }
