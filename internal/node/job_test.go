@@ -137,3 +137,24 @@ func TestACommandIsLoggedOnceEvenIfItEndsAfterARestart(t *testing.T) {
 		assert.Equal(r, []string{events.ExecStarted.Name, events.ExecFinished.Name}, []string{r.facts[0].Type, r.facts[1].Type})
 	})
 }
+
+func TestAJobThatHasExitedIsNotLostWithItsGuest(t *testing.T) {
+	onRig(t, func(r *rig) {
+		guest := r.spawn(asJob)
+		guest.print("done")
+		guest.exit(api.JobProcess, 3)
+		reported(r, control.ObservedExit)
+		r.shutDown()
+		guest.edit((*fakeGuest).die)
+		r.boot()
+		reported(r, control.ObservedStart)
+		reported(r, control.ObservedExit)
+		r.stop(control.StopOrder{})
+
+		end := reported(r, control.ObservedEnd)
+		assert.Equal(r, api.ReasonFinished, end.Reason)
+		assert.Nil(r, end.Error)
+		assert.Equal(r, 3, end.Result.ExitCode)
+		assert.Equal(r, "done", r.storedOutput())
+	})
+}

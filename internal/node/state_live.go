@@ -12,6 +12,10 @@ import (
 func (s *sandbox) whileRunning(ctx context.Context) state {
 	guest := s.guest.current()
 	if guest == nil {
+		// A restart in the middle of a stop can find the guest gone, which takes nothing from a job that has exited.
+		if s.reportJobExit(ctx) {
+			return stateExited
+		}
 		s.end.Reason, s.end.Error = s.whyLost(ctx)
 		s.reportExit(ctx)
 		return stateLost
@@ -30,9 +34,7 @@ func (s *sandbox) whileRunning(ctx context.Context) state {
 	case <-guest.Done():
 		s.reconnect(ctx)
 	case <-s.job.copied:
-		if exit := s.record.get().JobExit; exit != nil {
-			s.end.Reason, s.end.ExitCode = endReason(*exit), exit.Code
-			s.reportExit(ctx)
+		if s.reportJobExit(ctx) {
 			return stateExited
 		}
 	case policy := <-s.policies:
@@ -91,6 +93,16 @@ func (s *sandbox) awaitStop(ctx context.Context, current state) state {
 func (s *sandbox) applyPolicy(ctx context.Context, policy control.Policy) {
 	s.network.setPolicy(ctx, s.guest.current(), policy)
 	s.changes.notify()
+}
+
+// reportJobExit returns false unless the job's exit, and so all of its output, has been recorded.
+func (s *sandbox) reportJobExit(ctx context.Context) bool {
+	exit := s.record.get().JobExit
+	if exit != nil {
+		s.end.Reason, s.end.ExitCode = endReason(*exit), exit.Code
+		s.reportExit(ctx)
+	}
+	return exit != nil
 }
 
 // reportExit fails only when the node is shutting down, and the next run then reports it.

@@ -60,7 +60,7 @@ func (n *tenant) finished(id string) outcome {
 	fact, job := n.answer(id, "sandbox.finished")
 	assert.Equal(n.t, []string{n.team + "\n", n.team, api.ServiceMember}, []string{job.Stdout, job.Team, job.Member})
 	assert.Equal(n.t, api.ServiceMember, fact.Extensions()["actor"])
-	assert.Equal(n.t, jobFacts, n.story(job.ID))
+	assert.Equal(n.t, jobFacts, n.story(job.ID), "%s", fact.Data())
 	return job
 }
 
