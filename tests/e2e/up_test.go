@@ -3,6 +3,7 @@ package e2e
 import (
 	"io"
 	"net"
+	"net/url"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -59,6 +60,17 @@ func TestPortsAndCredentialsAreKeptUnlessTaken(t *testing.T) {
 	after := s.access()
 	assert.NotEqual(t, before["GODEL_URL"], after["GODEL_URL"])
 	assert.Equal(t, before["NATS_URL"], after["NATS_URL"])
+
+	s.godel("down")
+	bus, err := url.Parse(before["NATS_URL"])
+	require.NoError(t, err)
+	squatter, err = net.Listen("tcp", bus.Host)
+	require.NoError(t, err)
+	defer squatter.Close()
+	s.godel("run", "--", "true")
+	assert.NotEqual(t, after["NATS_URL"], s.access()["NATS_URL"])
+	assert.Equal(t, after["GODEL_URL"], s.access()["GODEL_URL"])
+	assert.Len(t, s.lines("ls", "-aq"), 2, "the log is whole")
 }
 
 func TestTwoHomesNeverCollide(t *testing.T) {

@@ -50,33 +50,38 @@ func (e exposure) url(plainScheme, secureScheme string, bound net.Addr) string {
 // bind calls listen with the address to use: the one asked for, or else the one from last time, or
 // else a free one. listen returns the address that it got.
 func bind(state home.Home, name, wanted string, listen func(address string) (net.Addr, error)) error {
-	open := func(address string) (net.Addr, error) {
-		bound, err := listen(address)
-		if err != nil {
-			return nil, err
-		}
-		return bound, os.WriteFile(state.Path("run", name+listeningSuffix), []byte(bound.String()), 0o600)
-	}
+	var bound net.Addr
+	var err error
 	if wanted != "" {
-		_, err := open(wanted)
-		return err
+		bound, err = listen(wanted)
+	} else {
+		bound, err = listenAsBefore(state.Path("run", name+".address"), name, listen)
 	}
-	file := state.Path("run", name+".address")
-	if content, err := os.ReadFile(file); err == nil {
-		kept := strings.TrimSpace(string(content))
-		trial, err := net.Listen("tcp", kept)
-		if err == nil {
-			_ = trial.Close()
-			_, err = open(kept)
-			return err
-		}
-		slog.Warn("the usual port is taken, so clients need `godel env` again", "listener", name, "error", err)
-	}
-	address, err := open(anyLoopbackPort)
 	if err != nil {
 		return err
 	}
-	return durable.WriteFile(file, []byte(address.String()+"\n"))
+	return os.WriteFile(state.Path("run", name+listeningSuffix), []byte(bound.String()), 0o600)
+}
+
+// listenAsBefore tries the address in file with the real listener. A trial one could live on in a
+// child that is being forked, and hold the port that it had found free.
+func listenAsBefore(file, name string, listen func(address string) (net.Addr, error)) (net.Addr, error) {
+	var taken error
+	if kept, err := os.ReadFile(file); err == nil {
+		bound, err := listen(strings.TrimSpace(string(kept)))
+		if err == nil {
+			return bound, nil
+		}
+		taken = err
+	}
+	bound, err := listen(anyLoopbackPort)
+	if err != nil {
+		return nil, err
+	}
+	if taken != nil {
+		slog.Warn("the usual port is taken, so clients need `godel env` again", "listener", name, "error", taken)
+	}
+	return bound, durable.WriteFile(file, []byte(bound.String()+"\n"))
 }
 
 // listen opens an HTTP listener, and says at which URL others reach it.
