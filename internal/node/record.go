@@ -61,6 +61,8 @@ type record struct {
 	Capturing *bool `json:"capturing,omitempty"`
 	// Hibernated is set while its memory is in a file that fits its disk.
 	Hibernated *bool `json:"asleep,omitempty"`
+	// Stopping is set once the end of the guest is no loss, since the sandbox was to stop.
+	Stopping bool `json:"stopping,omitempty"`
 	// Unsaved is set while the instance is kept because its work could not be saved.
 	Unsaved bool `json:"unsaved,omitempty"`
 	// Saved is set when its files are in the store, and Stop is the order that they were saved for.

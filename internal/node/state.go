@@ -26,7 +26,7 @@ const (
 	stateRunning state = "running"
 	// stateHibernated: the sandbox is paused, its memory is in a file, and it has no processes.
 	stateHibernated state = "hibernated"
-	// stateExited: the job has ended, which is reported. The scheduler answers with a stop order.
+	// stateExited: the job has ended, which is reported, or a restart has broken off a stop. A stop order follows.
 	stateExited state = "exited"
 	// stateLost: the guest is gone, which is reported. The scheduler answers with a stop order.
 	stateLost state = "lost"

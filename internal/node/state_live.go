@@ -12,8 +12,9 @@ import (
 func (s *sandbox) whileRunning(ctx context.Context) state {
 	guest := s.guest.current()
 	if guest == nil {
-		// A restart in the middle of a stop can find the guest gone, which takes nothing from a job that has exited.
-		if s.reportJobExit(ctx) {
+		// A restart can find the guest gone. That takes nothing from a job that has exited, or from a
+		// stop that has begun, which the scheduler orders again.
+		if s.reportJobExit(ctx) || s.record.get().Stopping {
 			return stateExited
 		}
 		s.end.Reason, s.end.Error = s.whyLost(ctx)

@@ -71,6 +71,8 @@ func (s *sandbox) saveFiles(ctx context.Context) (*api.Work, error) {
 		s.end.Snapshot, err = s.snapshots.takeLast(ctx, *s.stopOrder.Capture)
 	}
 	switch {
+	case ctx.Err() != nil:
+		return nil, ctx.Err()
 	case !s.keepsWork():
 		return nil, nil
 	case err == nil && status.Untouched:

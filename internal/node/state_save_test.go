@@ -229,3 +229,29 @@ func TestAStopThatCrossedTheStartWaitsForOneWithASnapshot(t *testing.T) {
 		assert.Equal(r, 1, reported(r, control.ObservedEnd).Snapshot.Files)
 	})
 }
+
+func TestAStopThatARestartBreaksOffIsNoLoss(t *testing.T) {
+	for _, guestDies := range []bool{false, true} {
+		onRig(t, func(r *rig) {
+			guest, order := r.spawnWithFiles(), control.StopOrder{Reason: api.ReasonRequested, Capture: withCapture.Capture}
+			r.driver.intercept("Folders", hang)
+			r.stop(order)
+			r.shutDown()
+			assert.True(r, view(guest, func(g *fakeGuest) bool { return g.alive }), "a shutdown leaves the guest to the next run")
+			if guestDies {
+				guest.edit((*fakeGuest).die)
+			}
+			r.driver.intercept("Folders", failTimes(0))
+			r.boot()
+			reported(r, control.ObservedStart)
+			r.stop(order)
+
+			end := reported(r, control.ObservedEnd)
+			assert.Equal(r, api.ReasonRequested, end.Reason)
+			assert.Nil(r, end.Error)
+			assert.Equal(r, 1, end.Snapshot.Files)
+			assert.Equal(r, "commits", r.stored(blob.Bundle))
+			r.assertNothingIsLeft()
+		})
+	}
+}

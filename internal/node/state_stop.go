@@ -25,6 +25,9 @@ func (s *sandbox) stop(ctx context.Context) state {
 	if order.Discard {
 		return stateDestroying
 	}
+	if s.end.Error == nil {
+		s.record.updateOrWarn(record{Stopping: true})
+	}
 	if s.freezer.pauseOrdered.Swap(false) || s.record.get().isPaused() {
 		// A frozen process does not die.
 		s.freezer.setPaused(ctx, false)
