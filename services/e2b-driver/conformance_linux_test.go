@@ -3,6 +3,7 @@ package e2b
 import (
 	"bytes"
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"os"
 	"path/filepath"
@@ -65,10 +66,12 @@ func stateOf(t *drivertest.T, id string) (stored state) {
 }
 
 func (a account) killGuest(t *drivertest.T, id string) {
-	const script = `for process in /proc/[0-9]*; do
+	// Run repeats a call whose reply is lost, which must not hit the guest that has come to save the work.
+	const script = `mkdir "/tmp/killed-$1" 2>/dev/null || exit 0
+	for process in /proc/[0-9]*; do
 		case $(tr '\0' ' ' < $process/cmdline) in /*/godel-guest\ websocket*) kill -9 ${process#/proc/};; esac
 	done 2>/dev/null; :`
-	if err := a.Run(t.Context(), stateOf(t, id).Sandbox, "/bin/sh", "-c", script); err != nil {
+	if err := a.Run(t.Context(), stateOf(t, id).Sandbox, "/bin/sh", "-c", script, "kill", rand.Text()); err != nil {
 		// The driver may see the guest die, and remove the sandbox, before the script's end is reported.
 		require.ErrorContains(t, err, "was not found")
 	}
