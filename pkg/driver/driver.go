@@ -38,6 +38,8 @@ type Settings struct {
 	Guest string
 	// Private are Godel's folders, which no sandbox may see.
 	Private []string
+	// Shared are those of the host's private folders, such as /opt, that every sandbox may see.
+	Shared []string
 }
 
 // Driver is one backend. Its instances outlive it: after a restart every method works on those

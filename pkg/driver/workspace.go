@@ -21,6 +21,8 @@ type Workspace struct {
 	GitConfig string
 	// Mounts and Tools are as in api.Spawn.
 	Mounts, Tools []string
+	// Host says that the sandbox's owner has the host grant, and so may see the host's private folders.
+	Host bool
 	// User, if set, is a name under which /home must show the account's home too.
 	User string
 	// Trees are the files to start with, from a snapshot or a template, by their path inside: "/",

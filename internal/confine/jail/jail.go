@@ -47,6 +47,9 @@ type Account struct {
 // SystemDirs are the host's folders that the default template shows, read-only, where they exist.
 var SystemDirs = []string{"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/opt", "/nix/store"}
 
+// OptDir holds a host's own applications, often with their passwords.
+const OptDir = "/opt"
+
 // Config describes a Jailer.
 type Config struct {
 	// Guest is the path of godel-guest.
