@@ -4,8 +4,10 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -131,7 +133,7 @@ func templateGetCommand() *cobra.Command {
 		}
 		limits := t.Or(api.DefaultResources)
 		return printFields(append(rows,
-			[]string{"env", labelList(t.Env)}, []string{"allow", shellWords(t.Allow...)},
+			[]string{"env", shellWords(slices.Sorted(maps.Keys(t.Env))...)}, []string{"allow", shellWords(t.Allow...)},
 			[]string{"setup allow", shellWords(t.SetupAllow...)}, []string{"setup secret", shellWords(t.SetupSecret...)},
 			[]string{"cpu", limits.CPU.String()}, []string{"memory", limits.Memory.String()},
 			[]string{"disk", limits.Disk.String()}, []string{"warm pool", strconv.Itoa(t.WarmPool)},

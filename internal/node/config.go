@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 
 	"godel.dev/godel/internal/service/eventlog"
+	"godel.dev/godel/internal/store/vault"
 )
 
 // Config describes a node.
@@ -21,10 +22,12 @@ type Config struct {
 	SnapshotStore string
 	// Keyring is the file that opens the secrets in BlobDir.
 	Keyring string
+	// Sealer opens the values of variables and headers.
+	Sealer  *vault.Sealer
 	Network Network
-	// Guest and Private are passed on in driver.Settings.
-	Guest   string
-	Private []string
+	// Guest, Private and Shared are passed on in driver.Settings.
+	Guest           string
+	Private, Shared []string
 	// Listener takes the gateway's requests, which bear Token. Address is its URL.
 	Listener       net.Listener
 	Address, Token string
@@ -47,6 +50,10 @@ type Network struct {
 	Listeners func() []netip.AddrPort
 	// NodeTLS verifies the other nodes, for links between sandboxes.
 	NodeTLS *tls.Config
+}
+
+func (c *Config) opener(team string) eventlog.Opener {
+	return eventlog.Opener{Bus: c.Bus, Sealer: c.Sealer, Team: team}
 }
 
 func (c *Config) alivePath() string      { return filepath.Join(c.Dir, "alive") }

@@ -2,6 +2,7 @@ package node
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"net"
 	"slices"
@@ -45,6 +46,13 @@ func egressPolicy(stored *record) egress.Policy {
 	return policy
 }
 
+// openPolicy is egressPolicy with the headers' values.
+func (n *network) openPolicy(stored *record) (policy egress.Policy, err error) {
+	policy = egressPolicy(stored)
+	policy.Headers, err = n.spec.opener.Headers(policy.Headers)
+	return policy, err
+}
+
 func (n *network) open(stored *record) (err error) {
 	if !n.spec.isConfined() {
 		return nil
@@ -53,7 +61,11 @@ func (n *network) open(stored *record) (err error) {
 	if telemetry.IsTracing() {
 		hooks.Collector = telemetry.NewRelay(n.spec.ID, n.spec.Team).Dial
 	}
-	n.egress, err = n.proxy.Sandbox(egressPolicy(stored), hooks)
+	policy, err := n.openPolicy(stored)
+	if err != nil {
+		return err
+	}
+	n.egress, err = n.proxy.Sandbox(policy, hooks)
 	n.opened.Store(n.egress)
 	return err
 }
@@ -109,7 +121,8 @@ func (n *network) setPolicy(ctx context.Context, guest *guestclient.Client, poli
 	if n.egress != nil {
 		stored := n.record.get()
 		stored.Policy = &policy
-		if err := n.egress.SetPolicy(egressPolicy(&stored)); err != nil {
+		opened, err := n.openPolicy(&stored)
+		if err = errors.Join(err, n.egress.SetPolicy(opened)); err != nil {
 			n.spec.logger().Error("a sandbox's new rules cannot be read, so it has none", "error", err)
 			_ = n.egress.SetPolicy(egress.Policy{})
 		}

@@ -46,7 +46,7 @@ type sandbox struct {
 }
 
 func newSandbox(n *node, order control.StartOrder, cause api.Cause) *sandbox {
-	spec := &spec{StartOrder: order, cause: cause}
+	spec := &spec{StartOrder: order, cause: cause, opener: n.opener(order.Team)}
 	s := &sandbox{
 		spec: spec, node: n, released: make(chan struct{}), end: control.EndReport{Ref: order.Ref}, stopWatching: func() {},
 		stops: newMailbox[control.StopOrder](), pauses: newMailbox[bool](), policies: newMailbox[control.Policy](),

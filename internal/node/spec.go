@@ -2,6 +2,7 @@ package node
 
 import (
 	"cmp"
+	"context"
 	"crypto/rand"
 	"fmt"
 	"log/slog"
@@ -9,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"godel.dev/godel/internal/service/eventlog"
 	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/driver"
@@ -19,6 +21,15 @@ import (
 type spec struct {
 	control.StartOrder
 	cause api.Cause
+	// opener gives the values that the order only refers to. They stay out of the record.
+	opener eventlog.Opener
+}
+
+// jobCommand is the job with the whole of its command.
+func (s *spec) jobCommand(ctx context.Context) (job api.Exec, err error) {
+	job = s.Request.Job()
+	job.Command, err = s.opener.Command(ctx, job.Command)
+	return job, err
 }
 
 func (s *spec) isJob() bool      { return len(s.Request.Command) > 0 }

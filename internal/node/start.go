@@ -235,7 +235,11 @@ func (s *starter) claimGuest(ctx context.Context, guest *guestclient.Client, bin
 	if err := s.network.configureGuest(ctx, guest, &s.draft, &identity); err != nil {
 		return err
 	}
-	maps.Copy(env, s.Request.Env)
+	own, err := s.opener.Env(ctx, s.Request.Env)
+	if err != nil {
+		return err
+	}
+	maps.Copy(env, own)
 	if err := s.secrets.deliver(ctx, guest, s.draft.Secrets, env); err != nil {
 		return err
 	}

@@ -132,16 +132,18 @@ type Sandbox struct {
 	Node    string            `json:"node,omitempty"`
 	Labels  map[string]string `json:"labels,omitempty"`
 	Command []string          `json:"command,omitempty"`
-	Repo    string            `json:"repo,omitempty"`
-	Ref     string            `json:"ref,omitempty"`
-	Branch  string            `json:"branch,omitempty"`
+	// CommandEntry is set if Command is only the beginning of a long one. It is the log entry with all of it.
+	CommandEntry uint64 `json:"command_entry,omitempty"`
+	Repo         string `json:"repo,omitempty"`
+	Ref          string `json:"ref,omitempty"`
+	Branch       string `json:"branch,omitempty"`
 	// Template is NAME:VERSION, or empty for the default one.
 	Template string   `json:"template,omitempty"`
 	Volumes  []string `json:"volumes,omitempty"`
 	// Allow has its own network rules and its template's.
 	Allow   []string `json:"allow,omitempty"`
 	Secrets []string `json:"secrets,omitempty"`
-	// Headers, Notes, User and OnExpiry are as in its Spawn.
+	// Headers, Notes, User and OnExpiry are as in its Spawn. Facts and lists leave out the headers' values.
 	Headers  []Header          `json:"headers,omitempty"`
 	Notes    map[string]string `json:"notes,omitempty"`
 	User     string            `json:"user,omitempty"`
@@ -206,6 +208,9 @@ func (s *Sandbox) StartError() error {
 	}
 	return Errorf(CodeNotRunning, "sandbox %s was stopped before it started", s.ID)
 }
+
+// MaxInlineSize is the longest command that facts and lists carry whole.
+const MaxInlineSize = 2 * KiB
 
 // TailSize is how much of each stream a JobResult carries.
 const TailSize = 16 * KiB

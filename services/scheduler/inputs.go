@@ -3,6 +3,7 @@ package scheduler
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"log/slog"
 	"maps"
 	"slices"
@@ -71,8 +72,10 @@ func (t *term) handleRequest(ctx context.Context, request control.Request, recei
 	throttled := t.teams[request.Team].throttle(request)
 	request.Fault = cmp.Or(throttled, request.Fault)
 	span := beginDecision(&request)
-	decisions := t.state.Request(time.Now(), request)
-	endDecision(span, decisions)
+	decisions, err := t.decide(ctx, request)
+	if endDecision(span, decisions); err != nil {
+		return err
+	}
 	if err := t.record(ctx, decisions); err != nil {
 		return err
 	}
@@ -81,6 +84,20 @@ func (t *term) handleRequest(ctx context.Context, request control.Request, recei
 	}
 	t.read.Requests[request.Team] = request.Sequence
 	return nil
+}
+
+// decide stores a request's long parts only once it is known to be admitted, and then decides again with their place.
+func (t *term) decide(ctx context.Context, request control.Request) (decisions []events.Event, err error) {
+	intake := &control.Intake{Seal: func(name, value string) string { return t.Sealer.Seal(request.Team, name, value) }}
+	request.Intake, intake.Payload.Team = intake, request.Team
+	decisions = t.state.Request(time.Now(), request)
+	if !intake.HasPayload() || decisions[0].Type == events.RequestRejected.Name {
+		return decisions, nil
+	}
+	if intake.Entry, err = t.Bus.StorePayload(ctx, t.Cell, t.meta(rand.Text()), intake.Payload); err != nil {
+		return decisions, err
+	}
+	return t.state.Request(time.Now(), request), nil
 }
 
 func (t *term) handleObservations(ctx context.Context, entry events.Entry) error {

@@ -19,6 +19,7 @@ import (
 
 	"godel.dev/godel/internal/base/retry"
 	"godel.dev/godel/internal/service/eventlog"
+	"godel.dev/godel/internal/store/vault"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/services/scheduler/internal/core"
 )
@@ -27,6 +28,8 @@ import (
 type Config struct {
 	Bus  *eventlog.Bus
 	Cell string
+	// Sealer encrypts the values of variables and headers before they are logged.
+	Sealer *vault.Sealer
 	// ConnectTeam returns a new connection to the account in which a team reads its facts. It is
 	// called for each team at the start, when a team is added or its credentials change, and again if it failed.
 	// Calls for different teams may overlap.

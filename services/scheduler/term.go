@@ -50,7 +50,7 @@ type term struct {
 // runTerm returns nil when another scheduler has taken over.
 func runTerm(ctx context.Context, config Config, checkpoints *eventlog.Checkpoints[checkpoint], accounts *accounts) error {
 	t := &term{
-		Config: config, id: rand.Text(), checkpoints: checkpoints, accounts: accounts, inputs: make(chan input, 64),
+		Config: config, id: rand.Text(), checkpoints: checkpoints, accounts: accounts, inputs: make(chan input, 16),
 		teams: map[string]*team{}, misses: map[string]int{}, heard: map[string]time.Time{},
 	}
 	if err := t.rebuild(ctx); err != nil {

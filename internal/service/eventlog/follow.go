@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"math"
 	"strconv"
 	"time"
 
@@ -15,7 +16,9 @@ import (
 )
 
 const (
-	pullBatch     = 128
+	pullBatch = 128
+	// pullBytes bounds what a reader holds. A message that does not fit is pulled alone.
+	pullBytes = 1 << 20
 	pullExpiry    = 30 * time.Second
 	pullHeartbeat = time.Second
 )
@@ -86,12 +89,17 @@ func (f *follower) consume(ctx context.Context) error {
 	}
 	defer func() { _ = inbox.Unsubscribe() }()
 
-	pull := fmt.Appendf(nil, `{"batch":%d,"expires":%d,"idle_heartbeat":%d}`, pullBatch, pullExpiry, pullHeartbeat)
 	silence := time.NewTimer(time.Hour)
 	defer silence.Stop()
-	for delivered, owed := uint64(0), 0; ctx.Err() == nil; {
-		if owed == 0 {
-			if owed = pullBatch; conn.PublishRequest("$JS.API.CONSUMER.MSG.NEXT."+name, inbox.Subject, pull) != nil {
+	var owed, room int
+	var alone bool
+	for delivered := uint64(0); ctx.Err() == nil; {
+		if owed == 0 || room == 0 {
+			if owed, room = pullBatch, pullBytes; alone {
+				owed, room, alone = 1, math.MaxInt32, false
+			}
+			pull := fmt.Appendf(nil, `{"batch":%d,"max_bytes":%d,"expires":%d,"idle_heartbeat":%d}`, owed, room, pullExpiry, pullHeartbeat)
+			if conn.PublishRequest("$JS.API.CONSUMER.MSG.NEXT."+name, inbox.Subject, pull) != nil {
 				return errBroken
 			}
 		}
@@ -110,9 +118,13 @@ func (f *follower) consume(ctx context.Context) error {
 		if err != nil {
 			// What a stream holds can have any headers, but it has metadata too.
 			last, _ := strconv.ParseUint(message.Header.Get("Nats-Last-Consumer"), 10, 64)
-			if status := message.Header.Get("Status"); status == "408" {
+			switch status, description := message.Header.Get("Status"), message.Header.Get("Description"); {
+			case status == "408":
 				owed = 0
-			} else if status != "100" || last > delivered {
+			case description == "Message Size Exceeds MaxBytes":
+				owed, alone = 0, true
+			case description == "Batch Completed":
+			case status != "100" || last > delivered:
 				return errBroken
 			}
 			continue
@@ -124,7 +136,7 @@ func (f *follower) consume(ctx context.Context) error {
 			return errBroken
 		}
 		// A server that is behind the others starts at its own end.
-		if owed--; meta.Sequence.Stream > f.after {
+		if owed, room = owed-1, room-message.Size(); meta.Sequence.Stream > f.after {
 			if err := f.handle(message, meta); err != nil {
 				return err
 			}

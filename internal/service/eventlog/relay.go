@@ -14,6 +14,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/internal/wire/natsbus"
 	"godel.dev/godel/pkg/events"
 )
@@ -272,7 +273,7 @@ func (b *Bus) lastCopied(ctx context.Context, team string) (position, error) {
 }
 
 func (b *Bus) copyFact(ctx context.Context, fact events.Event, at position) error {
-	message, err := natsbus.Structured(events.FactSubject(fact), fact)
+	message, err := natsbus.Structured(events.FactSubject(fact), control.Redact(fact))
 	if err != nil {
 		return err
 	}

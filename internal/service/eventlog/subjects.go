@@ -37,6 +37,8 @@ func ObservationSubject(cell, node string) string { return logSubject(cell, "obs
 // NodeFactSubject is where a node writes the facts that change no state.
 func NodeFactSubject(cell, node string) string { return logSubject(cell, "fact", node) }
 
+func payloadSubject(cell string) string { return logSubject(cell, "request", noNode) }
+
 func decisionSubject(cell, node string) string { return logSubject(cell, "decision", node) }
 
 func logSubject(cell, writer, node string) string {

@@ -20,4 +20,6 @@ type Request struct {
 	Caller *api.Caller
 	// Fault is why the message is not a request that Godel knows.
 	Fault *api.Error
+	// Intake is given the data once that is found valid.
+	Intake *Intake
 }

@@ -153,10 +153,12 @@ func (s *State) transition(view api.Sandbox, now time.Time) *Sandbox {
 
 func (s *State) dequeue(sandbox *Sandbox) {
 	team := sandbox.View.Team
+	s.queuedSize[team] -= requestSize(sandbox.Request)
 	place, _ := slices.BinarySearchFunc(s.queues[team], sandbox, compareTurns)
 	if s.queues[team] = slices.Delete(s.queues[team], place, place+1); len(s.queues[team]) == 0 {
 		// A team that waits for nothing owes nothing and is owed nothing.
 		delete(s.queues, team)
+		delete(s.queuedSize, team)
 		delete(s.FairShare.Lead, team)
 	}
 	if s.FairShare.Reserved == sandbox.View.ID {
@@ -174,6 +176,7 @@ func (s *State) index(sandbox *Sandbox) {
 	case sandbox.View.State == api.Queued:
 		place, _ := slices.BinarySearchFunc(s.queues[sandbox.View.Team], sandbox, compareTurns)
 		s.queues[sandbox.View.Team] = slices.Insert(s.queues[sandbox.View.Team], place, sandbox)
+		s.queuedSize[sandbox.View.Team] += requestSize(sandbox.Request)
 		if !sandbox.Attempts.NotBefore.IsZero() {
 			s.retries = append(s.retries, sandbox)
 		}

@@ -61,7 +61,9 @@ type State struct {
 
 	// queues has each waiting team's sandboxes, in the order in which they are offered room.
 	queues map[string][]*Sandbox
-	used   map[api.Scope]tenancy.Use
+	// queuedSize is that of the requests in each queue.
+	queuedSize map[string]api.Size
+	used       map[api.Scope]tenancy.Use
 	// budgetChecks are running sandboxes that may be over a budget.
 	budgetChecks []*Sandbox
 	deadlines    deadlineHeap
@@ -125,7 +127,7 @@ func Restore(checkpoint *State) *State {
 	s.LastPlaced, s.queues, s.used = map[string]uint64{}, map[string][]*Sandbox{}, map[api.Scope]tenancy.Use{}
 	s.Catalog, s.Origins, s.Captures = catalog.New(), map[string]Origin{}, map[string]*Capture{}
 	s.Cursors.Requests, s.StalePolicies = map[string]uint64{}, map[string]bool{}
-	s.Moves, s.Breakers = map[string]*control.Move{}, placement.Breakers{}
+	s.Moves, s.Breakers, s.queuedSize = map[string]*control.Move{}, placement.Breakers{}, map[string]api.Size{}
 	if checkpoint == nil {
 		return s
 	}
