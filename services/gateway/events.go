@@ -46,7 +46,7 @@ func (g *gateway) streamEvents(w http.ResponseWriter, r *http.Request) error {
 			if !selected || (here.entry == start.entry && here.events <= start.events) {
 				continue
 			}
-			line, err := api.Marshal(sequenced{event, here.String()})
+			line, err := api.Marshal(sequenced{control.Redact(event), here.String()})
 			if err != nil {
 				return err
 			}

@@ -42,6 +42,8 @@ type Config struct {
 	SnapshotStore string
 	// Keyring is the file that opens the secrets in BlobDir.
 	Keyring string
+	// Sealer opens the values of sandboxes' headers.
+	Sealer *vault.Sealer
 	// PreviewListener, if set, serves sandboxes' ports, each under a name below PreviewURL's host.
 	PreviewListener net.Listener
 	PreviewURL      *url.URL
