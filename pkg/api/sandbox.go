@@ -61,6 +61,7 @@ const (
 	ReasonOutOfMemory   Reason = "out_of_memory"
 	ReasonProcessLimit  Reason = "process_limit"
 	ReasonDiskLimit     Reason = "disk_limit"
+	ReasonDiskFull      Reason = "disk_full"
 )
 
 // Isolation is how strongly a sandbox is kept from its host.
@@ -279,6 +280,8 @@ type Capabilities struct {
 	Monitor string `json:"monitor,omitempty"`
 	// Defaults come before DefaultResources.
 	Defaults Resources `json:"defaults,omitzero"`
+	// Largest are the highest limits that one sandbox may have, which is what the host has. Zero is no bound.
+	Largest Resources `json:"largest,omitzero"`
 }
 
 // DefaultResources are the limits of a sandbox that asks for none and can only run on such a node.
