@@ -11,6 +11,7 @@ import (
 
 	"godel.dev/godel/internal/service/eventlog"
 	"godel.dev/godel/internal/state/catalog"
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/internal/state/ledger"
 	"godel.dev/godel/internal/state/rlmruns"
 	"godel.dev/godel/internal/state/tenancy"
@@ -102,6 +103,7 @@ func (p pastState) apply(event events.Event) {
 	case sandbox.State.Ended():
 		delete(p.Sandboxes, sandbox.ID)
 	default:
+		sandbox.Headers = control.RedactHeaders(sandbox.Headers)
 		p.Sandboxes[sandbox.ID] = &sandbox
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"godel.dev/godel/internal/state/catalog"
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/internal/wire/httpapi"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
@@ -49,9 +50,14 @@ func askedTemplate(shelf catalog.TeamCatalog, answer events.Event, wanted api.Ne
 		return api.Template{}, err
 	}
 	if index := slices.IndexFunc(versions, func(template api.Template) bool { return template.Build == answer.Subject }); index >= 0 {
-		return versions[index], nil
+		return redacted(versions[index]), nil
 	}
-	return versions[len(versions)-1], nil
+	return redacted(versions[len(versions)-1]), nil
+}
+
+func redacted(template api.Template) api.Template {
+	template.Env = control.RedactEnv(template.Env)
+	return template
 }
 
 func askedVolume(shelf catalog.TeamCatalog, _ events.Event, wanted api.NewVolume) (api.Volume, error) {
@@ -82,7 +88,9 @@ func listCatalog[Item any](g *gateway, items func(catalog.TeamCatalog) []Item) h
 
 func allTemplates(shelf catalog.TeamCatalog) (templates []api.Template) {
 	for _, name := range slices.Sorted(maps.Keys(shelf.Templates)) {
-		templates = append(templates, shelf.Templates[name]...)
+		for _, template := range shelf.Templates[name] {
+			templates = append(templates, redacted(template))
+		}
 	}
 	return templates
 }
@@ -106,7 +114,7 @@ func (g *gateway) getTemplate(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	return httpapi.WriteJSON(w, http.StatusOK, template)
+	return httpapi.WriteJSON(w, http.StatusOK, redacted(template))
 }
 
 func (g *gateway) removeNamed(verb events.Type[api.Named]) httpapi.Handler {

@@ -3,7 +3,6 @@ package gateway
 import (
 	"net/http"
 
-	"godel.dev/godel/internal/wire/httpapi"
 	"godel.dev/godel/pkg/events"
 )
 
@@ -13,5 +12,5 @@ func (g *gateway) changeTTL(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	sandbox, _ := events.SandboxOf(answer)
-	return httpapi.WriteJSON(w, http.StatusOK, sandbox)
+	return g.writeWhole(w, r, http.StatusOK, sandbox)
 }

@@ -7,7 +7,6 @@ import (
 	"net/http"
 
 	"godel.dev/godel/internal/wire/eventwire"
-	"godel.dev/godel/internal/wire/httpapi"
 	"godel.dev/godel/internal/wire/httpupgrade"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
@@ -25,7 +24,7 @@ func (g *gateway) changeRules(w http.ResponseWriter, r *http.Request) error {
 			slog.Warn("the node will take a sandbox's new rules when it is back", "sandbox", sandbox.ID, "error", err)
 		}
 	}
-	return httpapi.WriteJSON(w, http.StatusOK, sandbox)
+	return g.writeWhole(w, r, http.StatusOK, sandbox)
 }
 
 // running returns the sandbox if its ports can answer, first waking one that is idle.

@@ -119,7 +119,7 @@ func (g *gateway) respond(w http.ResponseWriter, r *http.Request, status int, id
 	if err != nil {
 		return err
 	}
-	return httpapi.WriteJSON(w, status, g.view.withQueuePlaces(sandbox)[0])
+	return g.writeWhole(w, r, status, *g.view.withQueuePlaces(sandbox)[0])
 }
 
 func (g *gateway) list(w http.ResponseWriter, r *http.Request) error {

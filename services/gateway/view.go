@@ -34,6 +34,10 @@ type known struct {
 	Queues    *placement.Queues       `json:"queues"`
 	// NodeCells has the cell of each node that has joined or changed since the view began to keep it.
 	NodeCells map[string]string `json:"node_cells"`
+	// Headers are those of the live sandboxes, as the log has them.
+	Headers map[string][]api.Header `json:"headers"`
+	// Env has the jobs' variables, as the log has them.
+	Env map[string]map[string]string `json:"env"`
 }
 
 // view is the latest fact about each sandbox, node, team and snapshot.
@@ -65,6 +69,15 @@ func restoreKnown(stored *known) known {
 	if k.NodeCells == nil {
 		k.NodeCells = map[string]string{}
 	}
+	if k.Env == nil {
+		k.Env = map[string]map[string]string{}
+	}
+	if k.Headers == nil {
+		k.Headers = map[string][]api.Header{}
+		for _, sandbox := range k.Sandboxes {
+			k.keep(sandbox)
+		}
+	}
 	return k
 }
 
@@ -72,7 +85,8 @@ func (v *view) apply(k known, event events.Event) {
 	v.mutex.Lock()
 	defer v.mutex.Unlock()
 	if sandbox, ok := events.SandboxOf(event); ok {
-		k.Sandboxes[sandbox.ID] = &sandbox
+		k.keep(&sandbox)
+		k.keepEnv(&sandbox, event)
 		k.Catalog.KeepWithWork(&sandbox)
 		if changed := v.changed[sandbox.ID]; changed != nil {
 			close(changed)
@@ -103,6 +117,7 @@ func (v *view) apply(k known, event events.Event) {
 	if event.Time.Sub(v.pruned) > time.Hour {
 		v.pruned = event.Time
 		maps.DeleteFunc(k.Sandboxes, func(_ string, sandbox *api.Sandbox) bool { return isPastRetention(sandbox, event.Time) })
+		maps.DeleteFunc(k.Env, func(id string, _ map[string]string) bool { return k.Sandboxes[id] == nil })
 	}
 }
 
