@@ -18,3 +18,8 @@ func (c *Client) SealLog(ctx context.Context) (api.Seal, error) {
 func (c *Client) Replay(ctx context.Context, at, team string) (api.Replay, error) {
 	return fetch[api.Replay](ctx, c, call{method: http.MethodGet, path: "/v1/audit/replay", query: url.Values{"at": {at}, "team": {team}}})
 }
+
+// Status asks each service whether it works.
+func (c *Client) Status(ctx context.Context) (api.Status, error) {
+	return fetch[api.Status](ctx, c, call{method: http.MethodGet, path: "/v1/status"})
+}

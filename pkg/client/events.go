@@ -15,6 +15,8 @@ import (
 // EventOptions select facts.
 type EventOptions struct {
 	Team, Sandbox string
+	// Types are kinds of fact, such as exec or token.created. One that does not exist is an error.
+	Types []string
 	// Since is a duration before now or an RFC 3339 time. Without it the log is read from its start.
 	Since string
 	// After is a cursor, and comes before Since. Reached, if set, gets the cursor of each fact just before it is handled.
@@ -28,7 +30,7 @@ type EventOptions struct {
 func (c *Client) Events(ctx context.Context, options EventOptions, handle func(api.Event) error) error {
 	query := url.Values{
 		"team": {options.Team}, "sandbox": {options.Sandbox}, "since": {options.Since}, "after": {options.After},
-		"follow": {strconv.FormatBool(options.Follow)},
+		"follow": {strconv.FormatBool(options.Follow)}, "type": options.Types,
 	}
 	// An error of handle's own is final, whatever its code.
 	var handleErr error

@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"godel.dev/godel/internal/backend/hostenv"
 	"godel.dev/godel/internal/base/home"
 	"godel.dev/godel/internal/store/blob"
 	"godel.dev/godel/pkg/api"
@@ -39,7 +40,7 @@ type Config struct {
 	TLSCert, TLSKey, TLSCA string
 	Advertise              string
 
-	Node                            string
+	Node, Share                     string
 	WarmPool, MaxSandboxes          int
 	CPUOvercommit, MemoryOvercommit float64
 
@@ -53,6 +54,8 @@ type Config struct {
 
 	// settings are the flags that are not at their defaults, as variables.
 	settings []string
+	// shared are the folders in Share.
+	shared []string
 }
 
 const chosen = " (default: a free port on loopback, kept over restarts)"
@@ -92,10 +95,11 @@ func (c *Config) nodeFlags(flags *pflag.FlagSet, node string) {
 	flags.StringVar(&c.EgressCA, "egress-ca", "", "a PEM `file` with further authorities for sandboxes' connections")
 	flags.StringVar(&c.LogFormat, "log-format", "text", "text, or json")
 	flags.StringVar(&c.Node, "node", node, "this driver's `name`, which no other may have")
+	flags.StringVar(&c.Share, "share", "", "the host's `folders`, such as /opt/node, that sandboxes without the host grant see too, with commas")
 	flags.IntVar(&c.WarmPool, "warm-pool", 8, "how many sandboxes of the default shape to keep ready")
-	flags.IntVar(&c.MaxSandboxes, "max-sandboxes", 2000, "how many sandboxes the node admits; more wait in the queue")
-	flags.Float64Var(&c.CPUOvercommit, "cpu-overcommit", 512, "the sum of the sandboxes' CPU limits, as a multiple of the host's CPUs")
-	flags.Float64Var(&c.MemoryOvercommit, "memory-overcommit", 100, "the sum of their memory limits, as a multiple of the host's memory")
+	flags.IntVar(&c.MaxSandboxes, "max-sandboxes", 2250, "how many sandboxes the node admits; more wait in the queue")
+	flags.Float64Var(&c.CPUOvercommit, "cpu-overcommit", 640, "the sum of the sandboxes' CPU limits, as a multiple of the host's CPUs")
+	flags.Float64Var(&c.MemoryOvercommit, "memory-overcommit", 125, "the sum of their memory limits, as a multiple of the host's memory")
 }
 
 func (c *Config) otherFlags(flags *pflag.FlagSet) {
@@ -150,6 +154,9 @@ func (c *Config) Complete(flags *pflag.FlagSet) (err error) {
 		return fmt.Errorf("--warm-pool must be 0 or more, and --max-sandboxes 1 or more")
 	case !(c.CPUOvercommit > 0 && c.CPUOvercommit <= 1e6 && c.MemoryOvercommit > 0 && c.MemoryOvercommit <= 1e6):
 		return fmt.Errorf("--cpu-overcommit and --memory-overcommit must be above 0 and at most a million")
+	}
+	if c.shared, err = hostenv.ParseShared(c.Share); err != nil {
+		return fmt.Errorf("--share: %w", err)
 	}
 	if c.Home, err = home.Find(); err != nil {
 		return err

@@ -133,8 +133,12 @@ func Scheduler(ctx context.Context, s *Stack, ready func()) error {
 		return err
 	}
 	defer bus.Close()
+	sealer, err := s.sealer()
+	if err != nil {
+		return err
+	}
 	return scheduler.Run(ctx, scheduler.Config{
-		Bus: bus, Cell: s.Cell, Ready: ready,
+		Bus: bus, Cell: s.Cell, Sealer: sealer, Ready: ready,
 		ConnectTeam: func(team api.Team) (*eventlog.Bus, error) { return s.connectTeam(ctx, team) },
 	})
 }
@@ -211,10 +215,14 @@ func (s *Stack) runNode(ctx context.Context, backend driver.Factory, name, liste
 	if err != nil {
 		return err
 	}
+	sealer, err := s.sealer()
+	if err != nil {
+		return err
+	}
 	return node.Run(ctx, backend, node.Config{
 		Bus: bus, Cell: s.Cell, Node: name, Dir: s.Home.NodeDir(name), BlobDir: s.BlobDir,
-		SnapshotStore: s.snapshotStore(), Guest: s.Guest, Private: s.private(),
-		Keyring: s.keyring(), Network: network,
+		SnapshotStore: s.snapshotStore(), Guest: s.Guest, Private: s.private(), Shared: s.shared,
+		Keyring: s.keyring(), Sealer: sealer, Network: network,
 		Listener: listener, Address: address, Token: s.secret.nodeToken(),
 		WarmPool: s.WarmPool, MaxSandboxes: s.MaxSandboxes, CPUOvercommit: s.CPUOvercommit, MemoryOvercommit: s.MemoryOvercommit,
 		Ready: ready,
