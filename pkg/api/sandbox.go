@@ -149,6 +149,8 @@ type Sandbox struct {
 	Notes    map[string]string `json:"notes,omitempty"`
 	User     string            `json:"user,omitempty"`
 	OnExpiry OnExpiry          `json:"on_expiry,omitempty"`
+	// HostAccess says that it has host paths, or network rules beyond the internet. Only a caller with the host grant can enter it.
+	HostAccess bool `json:"host_access,omitempty"`
 	// From is the snapshot that this generation started from, and Parent the sandbox that it is a fork of.
 	From   string `json:"from,omitempty"`
 	Parent string `json:"parent,omitempty"`
