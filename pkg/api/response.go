@@ -44,6 +44,8 @@ type Standing struct {
 	// Storage is what counts towards a team's max_storage.
 	Storage         Size `json:"storage,omitempty"`
 	BudgetExhausted bool `json:"budget_exhausted"`
+	// BudgetWarning says that a budget of the scope, or of one of its members, has no price that could reach it.
+	BudgetWarning string `json:"budget_warning,omitempty"`
 	// WebhookSecret signs the scope's webhooks. Only an admin is shown it.
 	WebhookSecret string `json:"webhook_secret,omitempty"`
 }
