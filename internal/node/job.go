@@ -61,8 +61,11 @@ func (j *jobOutput) close() {
 
 // start runs the job's command.
 func (j *jobOutput) start(ctx context.Context, guest *guestclient.Client) (*guestclient.Output, error) {
-	var command api.Exec
-	command, j.span = j.spec.traced(j.spec.Request.Job(), j.spec.cause.TraceParent, j.secrets)
+	command, err := j.spec.jobCommand(ctx)
+	if err != nil {
+		return nil, err
+	}
+	command, j.span = j.spec.traced(command, j.spec.cause.TraceParent, j.secrets)
 	return guest.Exec(ctx, j.record.get().inWorkdir(command))
 }
 
