@@ -30,7 +30,9 @@ type Volume struct {
 	Team string `json:"team"`
 	Size Size   `json:"size"`
 	// Node is where it lies, from its first use on. Sandboxes that have it run there.
-	Node      string    `json:"node,omitempty"`
+	Node string `json:"node,omitempty"`
+	// Backend is that node's, at whose price the volume is charged.
+	Backend   string    `json:"backend,omitempty"`
 	CreatedAt time.Time `json:"created_at"`
 }
 

@@ -26,6 +26,9 @@ type TeamCatalog struct {
 	Templates map[string][]api.Template `json:"templates"`
 	Volumes   map[string]api.Volume     `json:"volumes"`
 	Storage   api.Storage               `json:"storage"`
+	// Blobs has the BlobBytes of each ended sandbox that has any, by its id, and BlobBytes their sum.
+	Blobs     map[string]int64 `json:"blobs,omitempty"`
+	BlobBytes int64            `json:"blob_bytes,omitempty"`
 }
 
 // New returns the catalog of an empty log.
@@ -141,9 +144,9 @@ func (t TeamCatalog) Template(ref string) (api.Template, error) {
 	return versions[len(versions)-1], nil
 }
 
-// StorageUsed is what counts towards the team's max_storage: the store, and each volume at its full size.
+// StorageUsed is what counts towards the team's max_storage: the stores, and each volume at its full size.
 func (t TeamCatalog) StorageUsed() api.Size {
-	taken := api.Size(t.Storage.Bytes)
+	taken := t.Stored()
 	for _, volume := range t.Volumes {
 		taken += volume.Size
 	}

@@ -42,14 +42,12 @@ type Workload struct {
 type NodeInfo struct {
 	api.Node
 	Used api.Capacity `json:"-"`
+	// usedBy has each team's part of that.
+	usedBy map[string]api.Capacity
 }
 
 // Take adds count sandboxes of that size to what is used. A negative count frees room.
-func (n *NodeInfo) Take(count int, size api.Resources) {
-	n.Used.Sandboxes += count
-	n.Used.CPU += api.CPU(count) * size.CPU
-	n.Used.Memory += api.Size(count) * size.Memory
-}
+func (n *NodeInfo) Take(count int, size api.Resources) { n.Used = plus(n.Used, count, size) }
 
 // IsolationFor is the weakest level that the node offers at or above the floor, or "".
 func (n *NodeInfo) IsolationFor(floor api.Isolation) api.Isolation {
