@@ -195,7 +195,7 @@ func (s *State) charge(sandbox *Sandbox, count int) {
 				delete(s.used, scope)
 			}
 		}
-		s.node(view.Node).Take(count, view.Resources)
+		s.node(view.Node).TakeFor(view.Team, count, view.Resources)
 	}
 }
 
