@@ -64,3 +64,11 @@ func continues(name, prefix string) bool {
 	rest, found := strings.CutPrefix(name, prefix)
 	return found && (rest == "" || rest[0] == '/' || strings.HasSuffix(prefix, "/") || (strings.HasSuffix(prefix, ":") && !strings.Contains(prefix, "/")))
 }
+
+// CheckEntry refuses a caller without the host grant the inside of a sandbox that reaches the host.
+func (c Caller) CheckEntry(sandbox *Sandbox) error {
+	if !c.Host && (sandbox.HostAccess || sandbox.Isolation == IsolationNone) {
+		return Errorf(CodeForbidden, "sandbox %s reaches the host, so entering it needs the host grant", sandbox.ID)
+	}
+	return nil
+}

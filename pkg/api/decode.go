@@ -29,15 +29,27 @@ func DecodeRequest(data []byte, into any) error {
 		}
 		return Invalidf("data", "must be a JSON object")
 	}
+	dropStanding(given, into)
 	fields := jsonFields(reflect.ValueOf(into).Elem())
+	var lifted []string
 	for _, key := range slices.Sorted(maps.Keys(given)) {
 		field, known := fields[key]
 		if !known {
 			return unknownField(key, slices.Sorted(maps.Keys(fields)))
 		}
-		if err := decodeField(key, given[key], field); err != nil {
+		var err error
+		var isLifted bool
+		if field.capTag == "" {
+			err = decodeField(key, given[key], field.Value)
+		} else if isLifted, err = decodeCap(key, given[key], field.Value, field.capTag); isLifted {
+			lifted = append(lifted, key)
+		}
+		if err != nil {
 			return err
 		}
+	}
+	if token, isToken := into.(*NewToken); isToken {
+		token.Unlimited = append(token.Unlimited, lifted...)
 	}
 	return nil
 }
@@ -77,15 +89,20 @@ func isObject(kind reflect.Type) bool {
 	return kind.Kind() == reflect.Struct && !reflect.PointerTo(kind).Implements(reflect.TypeFor[json.Unmarshaler]())
 }
 
-func jsonFields(object reflect.Value) map[string]reflect.Value {
-	fields := map[string]reflect.Value{}
+type jsonField struct {
+	reflect.Value
+	capTag string
+}
+
+func jsonFields(object reflect.Value) map[string]jsonField {
+	fields := map[string]jsonField{}
 	for field, value := range object.Fields() {
 		if field.Anonymous {
 			maps.Copy(fields, jsonFields(value))
 			continue
 		}
 		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
-		fields[name] = value
+		fields[name] = jsonField{value, field.Tag.Get(capTag)}
 	}
 	return fields
 }

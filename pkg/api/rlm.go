@@ -19,7 +19,7 @@ type RLM struct {
 	NoCache bool `json:"no_cache,omitempty"`
 	RLMLimits
 	// ConfirmAbove is what the run may cost before it waits for a confirmation. Confirmed gives that beforehand.
-	ConfirmAbove Money `json:"confirm_above,omitempty"`
+	ConfirmAbove Money `json:"confirm_above,omitempty" cap:"default"`
 	Confirmed    bool  `json:"confirmed,omitempty"`
 	// AllowWrites confirms that the model's code may write outside its sandbox: to a volume, or over the network.
 	AllowWrites bool `json:"allow_writes,omitempty"`
@@ -34,21 +34,21 @@ type RLM struct {
 	Label  map[string]string `json:"label,omitempty"`
 }
 
-// RLMLimits bound a run. In a request, zero means the default.
+// RLMLimits bound a run. Zero means the default, and JSON leaves it out.
 type RLMLimits struct {
 	// MaxDepth counts the levels of agents, the first included. MaxBreadth is the children of one agent.
-	MaxDepth   int `json:"max_depth,omitempty"`
-	MaxBreadth int `json:"max_breadth,omitempty"`
+	MaxDepth   int `json:"max_depth,omitempty" cap:"default"`
+	MaxBreadth int `json:"max_breadth,omitempty" cap:"default"`
 	// MaxCalls is the model calls of the whole run. After MaxTurns an agent must answer.
-	MaxCalls int `json:"max_calls,omitempty"`
-	MaxTurns int `json:"max_turns,omitempty"`
+	MaxCalls int `json:"max_calls,omitempty" cap:"default"`
+	MaxTurns int `json:"max_turns,omitempty" cap:"default"`
 	// Timeout is for each agent, with its children. BlockTimeout is for one block of code, not counting
 	// its waits for models and children.
 	Timeout      Duration `json:"timeout,omitempty"`
 	BlockTimeout Duration `json:"block_timeout,omitempty"`
 	// CallBudget is for one call of a model, and for one child with all below it. Budget is for the run.
-	CallBudget Money `json:"call_budget,omitempty"`
-	Budget     Money `json:"budget,omitempty"`
+	CallBudget Money `json:"call_budget,omitempty" cap:"default"`
+	Budget     Money `json:"budget,omitempty" cap:"default"`
 }
 
 // DefaultRLMLimits are the limits of a run that asks for none.

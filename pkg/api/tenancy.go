@@ -10,13 +10,14 @@ import (
 const DefaultOrganisation = "default"
 
 // Caps bound an organisation, a team or a member, with all that is under it. Zero is no bound.
+// JSON leaves such a cap out. A request may also write it as Unlimited, but not as 0.
 type Caps struct {
-	MaxSandboxes int  `json:"max_sandboxes,omitempty"`
-	MaxCPU       CPU  `json:"max_cpu,omitempty"`
-	MaxMemory    Size `json:"max_memory,omitempty"`
-	MaxDisk      Size `json:"max_disk,omitempty"`
+	MaxSandboxes int  `json:"max_sandboxes,omitempty" cap:"unlimited"`
+	MaxCPU       CPU  `json:"max_cpu,omitempty" cap:"unlimited"`
+	MaxMemory    Size `json:"max_memory,omitempty" cap:"unlimited"`
+	MaxDisk      Size `json:"max_disk,omitempty" cap:"unlimited"`
 	// Budget is for each calendar month, in UTC.
-	Budget Money `json:"budget,omitempty"`
+	Budget Money `json:"budget,omitempty" cap:"unlimited"`
 }
 
 // Organisation is a group of teams.
@@ -37,9 +38,9 @@ type Team struct {
 	// Webhook is told about the budgets of the team and of its members.
 	Webhook string `json:"webhook,omitempty"`
 	// Weight is the team's share of a cluster that is full, 1 by default.
-	Weight int `json:"weight,omitempty"`
+	Weight int `json:"weight,omitempty" cap:"default"`
 	// MaxRate is in requests a second, DefaultMaxRate by default.
-	MaxRate int `json:"max_rate,omitempty"`
+	MaxRate int `json:"max_rate,omitempty" cap:"default"`
 	// Backends are those that it may use, in the order in which they are tried, or else DefaultChain.
 	// A request that names none begins at DefaultBackend.
 	Backends       []string `json:"backends,omitempty"`
@@ -62,7 +63,7 @@ type Team struct {
 	Allow    []string `json:"allow,omitempty"`
 	MaxAllow []string `json:"max_allow,omitempty"`
 	// MaxStorage bounds its snapshots, templates and volumes together.
-	MaxStorage Size `json:"max_storage,omitempty"`
+	MaxStorage Size `json:"max_storage,omitempty" cap:"unlimited"`
 	// Members are users and agents that have caps of their own.
 	Members []Member `json:"members,omitempty"`
 	// Credentials numbers the team's service token and NATS password. Raising it replaces both.
@@ -122,11 +123,15 @@ type Config struct {
 	Teams         []Team         `json:"teams,omitempty"`
 	Prices        []Price        `json:"prices,omitempty"`
 	Models        []Model        `json:"models,omitempty"`
+	// Backends names your own backends that no node runs yet, so that this Config's teams and prices may use them.
+	Backends []string `json:"backends,omitempty"`
 }
 
 // Applied lists what a change of configuration changed, as "team red" and the like.
 type Applied struct {
 	Changed []string `json:"changed"`
+	// Warnings are about budgets that no price can reach. Only the gateway's answer has them.
+	Warnings []string `json:"warnings,omitempty"`
 }
 
 // Scope is one level of the hierarchy: an organisation, a team, or a member of a team.
@@ -186,13 +191,15 @@ type Caller struct {
 	// Agent confines it to what it, and the agents that it made, own.
 	Agent bool `json:"agent,omitempty"`
 	Role  Role `json:"role"`
+	// Host is the host grant: in the team DefaultTeam it may use the host's files, programs and network.
+	Host bool `json:"host,omitempty"`
 }
 
 // IsOperator reports whether the caller administers the whole installation.
 func (c Caller) IsOperator() bool { return c.Role == RoleAdmin && c.Organisation == "" && c.Team == "" }
 
 // Spans reports whether the caller belongs to, or stands above, that team. An organisation's
-// callers never span the administrator's team, which has the run of the host.
+// callers never span the administrator's team, where the host grant holds.
 func (c Caller) Spans(organisation, team string) bool {
 	return (c.Organisation == "" || (c.Organisation == organisation && team != DefaultTeam)) && (c.Team == "" || c.Team == team)
 }
@@ -217,8 +224,12 @@ type NewToken struct {
 	// Role defaults to member, or to viewer for a viewer.
 	Role Role     `json:"role,omitempty"`
 	TTL  Duration `json:"ttl,omitempty"`
-	// Caps, if any are set, become the user's or agent's own.
+	// Host gives a user the host grant, which the caller must have.
+	Host bool `json:"host,omitempty"`
+	// Caps that are set become the user's or agent's own, and the others stay as they are.
 	Caps
+	// Unlimited has the JSON names of the caps to lift. Writing a cap as Unlimited does the same.
+	Unlimited []string `json:"unlimited,omitempty"`
 	// Hash is the SHA-256 of the token, in hex. The gateway makes the token if there is none.
 	Hash string `json:"hash,omitempty"`
 }

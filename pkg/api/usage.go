@@ -23,6 +23,30 @@ type Spent struct {
 	Spend
 	Scope
 	Backend string `json:"backend,omitempty"`
+	// Reporter is the member that reported it. It is empty for what Godel has counted itself.
+	Reporter string `json:"reporter,omitempty"`
+}
+
+// Void takes back some or all of what one member of a team was charged for one item. The gateway fills in
+// what is left out, where the ledger allows only one answer.
+type Void struct {
+	Item string `json:"item"`
+	// Member was charged, and is empty for the team's own storage. Reporter reported the charge, or else is Member.
+	Member   string `json:"member,omitempty"`
+	Reporter string `json:"reporter,omitempty"`
+	// From and To are the days of the charge, as in a UsageQuery.
+	From string `json:"from,omitempty"`
+	To   string `json:"to,omitempty"`
+	// Cost is how much to take back, all of it by default.
+	Cost   Money  `json:"cost,omitempty" cap:"default"`
+	Reason string `json:"reason"`
+}
+
+// Voided is a Void with whose it is.
+type Voided struct {
+	Void
+	Organisation string `json:"organisation"`
+	Team         string `json:"team"`
 }
 
 // UsageQuery asks for a part of the ledger.
@@ -30,7 +54,7 @@ type UsageQuery struct {
 	// From and To are days in UTC, written 2026-01-31, and both are included.
 	From string `json:"from"`
 	To   string `json:"to"`
-	// By lists what to group by: organisation, team, member, backend, item, day, month, or label:KEY.
+	// By lists what to group by: organisation, team, member, reporter, backend, item, day, month, or label:KEY.
 	By []string `json:"by,omitempty"`
 	// Team and Labels select as in a Selector.
 	Team   string   `json:"team,omitempty"`
@@ -51,6 +75,8 @@ type UsageRow struct {
 	StorageCost Money `json:"storage_cost"`
 	OtherCost   Money `json:"other_cost"`
 	Cost        Money `json:"cost"`
+	// Voided has been taken off the costs.
+	Voided Money `json:"voided,omitempty"`
 }
 
 // AlertPercent is the share of a budget at which its one alert is sent.
@@ -64,6 +90,8 @@ type BudgetNotice struct {
 	Budget    Money  `json:"budget"`
 	Spent     Money  `json:"spent"`
 	Exhausted bool   `json:"exhausted"`
+	// Corrections counts the voids that have made the budget's notices begin anew.
+	Corrections int `json:"corrections,omitempty"`
 }
 
 // MonthLayout is the time layout of a BudgetNotice's month.

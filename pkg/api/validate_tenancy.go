@@ -7,6 +7,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"time"
 )
 
 // Limits on configuration.
@@ -22,6 +23,9 @@ const (
 func (c *Config) Validate() error {
 	if c.Version != 0 && c.Version != 1 {
 		return Invalidf("version", "%d is unknown; this Godel reads version 1", c.Version)
+	}
+	if slices.ContainsFunc(c.Backends, func(backend string) bool { return !IsName(backend) }) {
+		return Invalidf("backends", "%.80q is not a list of backends' names", c.Backends)
 	}
 	return firstError(
 		validateEach("organisations", c.Organisations, (*Organisation).Validate, func(o Organisation) string { return o.Name }),
@@ -147,6 +151,10 @@ func (n *NewToken) Validate() error {
 		return Invalidf("role", "%.80q is not one of admin, member and viewer", n.Role)
 	case n.Agent != "" && n.Role == RoleAdmin:
 		return Invalidf("role", "an agent cannot be an admin")
+	case n.Agent != "" && n.Host:
+		return Invalidf("host", "an agent cannot have the host grant")
+	case slices.ContainsFunc(n.Unlimited, func(name string) bool { return !slices.Contains(capNames, name) }):
+		return Invalidf("unlimited", "%.80q is not a list of caps; they are %s", n.Unlimited, strings.Join(capNames, ", "))
 	case len(n.Hash) != 64 || strings.Trim(n.Hash, "0123456789abcdef") != "":
 		return Invalidf("hash", "must be the token's SHA-256, in lower-case hex")
 	case n.Agent != "":
@@ -166,6 +174,26 @@ func (s *Spend) Validate() error {
 		return Invalidf("cost", "%s is not between 0 and 100000 dollars", s.Cost)
 	}
 	return firstError(validateLine("item", s.Item, MaxNameSize), validateLabels(s.Label))
+}
+
+// Validate returns an *Error that names the first field at fault.
+func (v *Void) Validate() error {
+	first, fromErr := time.Parse(time.DateOnly, v.From)
+	last, toErr := time.Parse(time.DateOnly, v.To)
+	switch {
+	case v.Item == "":
+		return Invalidf("item", "name what was charged for")
+	case v.Cost <= 0:
+		return Invalidf("cost", "must be above 0")
+	case strings.TrimSpace(v.Reason) == "":
+		return Invalidf("reason", "say why, for the record")
+	case fromErr != nil:
+		return Invalidf("from", "%.40q is not a day like 2026-01-31, year first", v.From)
+	case toErr != nil || last.Before(first):
+		return Invalidf("to", "%.40q is not a day like 2026-01-31, on or after %s", v.To, v.From)
+	}
+	return firstError(validateLine("item", v.Item, MaxNameSize), validateLine("member", v.Member, MaxNameSize),
+		validateLine("reporter", v.Reporter, MaxNameSize), validateLine("reason", v.Reason, MaxPathSize))
 }
 
 func (c Caps) validate() error {

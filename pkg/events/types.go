@@ -18,6 +18,8 @@ var (
 	UsageRequest  = define[api.Spend](eventwire.KindRequest, "usage")
 	TokenRequest  = define[api.NewToken](eventwire.KindRequest, "token")
 	RevokeRequest = define[api.Target](eventwire.KindRequest, "revoke")
+	// VoidRequest is the operator's, and so comes through the gateway.
+	VoidRequest = define[api.Void](eventwire.KindRequest, "usage-void")
 	// ApplyRequest sets things whole. TeamRequest and OrganisationRequest set only the fields that
 	// their data has. All three are the operator's, and so come through the gateway.
 	ApplyRequest        = define[api.Config](eventwire.KindRequest, "apply")
@@ -52,6 +54,7 @@ var (
 	ExecFinished    = define[Execution](eventwire.KindFact, "exec.finished")
 
 	UsageRecorded   = define[api.Spent](eventwire.KindFact, "usage.recorded")
+	UsageVoided     = define[api.Voided](eventwire.KindFact, "usage.voided")
 	BudgetAlerted   = define[api.BudgetNotice](eventwire.KindFact, "budget.alerted")
 	BudgetExhausted = define[api.BudgetNotice](eventwire.KindFact, "budget.exhausted")
 	TokenCreated    = define[api.Token](eventwire.KindFact, "token.created")

@@ -49,6 +49,8 @@ type Provision struct {
 	NewBranch bool `json:"new_branch,omitempty"`
 	// Image says that the sandbox's root is an image's.
 	Image bool `json:"image,omitempty"`
+	// Host says that it was asked for with the host grant.
+	Host bool `json:"host,omitempty"`
 	// Recipe makes the sandbox a template's build.
 	Recipe  *api.Recipe `json:"recipe,omitempty"`
 	Volumes []VolumeUse `json:"volumes,omitempty"`

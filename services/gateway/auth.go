@@ -167,7 +167,25 @@ func (g *gateway) sandbox(r *http.Request, id string, condition func(*api.Sandbo
 	if !read(g.view, func(k known) bool { return k.shows(callerOf(r), sandbox) }) {
 		return nil, noSandbox(id)
 	}
+	if entersSandbox(r, sandbox) {
+		if err := callerOf(r).CheckEntry(sandbox); err != nil {
+			return nil, err
+		}
+	}
 	return g.view.awaitCurrent(r.Context(), id, condition)
+}
+
+// entersSandbox reports whether the call would act with the rights of a live sandbox. Those are the calls
+// that go to its node, whose routes name no method, and at isolation none its ports, which are the host's.
+// What a viewer may read there is judged by the node.
+func entersSandbox(r *http.Request, sandbox *api.Sandbox) bool {
+	if sandbox.State.Ended() || callerOf(r).Role == api.RoleViewer {
+		return false
+	}
+	if r.PathValue("port") != "" {
+		return sandbox.Isolation == api.IsolationNone
+	}
+	return strings.HasPrefix(r.Pattern, "/") && r.PathValue("operation") != "metrics"
 }
 
 func (k known) shows(caller api.Caller, sandbox *api.Sandbox) bool {
@@ -197,6 +215,9 @@ func (g *gateway) busAccess(w http.ResponseWriter, r *http.Request) error {
 	}
 	if caller := callerOf(r); caller.Role != api.RoleAdmin && caller != tenancy.Service(team) {
 		return api.Errorf(api.CodeForbidden, "only an admin may have the team's bus credentials")
+	}
+	if tenancy.Service(team).Host && !callerOf(r).Host {
+		return api.Errorf(api.CodeForbidden, "the credentials of the team %s carry the host grant, so only a token that has it may read them", team.Name)
 	}
 	return httpapi.WriteJSON(w, http.StatusOK, g.TeamAccess(team))
 }

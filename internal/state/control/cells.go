@@ -51,7 +51,7 @@ func DecidedBy(decision events.Event) string {
 var sharedTypes = map[string]bool{
 	events.OrganisationConfigured.Name: true, events.TeamConfigured.Name: true, events.MemberConfigured.Name: true, events.PriceSet.Name: true, TokenStored.Name: true,
 	events.RolloutStarted.Name: true, events.RolloutChanged.Name: true, events.RolloutRemoved.Name: true, events.DrainChanged.Name: true,
-	events.ModelConfigured.Name: true, events.ModelRemoved.Name: true,
+	events.ModelConfigured.Name: true, events.ModelRemoved.Name: true, CapsLayered.Name: true,
 }
 
 // IsShared reports whether an event holds in every cell, whichever decided it.

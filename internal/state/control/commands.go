@@ -32,6 +32,11 @@ type StartOrder struct {
 	Policy    Policy           `json:"policy,omitzero"`
 	// Room is how much a build's image may add to the store, or 0 for any amount.
 	Room api.Size `json:"room,omitempty"`
+	// Stored is what the team keeps in the stores, and MaxStorage is its quota, or 0 for none.
+	Stored     api.Size `json:"stored,omitempty"`
+	MaxStorage api.Size `json:"max_storage,omitempty"`
+	// Budgeted says that its time counts towards a budget.
+	Budgeted bool `json:"budgeted,omitempty"`
 	// Beside is a generation that stays the sandbox until it is stopped, if the node has it.
 	Beside int `json:"beside,omitempty"`
 	// Recover is set for a sandbox that has run on the node, which has its files but has lost its record.
@@ -49,6 +54,8 @@ type PauseOrder struct {
 	Ref
 	Node   string `json:"node"`
 	Paused bool   `json:"paused"`
+	// ForBudget is set in a pause for a spent budget, during which timeouts rest.
+	ForBudget bool `json:"for_budget,omitempty"`
 }
 
 // StopOrder tells a node to save a sandbox's files, derive git's view of them, and destroy it.

@@ -35,6 +35,10 @@ type Inventory struct {
 	Paused []string `json:"paused,omitempty"`
 	// SetAside names the instances that may hold work, but of which it has no record.
 	SetAside []string `json:"set_aside,omitempty"`
+	// DownSince is when the node's last run ended, if it has had one.
+	DownSince time.Time `json:"down_since,omitzero"`
+	// Allowances says that it asks for allowances, and holds its sandboxes to them.
+	Allowances bool `json:"allowances,omitempty"`
 }
 
 // StartReport says that a sandbox takes commands.

@@ -19,6 +19,8 @@ type Directory struct {
 	// Teams have no Members here: those are in MemberCaps, by their scope's name.
 	Teams      map[string]api.Team `json:"teams"`
 	MemberCaps map[string]api.Caps `json:"member_caps"`
+	// CapLayers has, by the same names, the members whose caps are not all the operator's.
+	CapLayers map[string]control.CapLayers `json:"cap_layers,omitempty"`
 	// Tokens are by id.
 	Tokens map[string]control.TokenRecord `json:"tokens"`
 	// Prices are each backend's, in the order in which they take effect.
@@ -60,8 +62,14 @@ func (d *Directory) Apply(event events.Event) error {
 		return events.TeamConfigured.With(event, func(team api.Team) { d.Teams[team.Name] = team })
 	case events.MemberConfigured.Name:
 		return events.MemberConfigured.With(event, func(member api.Member) {
-			d.MemberCaps[api.Scope{Team: event.Team, Member: member.Name}.String()] = member.Caps
+			name := api.Scope{Team: event.Team, Member: member.Name}.String()
+			d.MemberCaps[name] = member.Caps
+			delete(d.CapLayers, name)
 		})
+	case control.CapsLayered.Name:
+		return control.CapsLayered.With(event, d.setLayers)
+	case events.UsageVoided.Name:
+		return events.UsageVoided.With(event, func(voided api.Voided) { d.withdrawNotices(voided, event.Time) })
 	case events.PriceSet.Name:
 		return events.PriceSet.With(event, d.setPrice)
 	case events.ModelConfigured.Name:
@@ -79,6 +87,19 @@ func (d *Directory) Apply(event events.Event) error {
 }
 
 func (d *Directory) setNotice(notice api.BudgetNotice) { d.Notices[notice.String()] = notice }
+
+// withdrawNotices lets the budgets that a void has lowered the spend of recover at once. Billing finds
+// again those that are still spent.
+func (d *Directory) withdrawNotices(voided api.Voided, now time.Time) {
+	if voided.To < now.UTC().Format(api.MonthLayout) {
+		return
+	}
+	for _, scope := range ChargedScopes(api.Scope{Organisation: voided.Organisation, Team: voided.Team, Member: voided.Member}, voided.Reporter) {
+		if last, had := d.Notices[scope.String()]; had || d.Caps(scope).Budget != 0 {
+			d.setNotice(api.BudgetNotice{Scope: scope, Corrections: last.Corrections + 1})
+		}
+	}
+}
 
 func (d *Directory) setPrice(price api.Price) {
 	prices := slices.DeleteFunc(slices.Clone(d.Prices[price.Backend]), func(other api.Price) bool { return other.Effective.Equal(price.Effective) })
@@ -134,7 +155,7 @@ func (d *Directory) CheckBudgets(scopes []api.Scope, now time.Time) error {
 func (d *Directory) IsNewNotice(notice api.BudgetNotice) bool {
 	last := d.Notices[notice.String()]
 	switch {
-	case notice.Budget != d.Caps(notice.Scope).Budget || notice.Month < last.Month:
+	case notice.Budget != d.Caps(notice.Scope).Budget || notice.Month < last.Month || notice.Corrections != last.Corrections:
 		return false
 	case notice.Month > last.Month || notice.Budget != last.Budget:
 		return true

@@ -23,14 +23,15 @@ func Hash(secret string) string {
 func TokenID(hash string) string { return "tk-" + eventwire.DeriveID(hash)[:16] }
 
 // Operator is the local administrator, whose token comes from the stack's secret.
-var Operator = api.Caller{Member: api.AdminMember, Role: api.RoleAdmin}
+var Operator = api.Caller{Member: api.AdminMember, Role: api.RoleAdmin, Host: true}
 
 const serviceTokenPrefix = "service-"
 
-// Service is a team's service member, whose credentials come from the stack's secret too.
+// Service is a team's service member, whose credentials come from the stack's secret too. That of the
+// administrator's team is the administrator's own systems, so it has the host grant.
 func Service(team api.Team) api.Caller {
 	id := fmt.Sprintf("%s%d-%s", serviceTokenPrefix, team.Credentials, team.Name)
-	return api.Caller{Token: id, Team: team.Name, Member: api.ServiceMember, Role: api.RoleMember}
+	return api.Caller{Token: id, Team: team.Name, Member: api.ServiceMember, Role: api.RoleMember, Host: team.Name == api.DefaultTeam}
 }
 
 // Valid reports whether the token with that id, and each that it came from, is in force.

@@ -38,6 +38,8 @@ func (h Handler) Handle(request decision.Request) error {
 		return logSecret(h, request, events.SecretRemoved)
 	case events.UsageRequest.Name:
 		return h.recordUsage(request)
+	case events.VoidRequest.Name:
+		return h.voidUsage(request)
 	case events.RolloutRequest.Name:
 		return h.startRollout(request)
 	case events.SteerRequest.Name:

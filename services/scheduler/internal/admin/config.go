@@ -50,7 +50,7 @@ func (h Handler) configure(request decision.Request, config api.Config) error {
 	if err := h.checkReferences(config); err != nil {
 		return err
 	}
-	if err := h.checkCells(config); err != nil {
+	if err := cmp.Or(h.checkCells(config), h.checkNames(config), h.checkHostGrants(request.Actor, config)); err != nil {
 		return err
 	}
 	applied := api.Applied{Changed: []string{}}
@@ -71,7 +71,9 @@ func (h Handler) configure(request decision.Request, config api.Config) error {
 			decision.Emit(h.Decision, events.TeamConfigured, changed(api.Scope{Team: team.Name}, team.Name), team)
 		}
 		for _, member := range given.Members {
-			if scope := (api.Scope{Team: team.Name, Member: member.Name}); member.Caps != h.Directory.Caps(scope) {
+			scope := api.Scope{Team: team.Name, Member: member.Name}
+			// Caps that someone below has set become the operator's, even at the same amounts.
+			if _, layered := h.Directory.CapLayers[scope.String()]; layered || member.Caps != h.Directory.Caps(scope) {
 				decision.Emit(h.Decision, events.MemberConfigured, changed(scope, team.Name), member)
 			}
 		}

@@ -34,16 +34,34 @@ func (h Handler) createToken(request decision.Request) error {
 	if expiry := h.Now.Add(time.Duration(wanted.TTL)); wanted.TTL > 0 && (token.ExpiresAt.IsZero() || expiry.Before(token.ExpiresAt)) {
 		token.ExpiresAt = expiry
 	}
-	if wanted.Caps != (api.Caps{}) {
-		decision.Emit(h.Decision, events.MemberConfigured, request.SideEffect(bearer.Team), api.Member{Name: bearer.Member, Caps: wanted.Caps})
+	if namesCaps(wanted) {
+		if err := h.changeCaps(request, api.Scope{Team: bearer.Team, Member: bearer.Member}, wanted); err != nil {
+			return err
+		}
 	}
 	h.storeToken(request, events.TokenCreated, control.TokenRecord{Token: token, Hash: wanted.Hash})
 	return nil
 }
 
+func namesCaps(wanted api.NewToken) bool {
+	return wanted.Caps != api.Caps{} || len(wanted.Unlimited) > 0
+}
+
+func (h Handler) changeCaps(request decision.Request, member api.Scope, wanted api.NewToken) error {
+	caps, layers, err := h.Directory.ChangeCaps(member, request.Actor, wanted)
+	if err != nil {
+		return err
+	}
+	decision.Emit(h.Decision, events.MemberConfigured, request.SideEffect(member.Team), api.Member{Name: member.Member, Caps: caps})
+	if layers != (control.CapLayers{Operator: caps}) {
+		decision.Emit(h.Decision, control.CapsLayered, events.Meta{Subject: member.String()}, control.MemberLayers{Scope: member, CapLayers: layers})
+	}
+	return nil
+}
+
 // bearerOf works out who a new token's bearer is, and refuses one that could do more than its maker.
 func (h Handler) bearerOf(maker api.Caller, wanted api.NewToken) (api.Caller, error) {
-	bearer := api.Caller{Team: cmp.Or(wanted.Team, maker.Team), Member: wanted.User, Role: cmp.Or(wanted.Role, api.RoleMember)}
+	bearer := api.Caller{Team: cmp.Or(wanted.Team, maker.Team), Member: wanted.User, Role: cmp.Or(wanted.Role, api.RoleMember), Host: wanted.Host}
 	if wanted.Role == "" && maker.Role == api.RoleViewer {
 		bearer.Role = api.RoleViewer
 	}
@@ -60,7 +78,7 @@ func (h Handler) bearerOf(maker api.Caller, wanted api.NewToken) (api.Caller, er
 	}
 	team, teamExists := h.Directory.Teams[bearer.Team]
 	_, organisationExists := h.Directory.Organisations[organisation]
-	hasCaps := wanted.Caps != api.Caps{}
+	hasCaps := namesCaps(wanted)
 	switch {
 	case bearer.Team != "" && (!teamExists || !maker.Spans(team.Organisation, team.Name)):
 		return bearer, api.FieldErrorf(api.CodeNotFound, "team", "there is no team %.80q", bearer.Team)
@@ -74,6 +92,10 @@ func (h Handler) bearerOf(maker api.Caller, wanted api.NewToken) (api.Caller, er
 		return bearer, api.FieldErrorf(api.CodeForbidden, "role", "a token with the role %s cannot make that one", maker.Role)
 	case !bearer.Agent && maker.Role != api.RoleAdmin:
 		return bearer, api.FieldErrorf(api.CodeForbidden, "user", "only an admin may make a user's token; name an agent instead")
+	case bearer.Host && !maker.Host:
+		return bearer, api.FieldErrorf(api.CodeForbidden, "host", "only a token that has the host grant can give it")
+	case bearer.Host && (bearer.Role == api.RoleViewer || !bearer.Spans("", api.DefaultTeam)):
+		return bearer, api.Invalidf("host", "the host grant is for a member or an admin of the team %s, or an admin of the whole installation", api.DefaultTeam)
 	case bearer.Member == api.ServiceMember || bearer.Member == api.AdminMember:
 		return bearer, api.Invalidf("user", "the name %q is Godel's own", bearer.Member)
 	case len(bearer.Member) > api.MaxNameSize:

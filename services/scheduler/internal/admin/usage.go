@@ -10,7 +10,7 @@ import (
 
 // recordUsage takes spend whatever the budget says, since the money is gone already.
 func (h Handler) recordUsage(request decision.Request) error {
-	spent := api.Spent{Scope: api.Scope{Organisation: request.Settings.Organisation, Team: request.Team, Member: request.Actor.Member}}
+	spent := api.Spent{Scope: api.Scope{Organisation: request.Settings.Organisation, Team: request.Team, Member: request.Actor.Member}, Reporter: request.Actor.Member}
 	if err := request.Decode(&spent.Spend); err != nil {
 		return err
 	}
@@ -23,6 +23,16 @@ func (h Handler) recordUsage(request decision.Request) error {
 		spent.Organisation, spent.Member, spent.Backend, spent.Label = sandbox.Organisation, sandbox.Member, sandbox.Backend, labels
 	}
 	decision.Emit(h.Decision, events.UsageRecorded, events.Meta{Subject: spent.Sandbox, Team: request.Team, Cause: request.Cause}, spent)
+	return nil
+}
+
+// voidUsage only records the void. The ledger takes back no more than it has charged.
+func (h Handler) voidUsage(request decision.Request) error {
+	voided := api.Voided{Organisation: request.Settings.Organisation, Team: request.Team}
+	if err := request.Decode(&voided.Void); err != nil {
+		return err
+	}
+	decision.Emit(h.Decision, events.UsageVoided, events.Meta{Team: request.Team, Cause: request.Cause}, voided)
 	return nil
 }
 

@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"strings"
 
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/internal/state/placement"
 	"godel.dev/godel/internal/wire/eventwire"
 	"godel.dev/godel/pkg/api"
@@ -60,13 +61,16 @@ func (s *step) admit(request decision.Request, index int, spawn api.Spawn, acces
 		return events.Admission{}, api.FieldErrorf(api.CodeTooLarge, "data", "takes %d bytes as JSON and the limit is %s", len(encoded), api.MaxRequestSize)
 	}
 	team := request.Settings
+	provision.Host = request.HasHost()
 	sandbox := &placement.Workload{Request: &spawn, Provision: provision, Attempts: attempts, View: api.Sandbox{
 		ID: id, Organisation: team.Organisation, Team: team.Name, Member: request.Actor.Member, State: api.Queued, Generation: 1,
-		Backend: spawn.Backend, Isolation: spawn.Isolation, Priority: spawn.Priority, Labels: spawn.Label, Command: spawn.Command,
+		Backend: spawn.Backend, Isolation: spawn.Isolation, Priority: spawn.Priority, Labels: spawn.Label,
 		Repo: spawn.Repo, Ref: spawn.Ref, Branch: spawn.Branch, Resources: spawn.Resources, CreatedAt: s.now,
 		Template: spawn.Template, Volumes: spawn.Volume, From: spawn.From, Allow: spawn.Allow, Secrets: spawn.Secret,
 		Headers: spawn.Header, Notes: spawn.Note, User: spawn.User, OnExpiry: spawn.OnExpiry, Restart: spawn.Restart, CheckpointInterval: spawn.Checkpoints(),
 	}}
+	sandbox.View.Command, sandbox.View.CommandEntry = control.SplitCommand(spawn.Command)
+	sandbox.View.HostAccess = len(spawn.Mount)+len(spawn.Tool) > 0 || grantsHostNetwork(request, spawn.Allow)
 	if err := checkNetwork(request, spawn.Allow, spawn.Header); err != nil {
 		return events.Admission{}, err
 	}
@@ -79,8 +83,8 @@ func (s *step) admit(request decision.Request, index int, spawn api.Spawn, acces
 	if err := s.checkRoomForWork(team.Name); err != nil && !spawn.Ephemeral {
 		return events.Admission{}, err
 	}
-	if len(s.queues[team.Name])+index >= MaxQueued {
-		return events.Admission{}, api.Errorf(api.CodeExhausted, "the team may have %d sandboxes queued; try again when some have started", MaxQueued)
+	if err := s.checkQueue(team.Name, index, &spawn); err != nil {
+		return events.Admission{}, err
 	}
 	if scope, full := s.cluster.FullScope(&sandbox.View); full && spawn.NoQueue {
 		return events.Admission{}, api.Errorf(api.CodeExhausted, "the quota of %s is in use; try again when a sandbox has ended", scope)
@@ -109,18 +113,18 @@ func (s *step) newID(request decision.Request, index int) string {
 }
 
 // applyTeamLimits raises the isolation to the team's floor, and returns the repositories that the spawn may
-// read. The host's own files, and isolation none, are for trusted callers, whose access is nil.
+// read. The host's own files, and isolation none, are for callers with the host grant, whose access is nil.
 func applyTeamLimits(request decision.Request, spawn *api.Spawn) (*api.RepoAccess, error) {
-	floor, trusted := request.Settings.Isolation, request.IsTrusted()
-	if !trusted && floor == api.IsolationNone {
+	floor, hasHost := request.Settings.Isolation, request.HasHost()
+	if !hasHost && floor == api.IsolationNone {
 		floor = api.IsolationProcess
 	}
 	if spawn.Isolation = cmp.Or(spawn.Isolation, api.IsolationProcess); !spawn.Isolation.AtLeast(floor) {
 		spawn.Isolation = floor
 	}
-	const refusal = "only the administrator's team may show the host's files in a sandbox"
+	const refusal = "showing the host's files in a sandbox needs the host grant, in the team default"
 	switch {
-	case trusted:
+	case hasHost:
 		return nil, nil
 	case len(spawn.Mount) > 0:
 		return nil, api.FieldErrorf(api.CodeForbidden, "mount", refusal)

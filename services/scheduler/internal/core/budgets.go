@@ -3,7 +3,9 @@ package core
 import (
 	"slices"
 
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/pkg/api"
+	"godel.dev/godel/pkg/events"
 )
 
 // enforceBudgets pauses one running sandbox whose owner has spent a budget.
@@ -22,6 +24,13 @@ func (s *step) enforceBudgets() bool {
 		return true
 	}
 	return false
+}
+
+// onHeld passes on to the ledger a time that is not to be charged.
+func (s *step) onHeld(node string, hold control.Hold) {
+	if s.find(node, hold.Ref) != nil {
+		emit(s, control.SandboxHeld, events.Meta{Subject: hold.ID}, hold)
+	}
 }
 
 func (s *step) overBudget(view *api.Sandbox) error {

@@ -13,6 +13,7 @@ func (s *step) startOrder(sandbox *Sandbox, placed api.Sandbox) control.StartOrd
 	if order.Policy = s.policy(sandbox); order.Provision.Recipe != nil {
 		order.Room = s.storageLeft(placed.Team)
 	}
+	order.Budgeted = s.Directory.HasBudget(placed.Scopes()) && s.Directory.IsPriced(placed.Backend, s.now)
 	return order
 }
 
@@ -56,6 +57,9 @@ func (s *step) commandRecovery(sandbox *Sandbox) {
 	}
 }
 
-func (s *step) commandPause(sandbox *Sandbox, paused bool, cause api.Cause) {
-	emit(s, control.PauseCommand, events.Meta{Subject: sandbox.View.ID, Cause: cause}, control.PauseOrder{Ref: sandbox.ref(), Node: sandbox.View.Node, Paused: paused})
+// commandPause has the node pause or resume a sandbox, to match that view of it.
+func (s *step) commandPause(view api.Sandbox, cause api.Cause) {
+	emit(s, control.PauseCommand, events.Meta{Subject: view.ID, Cause: cause}, control.PauseOrder{
+		Ref: control.Ref{ID: view.ID, Generation: view.Generation}, Node: view.Node, Paused: view.State == api.Paused, ForBudget: view.Reason == api.ReasonNoBudget,
+	})
 }

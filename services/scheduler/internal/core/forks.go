@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"strconv"
 
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 	"godel.dev/godel/services/scheduler/internal/decision"
@@ -35,7 +36,11 @@ func (s *step) forkRequested(request decision.Request) (outcome, error) {
 	if len(fork.Command)+len(original.Command) == 0 {
 		spawn.Upkeep = original.Upkeep
 	}
-	if err := spawn.Validate(); err != nil {
+	// The parent's headers are encrypted by now, and a long command is stored.
+	checked := spawn
+	checked.Command, _ = control.SplitCommand(spawn.Command)
+	checked.Header = nil
+	if err := checked.Validate(); err != nil {
 		return outcome{}, err
 	}
 	if _, err := applyTeamLimits(request, &spawn); err != nil {

@@ -26,6 +26,8 @@ func (s *step) migrateRequested(request decision.Request) (outcome, error) {
 	switch {
 	case err != nil:
 		return outcome{}, err
+	case wanted.Template != "" && request.Actor.CheckEntry(&sandbox.View) != nil:
+		return outcome{}, request.Actor.CheckEntry(&sandbox.View)
 	case wanted.BelowFloor != "" && !request.Actor.IsOperator():
 		return outcome{}, api.FieldErrorf(api.CodeForbidden, "below_floor", "only an admin of the whole installation may go below a floor")
 	case isAlreadyThere(&sandbox.View, wanted) && !sandbox.View.IsMigrating():

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"slices"
 
 	"godel.dev/godel/internal/state/control"
@@ -10,9 +11,6 @@ import (
 	"godel.dev/godel/pkg/events"
 	"godel.dev/godel/services/scheduler/internal/decision"
 )
-
-// agentCeiling holds for agents in the administrator's team, which has no ceiling of its own.
-var agentCeiling = []string{netrule.Internet, "sandbox:*"}
 
 func isLimited(team api.Team) bool { return team.Name != api.DefaultTeam || len(team.MaxAllow) > 0 }
 
@@ -36,8 +34,8 @@ func checkRules(request decision.Request, texts []string) error {
 	case err != nil || len(texts) == 0:
 		return err
 	case isLimited(request.Settings):
-	case request.Actor.Agent:
-		granted = agentCeiling
+	case !request.HasHost():
+		granted = decision.PublicRules
 	default:
 		return nil
 	}
@@ -46,13 +44,19 @@ func checkRules(request decision.Request, texts []string) error {
 	return rules.Within("allow", append(ceiling, everywhere...))
 }
 
+// grantsHostNetwork reports whether only the host grant lets the caller ask for those rules.
+func grantsHostNetwork(request decision.Request, rules []string) bool {
+	request.Actor.Host = false
+	return checkRules(request, rules) != nil
+}
+
 func checkHeaders(headers []api.Header) error {
 	for _, header := range headers {
 		if _, err := netrule.ParseBinding("header", []string{header.Host}); err != nil {
 			return err
 		}
 	}
-	return api.ValidateHeaders(headers)
+	return nil
 }
 
 // union has each rule of the lists once, in their order.
@@ -74,10 +78,12 @@ func (s *step) rulesRequested(request decision.Request) (outcome, error) {
 	if err != nil {
 		return outcome{}, err
 	}
-	if err := checkNetwork(request, change.Allow, change.Header); err != nil {
+	if err := cmp.Or(request.Actor.CheckEntry(&sandbox.View), checkNetwork(request, change.Allow, change.Header), api.ValidateHeaders(change.Header)); err != nil {
 		return outcome{}, err
 	}
+	request.Intake.Take(&change)
 	view := sandbox.View
+	view.HostAccess = view.HostAccess || grantsHostNetwork(request, change.Allow)
 	for _, rule := range change.Remove {
 		if rule != "*" && !slices.Contains(view.Allow, rule) {
 			return outcome{}, api.FieldErrorf(api.CodeNotFound, "remove", "the sandbox has no rule %.80q of its own; `godel allow %s` lists them", rule, view.ID)
@@ -109,7 +115,7 @@ func (s *State) applyReconfigured(view api.Sandbox) {
 		request := *sandbox.Request
 		request.Allow, sandbox.View.Allow = view.Allow, view.Allow
 		request.Header, sandbox.View.Headers = view.Headers, view.Headers
-		sandbox.Request = &request
+		sandbox.Request, sandbox.View.HostAccess = &request, view.HostAccess
 		s.markPolicyStale(sandbox)
 	}
 }

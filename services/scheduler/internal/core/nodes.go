@@ -123,7 +123,7 @@ func (s *step) reconcile() bool {
 		case sandbox.View.State == api.Stopping:
 			s.commandStopAgain(sandbox, sandbox.Grace, sandbox.StopCause, sandbox.WillRestart)
 		case node.Unreconciled[id].Held:
-			s.commandPause(sandbox, sandbox.View.State == api.Paused, sandbox.SpawnCause)
+			s.commandPause(sandbox.View, sandbox.SpawnCause)
 		case !s.restartPaused(sandbox):
 			view := sandbox.View
 			view.Reason, view.Error = api.ReasonLost, api.Errorf(api.CodeUnavailable, "node %s came back without the sandbox", node.Name)

@@ -43,6 +43,8 @@ func (s *State) Observe(now time.Time, observation events.Event) ([]events.Event
 		err = control.ObservedStage.With(observation, next.admin().OnStageJudged)
 	case control.ObservedRLM.Name:
 		err = control.ObservedRLM.With(observation, next.runs().OnReport)
+	case control.ObservedHold.Name:
+		err = control.ObservedHold.With(observation, func(hold control.Hold) { next.onHeld(node, hold) })
 	case control.ObservedBudget.Name:
 		err = control.ObservedBudget.With(observation, next.admin().OnBudgetNotice)
 	}

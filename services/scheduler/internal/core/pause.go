@@ -52,7 +52,7 @@ func (s *step) pause(sandbox *Sandbox, reason api.Reason, cause api.Cause) {
 	view := sandbox.View
 	view.State, view.Reason = api.Paused, reason
 	emit(s, events.SandboxPaused, about(view, cause), view)
-	s.commandPause(sandbox, true, cause)
+	s.commandPause(view, cause)
 	// A job could not go on from its files alone.
 	if s.canSnapshot(sandbox) && !view.IsJob() {
 		emitSnapshot(s, events.SnapshotRequested, s.newSnapshot(sandbox, api.ForPause, false), cause)
@@ -69,7 +69,7 @@ func (s *step) resume(sandbox *Sandbox, cause api.Cause) {
 	view := sandbox.View
 	view.State, view.Reason = api.Running, ""
 	emit(s, events.SandboxResumed, about(view, cause), view)
-	s.commandPause(sandbox, false, cause)
+	s.commandPause(view, cause)
 }
 
 func (s *step) onIdleChanged(node string, report control.IdleReport) {

@@ -42,7 +42,7 @@ func (s *step) answer(request decision.Request) {
 	event := request.Event
 	use := control.KeyUse{
 		Key:    eventwire.DeriveID(request.Team, event.Source, event.ID),
-		Digest: eventwire.DeriveID(event.Type, event.Subject, request.Actor.Member, canonical(event.Data)),
+		Digest: eventwire.DeriveID(event.Type, event.Subject, request.Actor.Member, request.Intake.Conceal(canonical(event.Data))),
 	}
 	if first := s.Keys[use.Key]; first != nil && !first.expired(s.now) {
 		if fault := s.repeat(first, use.Digest, request); fault != nil {
@@ -120,7 +120,7 @@ func requiredRole(requestType string) api.Role {
 	case events.TokenRequest.Name, events.RevokeRequest.Name:
 		return api.RoleViewer
 	case events.ApplyRequest.Name, events.TeamRequest.Name, events.OrganisationRequest.Name, events.RemoveModelRequest.Name,
-		events.RolloutRequest.Name, events.SteerRequest.Name, events.DrainRequest.Name:
+		events.RolloutRequest.Name, events.SteerRequest.Name, events.DrainRequest.Name, events.VoidRequest.Name:
 		return api.RoleAdmin
 	default:
 		return api.RoleMember
@@ -141,7 +141,7 @@ func (s *step) authorise(request decision.Request) *api.Error {
 	case !s.Directory.Valid(request.Actor.Token, s.now):
 		return api.Errorf(api.CodeUnauthenticated, "the token has expired or was revoked")
 	case needed == api.RoleAdmin && !request.Actor.IsOperator():
-		return api.Errorf(api.CodeForbidden, "only an admin of the whole installation may change its configuration")
+		return api.Errorf(api.CodeForbidden, "only an admin of the whole installation may change its configuration or void a charge")
 	case !request.Actor.Role.AtLeast(needed):
 		return api.Errorf(api.CodeForbidden, "%s needs the role %s, and the token has %s", request.Verb, needed, request.Actor.Role)
 	}

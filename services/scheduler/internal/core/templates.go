@@ -48,7 +48,7 @@ func (s *step) templateRequested(request decision.Request) error {
 	}
 	s.fillDefaults(&placement.Workload{Request: &spawn, View: api.Sandbox{Team: request.Team}})
 	var access *api.RepoAccess
-	if !request.IsTrusted() {
+	if !request.HasHost() {
 		access = &api.RepoAccess{Roots: request.Settings.RepoRoots, Images: request.Settings.Images}
 	}
 	if err := access.CheckImage(wanted.Image); err != nil && wanted.From == "" {

@@ -2,6 +2,7 @@ package decision
 
 import (
 	"godel.dev/godel/internal/state/control"
+	"godel.dev/godel/internal/wire/netrule"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )
@@ -17,16 +18,20 @@ type Request struct {
 	Cause api.Cause
 }
 
-// Decode reads a request's data and validates it.
+// Decode reads a request's data, validates it, and makes it fit for the log.
 func (r Request) Decode(into interface{ Validate() error }) error {
 	if err := api.DecodeRequest(r.Event.Data, into); err != nil {
 		return err
 	}
-	return into.Validate()
+	if err := into.Validate(); err != nil {
+		return err
+	}
+	r.Intake.Take(into)
+	return nil
 }
 
-// IsTrusted reports whether it comes from a person or a system of the administrator's team.
-func (r Request) IsTrusted() bool { return r.Team == api.DefaultTeam && !r.Actor.Agent }
+// HasHost reports whether it has the host grant, which holds only in the administrator's team.
+func (r Request) HasHost() bool { return r.Team == api.DefaultTeam && r.Actor.Host }
 
 // Sees reports whether the actor may see what belongs to a member of the request's team.
 func (r Request) Sees(member string) bool {
@@ -52,3 +57,7 @@ func (r Request) CheckVisible(id string, sandbox *api.Sandbox) error {
 func NoSandbox(id string) *api.Error {
 	return api.FieldErrorf(api.CodeNotFound, "id", "there is no sandbox %.80q", id)
 }
+
+// PublicRules are the network rules that need no host grant. They are the ceiling for those without it in
+// the administrator's team, while that has none of its own.
+var PublicRules = []string{netrule.Internet, "sandbox:*"}

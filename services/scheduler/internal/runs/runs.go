@@ -146,10 +146,10 @@ func grantContext(request decision.Request, context string, order *control.RLMOr
 		switch granted, err := request.Settings.GrantedBucket(context); {
 		case err == nil:
 			order.Location = granted
-		case !request.IsTrusted():
+		case !request.HasHost():
 			return err
 		}
-	case !request.IsTrusted():
+	case !request.HasHost():
 		if order.Access = (&api.RepoAccess{Roots: request.Settings.RepoRoots}); order.Access.Check(context) != nil {
 			return api.FieldErrorf(api.CodeForbidden, "context", "%.200s is not under one of the team's repo_roots", context)
 		}
