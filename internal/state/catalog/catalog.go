@@ -85,8 +85,9 @@ func (c *Catalog) setSnapshot(snapshot api.Snapshot, removed bool) {
 	}
 }
 
-// KeepWithWork has the snapshot of an ended sandbox's files expire when its work does.
+// KeepWithWork has the snapshot of an ended sandbox's files expire when its work does, and counts its blobs.
 func (c *Catalog) KeepWithWork(sandbox *api.Sandbox) {
+	c.CountBlobs(sandbox)
 	if snapshot := c.Snapshots[sandbox.Snapshot]; snapshot.Occasion == api.ForStop && sandbox.State.Ended() && sandbox.Work != nil && !sandbox.Work.Removed {
 		snapshot.ExpiresAt = sandbox.Work.KeptUntil
 		c.Snapshots[snapshot.ID] = snapshot

@@ -78,6 +78,23 @@ func (c *Cluster) checkNode(n *NodeInfo, w *Workload) *api.Error {
 	case spawn.Memory > n.Capacity.Memory:
 		return api.Invalidf("memory", "%s is more than node %s admits in all, %s", spawn.Memory, n.Name, n.Capacity.Memory)
 	}
+	return n.checkSize(spawn.Resources)
+}
+
+// checkSize refuses limits above what the node's host has. Godel's own defaults pass, since a sandbox gets
+// them if it is admitted before the node has joined.
+func (n *NodeInfo) checkSize(size api.Resources) *api.Error {
+	largest, usual := n.Capabilities.Largest, api.DefaultResources
+	return cmp.Or(
+		checkLimit(n.Name, "cpu", size.CPU, usual.CPU, largest.CPU), checkLimit(n.Name, "memory", size.Memory, usual.Memory, largest.Memory),
+		checkLimit(n.Name, "disk", size.Disk, usual.Disk, largest.Disk), checkLimit(n.Name, "pids", size.Pids, usual.Pids, largest.Pids),
+	)
+}
+
+func checkLimit[T ~int | ~int64](node, field string, wanted, usual, largest T) *api.Error {
+	if largest > 0 && wanted > largest && wanted != usual {
+		return api.Invalidf(field, "%v is more than the host of node %s has for one sandbox, %v; ask for less", wanted, node, largest)
+	}
 	return nil
 }
 

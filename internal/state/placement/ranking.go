@@ -44,7 +44,7 @@ func (c *Cluster) Best(candidates []*NodeInfo, w *Workload) (best *NodeInfo) {
 		if previous := w.View.Previous; previous != nil && previous.Node == node.Name && previous.Reason == api.ReasonStartFailed {
 			rank++
 		}
-		if node.hasRoom(w.Request) && (best == nil || rank < lowest || (rank == lowest && node.emptierThan(best))) {
+		if node.hasRoom(w.Request) && !c.IsOverShare(node, w) && (best == nil || rank < lowest || (rank == lowest && node.emptierThan(best))) {
 			best, lowest = node, rank
 		}
 	}

@@ -37,7 +37,17 @@ func (c *Cluster) WhyQueued(w *Workload) (reason api.Reason, waitingFor string) 
 		field, limit := c.exceededCap(scope, &w.View)
 		return api.ReasonNoQuota, fmt.Sprintf("room in the quota of %s, whose max_%s is %s", scope, field, limit)
 	}
+	if c.AwaitsStorage(w) {
+		return api.ReasonNoQuota, fmt.Sprintf("room in the storage of team %s, whose max_storage is %s", w.View.Team, c.Directory.Teams[w.View.Team].MaxStorage)
+	}
 	return c.whyNoNode(w)
+}
+
+// AwaitsStorage reports whether the sandbox would add to the storage of a team that has gone over its
+// quota since it was admitted. One that has run before goes on.
+func (c *Cluster) AwaitsStorage(w *Workload) bool {
+	limit := c.Directory.Teams[w.View.Team].MaxStorage
+	return limit > 0 && w.View.Generation == 1 && Stores(w.Request) && c.Catalog.Of(w.View.Team).StorageUsed() > limit
 }
 
 func (c *Cluster) whyNoNode(w *Workload) (reason api.Reason, waitingFor string) {

@@ -26,17 +26,21 @@ type round struct {
 	// free are the nodes that nobody holds.
 	free       []*placement.NodeInfo
 	heldScopes map[api.Scope]bool
+	// heldShares are the nodes on which a team's earlier sandbox waits for that team to hold less.
+	heldShares map[teamNode]bool
 	// holder is the first sandbox to hold something that teams share.
 	holder *Sandbox
 	total  api.Capacity
 }
+
+type teamNode struct{ team, node string }
 
 // placeNext starts the next queued sandbox, or fails one that can no longer ever start.
 func (s *step) placeNext() bool {
 	if len(s.queues) == 0 {
 		return false
 	}
-	r := &round{step: s, heldScopes: map[api.Scope]bool{}}
+	r := &round{step: s, heldScopes: map[api.Scope]bool{}, heldShares: map[teamNode]bool{}}
 	r.free = slices.Clone(r.cluster.Nodes)
 	for _, node := range r.cluster.Nodes {
 		if !node.Silent {
@@ -64,7 +68,8 @@ func (s *step) placeNext() bool {
 // offer starts a sandbox if it fits, or else lets it hold what it waits for.
 func (r *round) offer(sandbox *Sandbox) {
 	view := sandbox.View
-	if slices.ContainsFunc(view.Scopes(), r.isClosed) || r.cluster.AwaitsSnapshot(&sandbox.Workload) || r.cluster.IsBackingOff(&sandbox.Workload) {
+	if slices.ContainsFunc(view.Scopes(), r.isClosed) || r.cluster.AwaitsSnapshot(&sandbox.Workload) || r.cluster.IsBackingOff(&sandbox.Workload) ||
+		r.cluster.AwaitsStorage(&sandbox.Workload) {
 		return
 	}
 	if err := r.cluster.CheckFeasible(&sandbox.Workload); err != nil {
@@ -78,7 +83,7 @@ func (r *round) offer(sandbox *Sandbox) {
 		r.heldScopes[scope] = true
 		return
 	}
-	possible := r.cluster.Candidates(r.free, &sandbox.Workload)
+	possible := r.withinShare(r.cluster.Candidates(r.free, &sandbox.Workload), sandbox)
 	switch node := r.cluster.Best(possible, &sandbox.Workload); {
 	case !full && node != nil:
 		r.updateLeads(sandbox)
@@ -93,14 +98,30 @@ func (r *round) offer(sandbox *Sandbox) {
 	}
 }
 
+// withinShare drops the nodes on which the sandbox's team has all that it may. There the sandbox holds
+// back its own team's later ones, and no other team's.
+func (r *round) withinShare(nodes []*placement.NodeInfo, sandbox *Sandbox) []*placement.NodeInfo {
+	team := sandbox.View.Team
+	isHeld := func(node *placement.NodeInfo) bool { return r.heldShares[teamNode{team, node.Name}] }
+	for _, node := range nodes {
+		if r.cluster.IsOverShare(node, &sandbox.Workload) {
+			r.heldShares[teamNode{team, node.Name}] = true
+		}
+	}
+	if !slices.ContainsFunc(r.free, func(node *placement.NodeInfo) bool { return !isHeld(node) }) {
+		r.heldScopes[api.Scope{Team: team}] = true
+	}
+	return slices.DeleteFunc(nodes, isHeld)
+}
+
 // start places a sandbox on a node, and commands the node to start it.
 func (s *step) start(sandbox *Sandbox, node *placement.NodeInfo) {
 	view := placedOn(sandbox, node)
 	emit(s, events.SandboxStarting, about(view, sandbox.SpawnCause), view)
 	s.beginTrial(view)
 	for _, volume := range s.cluster.Volumes(&sandbox.Workload) {
-		if volume.Node == "" {
-			volume.Node = node.Name
+		if volume.Backend == "" {
+			volume.Node, volume.Backend = node.Name, node.Backend
 			emit(s, events.VolumeConfigured, events.Meta{Subject: volume.ID, Team: volume.Team}, volume)
 		}
 	}
@@ -136,7 +157,7 @@ func (r *round) holderBlocksOthers() bool {
 	for team, queue := range r.queues {
 		next := queue[0]
 		if _, full := r.cluster.FullScope(&next.View); team != r.holder.View.Team && !full && r.overBudget(&next.View) == nil &&
-			!r.cluster.IsBackingOff(&next.Workload) && r.cluster.Choose(&next.Workload) != nil {
+			!r.cluster.IsBackingOff(&next.Workload) && !r.cluster.AwaitsStorage(&next.Workload) && r.cluster.Choose(&next.Workload) != nil {
 			return true
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"godel.dev/godel/internal/state/catalog"
 	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
@@ -22,17 +23,19 @@ func (s *Sandbox) awaitsFiles() bool {
 
 // isKept reports whether an ended sandbox has something that a request or an expiry may yet be about.
 func (s *Sandbox) isKept() bool {
-	return s.View.Unsaved() || (s.View.Work.IsWorthKeeping() && !s.View.Work.Removed)
+	return s.View.Unsaved() || (s.View.Work.IsWorthKeeping() && !s.View.Work.Removed) || catalog.BlobBytes(&s.View) > 0
 }
 
 // indexEnded gives a sandbox the deadline of its work, or else has it forgotten in time.
 func (s *State) indexEnded(sandbox *Sandbox) {
 	view := &sandbox.View
-	switch {
+	switch s.Catalog.CountBlobs(view); {
 	case !sandbox.isKept():
 		place, _ := slices.BinarySearchFunc(s.sandboxExpiry, view.EndedAt.Add(1), func(other *Sandbox, at time.Time) int { return other.View.EndedAt.Compare(at) })
 		s.sandboxExpiry = slices.Insert(s.sandboxExpiry, place, sandbox)
 	case view.Unsaved():
+	case view.Work == nil:
+		sandbox.Deadline = view.EndedAt.Add(api.Retention)
 	case view.Work.Pending:
 		sandbox.Deadline = view.EndedAt.Add(WorkTimeout)
 	default:
@@ -76,7 +79,7 @@ func (s *step) finishWork(sandbox *Sandbox, work *api.Work, why string) {
 
 // expireWork acts on the deadline of an ended sandbox.
 func (s *step) expireWork(sandbox *Sandbox) {
-	if sandbox.View.Work.Pending {
+	if !sandbox.View.Finished() {
 		s.finishWork(sandbox, nil, "its node did not report within "+WorkTimeout.String())
 		return
 	}
