@@ -121,7 +121,8 @@ var explanations = map[api.Reason]string{
 	api.ReasonNoBudget:     "the budget is spent; `godel usage` shows on what",
 	api.ReasonOutOfMemory:  "the sandbox ran out of memory; raise --memory",
 	api.ReasonProcessLimit: "the sandbox reached its limit on processes; raise --pids",
-	api.ReasonDiskLimit:    "the sandbox ran out of disk; raise --disk, or the size of its volume",
+	api.ReasonDiskLimit:    "the sandbox ran out of disk; raise --disk, the size of its volume, or for output the team's max_storage",
+	api.ReasonDiskFull:     "the node's disk is nearly full; delete files, or remove the sandbox and then `godel rm --discard` it",
 }
 
 // outcome says why a command ended, if that was not its own doing, and passes on its code.

@@ -22,7 +22,7 @@ type backend struct {
 	driver.Description
 	driver driver.Driver
 	// creating bounds the work that a burst of sandboxes would otherwise all do at once.
-	creating semaphore
+	creating *slots
 	// teams is nil unless the driver is a TeamKeeper.
 	teams *teamSync
 	// recordDir has the drafts of records.
@@ -40,7 +40,7 @@ type instance struct {
 
 func newBackend(opened driver.Driver, recordDir string, onDestroy func(name string)) *backend {
 	b := &backend{Description: opened.Describe(), driver: opened, recordDir: recordDir, onDestroy: onDestroy}
-	b.creating = make(semaphore, cmp.Or(b.Concurrency, 2*runtime.NumCPU()))
+	b.creating = newSlots(cmp.Or(b.Concurrency, 2*runtime.NumCPU()))
 	if keeper, ok := opened.(driver.TeamKeeper); ok {
 		b.teams = newTeamSync(keeper, b.Backend)
 	}
@@ -50,12 +50,20 @@ func newBackend(opened driver.Driver, recordDir string, onDestroy func(name stri
 func (b *backend) runsVMs() bool { return b.Capabilities.Monitor != "" }
 
 func (b *backend) create(ctx context.Context, shape driver.Shape) (*instance, error) {
-	return b.createWith(ctx, func(name string, key []byte) error { return b.createShape(ctx, name, key, shape) })
+	return b.createFor(ctx, "", shape)
 }
 
-// createWarm makes an instance for the pool.
+func (b *backend) createWith(ctx context.Context, create func(name string, key []byte) error) (*instance, error) {
+	return b.createUsing(ctx, "", create)
+}
+
+func (b *backend) createFor(ctx context.Context, team string, shape driver.Shape) (*instance, error) {
+	return b.createUsing(ctx, team, func(name string, key []byte) error { return b.createShape(ctx, name, key, shape) })
+}
+
+// createWarm makes an instance for the pools, which share the slots as if they were one more team.
 func (b *backend) createWarm(ctx context.Context, shape driver.Shape) (*instance, error) {
-	return b.createWith(ctx, func(name string, key []byte) error {
+	return b.createUsing(ctx, "", func(name string, key []byte) error {
 		if err := b.createShape(ctx, name, key, shape); err != nil {
 			return err
 		}
@@ -78,9 +86,9 @@ func (b *backend) createShape(ctx context.Context, name string, key []byte, shap
 	return b.driver.Create(ctx, name, key, shape)
 }
 
-// createWith leaves nothing behind if it fails.
-func (b *backend) createWith(ctx context.Context, create func(name string, key []byte) error) (*instance, error) {
-	release, err := b.creating.acquire(ctx)
+// createUsing leaves nothing behind if it fails.
+func (b *backend) createUsing(ctx context.Context, team string, create func(name string, key []byte) error) (*instance, error) {
+	release, err := b.creating.acquire(ctx, team)
 	if err != nil {
 		return nil, err
 	}

@@ -84,7 +84,7 @@ func (e *exporter) exportFromCompanion(ctx context.Context, backend driver.Compa
 func (e *exporter) createSpare(ctx context.Context) (*instance, error) {
 	request, size := &e.spec.Request, e.backend.Capabilities.DefaultResources()
 	size.Memory, size.Disk = max(size.Memory, request.Memory), max(size.Disk, request.Disk)
-	return e.backend.create(ctx, driver.Shape{Isolation: request.Isolation, Resources: size, Fixtures: e.backend.fixtures(e.spec.Team, nil, nil)})
+	return e.backend.createFor(ctx, e.spec.Team, driver.Shape{Isolation: request.Isolation, Resources: size, Fixtures: e.backend.fixtures(e.spec.Team, nil, nil)})
 }
 
 func (e *exporter) claim(ctx context.Context, guest *guestclient.Client, env map[string]string) error {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"godel.dev/godel/internal/base/backoff"
+	"godel.dev/godel/internal/base/diskspace"
 	"godel.dev/godel/internal/node/guestclient"
 	"godel.dev/godel/internal/store/vault"
 	"godel.dev/godel/pkg/driver"
@@ -115,7 +116,7 @@ func (h *hibernation) takeGuestIfUnused(allowed func() bool) *guestclient.Client
 }
 
 func (h *hibernation) saveMemory(ctx context.Context) error {
-	release, err := h.backend.creating.acquire(ctx)
+	release, err := h.backend.creating.acquire(ctx, h.spec.Team)
 	if err != nil {
 		return err
 	}
@@ -132,7 +133,8 @@ func (h *hibernation) writeFile(memory io.WriterTo) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(vault.SealStream(file, key, memory), file.Sync(), file.Close()); err != nil {
+	claim := diskspace.Claim{Dir: h.path}
+	if err := errors.Join(vault.SealStream(claim.Writer(file), key, memory), file.Sync(), file.Close()); err != nil {
 		return err
 	}
 	return h.record.update(record{Hibernated: new(true)})

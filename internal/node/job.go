@@ -53,6 +53,13 @@ func (j *jobOutput) current() *joblog.Log {
 	return j.log
 }
 
+func (j *jobOutput) size() int64 {
+	if log := j.current(); log != nil {
+		return log.Offset()
+	}
+	return 0
+}
+
 func (j *jobOutput) close() {
 	if log := j.current(); log != nil {
 		_ = log.Close()
@@ -124,7 +131,7 @@ func (j *jobOutput) copy(ctx context.Context, output *guestclient.Output) (err e
 	return nil
 }
 
-// appendAll has the commands killed if the output is more than the sandbox's disk may hold.
+// appendAll has the commands killed if the output is more than the job may keep.
 func (j *jobOutput) appendAll(ctx context.Context, log *joblog.Log, output *guestclient.Output) (overflowed bool, err error) {
 	for {
 		kind, data, err := output.Next()
@@ -133,7 +140,7 @@ func (j *jobOutput) appendAll(ctx context.Context, log *joblog.Log, output *gues
 			return overflowed, j.redactor.flush(log)
 		case err != nil:
 			return overflowed, err
-		case log.Offset()+int64(len(data)) <= int64(j.spec.Request.Disk):
+		case log.Offset()+int64(len(data)) <= int64(j.spec.outputLimit()):
 			if err := j.redactor.append(log, j.secrets.mask.Load(), kind, data); err != nil {
 				return overflowed, err
 			}
@@ -154,14 +161,18 @@ func (j *jobOutput) attach(ctx context.Context, offset int64) (*guestclient.Outp
 	switch {
 	case api.HasCode(err, api.CodeNotFound):
 		// The earlier run ended between recording the sandbox and starting its job.
-		return guest.Exec(ctx, j.record.get().inWorkdir(j.spec.Request.Job()))
+		command, err := j.spec.jobCommand(ctx)
+		if err != nil {
+			return nil, err
+		}
+		return guest.Exec(ctx, j.record.get().inWorkdir(command))
 	case api.HasCode(err, api.CodeOutputGone):
 		return guest.Attach(ctx, api.JobProcess, -1)
 	}
 	return output, err
 }
 
-// store copies the log to the blob store, and returns the job's result.
+// store puts the log into the blob store, and returns the job's result.
 func (j *jobOutput) store(ctx context.Context) (*api.JobResult, error) {
 	if err := j.open(); err != nil || !j.spec.isJob() {
 		return nil, err
@@ -173,6 +184,10 @@ func (j *jobOutput) store(ctx context.Context) (*api.JobResult, error) {
 	}
 	result := log.Result(j.spec.ID, exit)
 	if log.Offset() == 0 {
+		return result, nil
+	}
+	// A second name takes no room. Only a store on another file system needs a copy.
+	if j.blobs.Link(j.spec.ID, blob.Output, j.path) == nil {
 		return result, nil
 	}
 	file, err := log.Reader(ctx, false)

@@ -173,7 +173,7 @@ func (s *snapshotter) store(ctx context.Context, order control.Capture, hold fun
 	if !ok {
 		return content, api.Errorf(api.CodeUnsupported, "the %s backend cannot take snapshots", s.backend.Backend)
 	}
-	release, err := s.storage.saving.acquire(ctx)
+	release, err := s.storage.saving.acquire(ctx, s.spec.Team)
 	if err != nil {
 		return content, err
 	}

@@ -79,6 +79,9 @@ func (s *sandbox) saveFiles(ctx context.Context) (*api.Work, error) {
 		return &api.Work{Commit: stored.Commit}, nil
 	case err == nil && s.end.Snapshot != nil:
 		return s.exporter.foresee(ctx, s.end.Snapshot.Snapshot), nil
+	case api.HasCode(err, api.CodeExhausted) && s.node.storage.floor.isReached():
+		// Git would only take more of the room.
+		return nil, err
 	}
 	// Without a snapshot git's view is all that can be saved. It is not enough if one was wanted.
 	work, _, exportErr := s.exporter.store(ctx, "", false)
@@ -156,8 +159,8 @@ func (s *sandbox) keepFiles(ctx context.Context, cause error) {
 	s.logger().Error("work was not saved", "files", status.Files, "error", errors.Join(cause, backend.Kill(ctx, instance)))
 	failed := s.end
 	failed.Reason, failed.Work = api.ReasonSaveFailed, nil
-	failed.Error = api.Errorf(api.CodeUnavailable, "the work was not saved: %.1500s. Its files are kept in %s on node %s, and `godel rm %s` tries again",
-		cause, status.Files, s.Node, s.ID)
+	failed.Error = api.Errorf(api.CodeUnavailable, "the work was not saved: %.1500s. Its files are kept in %s on node %s, and `godel rm %s` tries again. "+
+		"`godel rm --discard %[4]s` deletes them, and frees their room", cause, status.Files, s.Node, s.ID)
 	_ = s.node.journal.observe(ctx, control.ObservedEnd.New(s.observationMeta(), failed))
 }
 

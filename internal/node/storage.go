@@ -26,11 +26,12 @@ type storage struct {
 	repos     *gitcache.Cache
 	// These bound the snapshots and the runs of git that a burst of sandboxes would otherwise all do at
 	// once. They are two, so that no sandbox's files wait for git.
-	saving, deriving semaphore
+	saving, deriving *slots
+	floor            *diskFloor
 }
 
 func openStorage(ctx context.Context, config *Config, backend driver.Description) (_ *storage, err error) {
-	s := &storage{saving: make(semaphore, 8*runtime.NumCPU()), deriving: make(semaphore, 8*runtime.NumCPU())}
+	s := &storage{saving: newSlots(8 * runtime.NumCPU()), deriving: newSlots(8 * runtime.NumCPU())}
 	if s.blobs, err = blob.Open(config.BlobDir); err != nil {
 		return nil, err
 	}
@@ -47,6 +48,7 @@ func openStorage(ctx context.Context, config *Config, backend driver.Description
 		s.close()
 		return nil, err
 	}
+	s.floor = newDiskFloor(config.Dir, config.BlobDir, s.snapshots.Dir())
 	return s, nil
 }
 

@@ -5,18 +5,6 @@ import (
 	"sync"
 )
 
-// semaphore has as many places as the channel has room.
-type semaphore chan struct{}
-
-func (s semaphore) acquire(ctx context.Context) (release func(), err error) {
-	select {
-	case s <- struct{}{}:
-		return func() { <-s }, nil
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	}
-}
-
 // mailbox holds the latest value that has not been received. It has one sender.
 type mailbox[T any] chan T
 

@@ -51,23 +51,31 @@ func (e *exporter) foresee(ctx context.Context, snapshot string) *api.Work {
 
 // store puts git's view of a sandbox whose commands have ended into the blob store. It tries the
 // sandbox's own guest, a new one on the same files, and a new instance from the snapshot, if there is one.
-func (e *exporter) store(ctx context.Context, snapshot string, onlyFromSnapshot bool) (*api.Work, gitwork.Summary, error) {
+func (e *exporter) store(ctx context.Context, snapshot string, onlyFromSnapshot bool) (work *api.Work, summary gitwork.Summary, err error) {
 	ctx, cancel := context.WithTimeout(ctx, deriveTimeout)
 	defer cancel()
-	release, err := e.storage.deriving.acquire(ctx)
+	release, err := e.storage.deriving.acquire(ctx, e.spec.Team)
 	if err != nil {
 		return nil, gitwork.Summary{}, err
 	}
 	defer release()
+	err = e.storage.floor.runTask(ctx, e.spec, func(ctx context.Context) (err error) {
+		work, summary, err = e.tryGuests(ctx, snapshot, onlyFromSnapshot)
+		return err
+	})
+	return work, summary, err
+}
+
+func (e *exporter) tryGuests(ctx context.Context, snapshot string, onlyFromSnapshot bool) (work *api.Work, summary gitwork.Summary, err error) {
 	request := e.request()
 	written, _ := e.written(ctx, snapshot)
 	for _, file := range written {
 		request.Written = append(request.Written, file.Path)
 	}
-	var work *api.Work
-	var summary gitwork.Summary
+	// A pull can make the bundle again from the snapshot, but a push needs it here.
+	optional := snapshot != "" && !e.spec.Request.Push
 	storeFrom := func(guest *guestclient.Client, request gitwork.Request) (err error) {
-		work, summary, err = e.storeFrom(ctx, guest, request)
+		work, summary, err = e.storeFrom(ctx, guest, request, optional)
 		return err
 	}
 	if own := e.guest.current(); isConnected(own) && !e.spec.hasVolumeInWorkspace() {
@@ -75,6 +83,9 @@ func (e *exporter) store(ctx context.Context, snapshot string, onlyFromSnapshot 
 		if strict.Strict = true; storeFrom(own, strict) == nil {
 			return work, summary, nil
 		}
+	}
+	if err := ctx.Err(); err != nil {
+		return nil, summary, err
 	}
 	if request.Rescue, request.Disposable = true, snapshot != ""; !onlyFromSnapshot {
 		var revived *guestclient.Client
@@ -142,18 +153,27 @@ func (e *exporter) withInstanceFrom(ctx context.Context, snapshot string, use fu
 	return use(spare.guest, binding)
 }
 
-func (e *exporter) storeFrom(ctx context.Context, guest *guestclient.Client, request gitwork.Request) (*api.Work, gitwork.Summary, error) {
+// storeFrom leaves out an optional bundle and patch for which the team's quota or the disk has no room.
+func (e *exporter) storeFrom(ctx context.Context, guest *guestclient.Client, request gitwork.Request, optional bool) (*api.Work, gitwork.Summary, error) {
 	limit := 2*e.spec.Request.Disk + 4*api.GiB
 	bundle, patch := e.storage.blobs.Write(e.spec.ID, blob.Bundle, limit), e.storage.blobs.Write(e.spec.ID, blob.Patch, limit)
 	defer bundle.Abandon()
 	defer patch.Abandon()
-	summary, err := export(ctx, guest, request, gitwork.Sink{Bundle: bundle, Patch: patch})
+	sink, room := gitwork.Sink{Bundle: bundle, Patch: patch}, &spareRoom{left: e.spec.storageLeft()}
+	if optional {
+		sink = gitwork.Sink{Bundle: room.writer(bundle), Patch: room.writer(patch)}
+	}
+	summary, err := export(ctx, guest, request, sink)
 	if err != nil {
 		return nil, summary, err
 	}
 	work := &api.Work{Changed: summary.Changed, Commit: summary.Commit, Omissions: summary.Omissions}
 	if !summary.Changed {
 		return work, summary, nil
+	}
+	if room.exceeded {
+		// Those of an earlier generation must not pass for these.
+		return work, summary, e.storage.blobs.RemoveKinds(e.spec.ID, blob.Bundle, blob.Patch)
 	}
 	work.Bytes, work.BundleSHA256, work.PatchSHA256 = bundle.Size()+patch.Size(), bundle.Checksum(), patch.Checksum()
 	return work, summary, errors.Join(bundle.Commit(), patch.Commit())

@@ -20,6 +20,15 @@ type Meter interface {
 	Measure(ctx context.Context, name string, sample *api.Sample) error
 }
 
+// DiskMeter is a Driver whose instances write to the node's disk. When that is nearly full, the node
+// finds out from it which sandbox to stop. Its methods may be called at any time.
+type DiskMeter interface {
+	// DiskUse measures what an instance and the volumes that it can write to take there. It may be slow.
+	DiskUse(name string) (bytes, inodes int64, err error)
+	// BytesWritten is a running count of the instance's writes, or 0 if there is none. It must be quick.
+	BytesWritten(name string) int64
+}
+
 // Snapshotter is a Driver whose instances' files the node can read. Capabilities.Snapshots needs it.
 type Snapshotter interface {
 	// Folders lists all of a bound instance's files that are not the host template's own or a volume's.

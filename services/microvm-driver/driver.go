@@ -77,6 +77,7 @@ var (
 	_ driver.VolumeKeeper = (*microvm)(nil)
 	_ driver.Warmer       = (*microvm)(nil)
 	_ driver.Companion    = (*microvm)(nil)
+	_ driver.DiskMeter    = (*microvm)(nil)
 	_ driver.Meter        = (*microvm)(nil)
 )
 
@@ -126,6 +127,9 @@ func (d *microvm) describe(ctx context.Context) {
 	default:
 		capabilities.Isolations[api.IsolationVM], capabilities.Monitor = limits, d.monitor.Signature()
 	}
+	d.FitSandboxes(&capabilities)
+	// A VM's processes are not the host's.
+	capabilities.Largest.Pids, capabilities.Defaults.Pids = 0, 0
 	total, _ := hostenv.Memory()
 	d.description = driver.Description{
 		Backend: Backend, Capabilities: capabilities, CPU: api.CPU(runtime.NumCPU()) * api.Core, Memory: total, LayerOwner: -1, UserID: jail.UserID,

@@ -4,8 +4,12 @@ package microvm
 
 import (
 	"context"
+	"fmt"
 	"strconv"
 
+	"golang.org/x/sys/unix"
+
+	"godel.dev/godel/internal/backend/hostenv"
 	"godel.dev/godel/internal/confine/cgroup"
 	"godel.dev/godel/pkg/api"
 )
@@ -24,4 +28,40 @@ func (d *microvm) Measure(_ context.Context, name string, sample *api.Sample) er
 		sample.MemoryBytes = held
 	}
 	return nil
+}
+
+// remembered does not read the instance's folder, since it may be being destroyed.
+func (d *microvm) remembered(name string) *instance {
+	d.mutex.Lock()
+	defer d.mutex.Unlock()
+	return d.instances[name]
+}
+
+// DiskUse counts the blocks that the VM's own disk has been given. It keeps those of files that were deleted.
+func (d *microvm) DiskUse(name string) (bytes, inodes int64, err error) {
+	in := d.remembered(name)
+	if in == nil {
+		return 0, 0, fmt.Errorf("there is no instance %s", name)
+	}
+	var own unix.Stat_t
+	if err := unix.Stat(in.workPath(), &own); err != nil {
+		return 0, 0, err
+	}
+	var tally hostenv.Usage
+	tally.Add(&own)
+	for _, shared := range in.copyState().Shares {
+		if shared.Size > 0 && shared.Writable {
+			tally.AddFolder(shared.Source)
+		}
+	}
+	return int64(tally.Bytes), tally.Inodes, nil
+}
+
+// BytesWritten leaves out volumes, to which this process writes.
+func (d *microvm) BytesWritten(name string) int64 {
+	var work cgroup.Work
+	if in := d.remembered(name); in != nil {
+		work.Add(strconv.Itoa(in.copyState().Process.Pid))
+	}
+	return work.BytesWritten
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"godel.dev/godel/internal/backend/hostenv"
+	"godel.dev/godel/internal/base/diskspace"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/driver"
 )
@@ -35,8 +36,9 @@ type diskMonitor struct {
 	watched map[string][]*diskUse
 	// volumes are remembered while nobody has them, so that one excess is not punished twice.
 	volumes map[string]*diskUse
-	// consumed adds up every fall in free space.
-	free, consumed api.Size
+	free    diskspace.Amount
+	// consumed adds up every fall in free space and inodes.
+	consumed api.Size
 }
 
 type diskUse struct {
@@ -71,7 +73,7 @@ func (m *diskMonitor) stop() {
 
 // watch with adopted set measures the instance soon, since nothing is known of its files.
 func (m *diskMonitor) watch(watched *instance, adopted bool) {
-	own := &diskUse{measure: func() api.Size { return measure(watched) }, hits: map[string]int{}}
+	own := &diskUse{measure: func() api.Size { return measure(watched).Charged }, hits: map[string]int{}}
 	own.join(watched.name, watched.Shape.Resources.Disk)
 	uses := []*diskUse{own}
 	for _, volume := range watched.Volumes {
@@ -92,7 +94,7 @@ func (m *diskMonitor) volume(id string) *diskUse {
 	m.mutex.Lock()
 	defer m.mutex.Unlock()
 	if m.volumes[id] == nil {
-		m.volumes[id] = &diskUse{measure: func() api.Size { return measureFolder(volumeDir(m.dir, id)) }, hits: map[string]int{}}
+		m.volumes[id] = &diskUse{measure: func() api.Size { return measureFolder(volumeDir(m.dir, id)).Charged }, hits: map[string]int{}}
 	}
 	return m.volumes[id]
 }
@@ -145,8 +147,9 @@ func (m *diskMonitor) report(name string) {
 func (m *diskMonitor) sample() (consumed api.Size) {
 	m.mutex.Lock()
 	defer m.mutex.Unlock()
-	if free, err := hostenv.FreeSpace(m.dir); err == nil {
-		m.consumed, m.free = m.consumed+max(m.free-free, 0), free
+	if space, err := diskspace.Of(m.dir); err == nil {
+		fall := m.free.Minus(space.Free)
+		m.consumed, m.free = m.consumed+api.Size(max(fall.Bytes, 0))+api.Size(max(fall.Inodes, 0))*hostenv.LeastFileSize, space.Free
 	}
 	return m.consumed
 }

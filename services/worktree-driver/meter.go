@@ -19,9 +19,9 @@ func (w *worktree) Measure(_ context.Context, name string, sample *api.Sample) e
 		sample.CPUSeconds, sample.DiskReadBytes, sample.DiskWrittenBytes = work.CPUSeconds, work.BytesRead, work.BytesWritten
 	}
 	if found.confined() {
-		sample.DiskBytes = int64(measure(found))
+		sample.DiskBytes = int64(measure(found).Charged)
 	} else {
-		sample.DiskBytes = int64(measureFolder(found.path(workspaceDir)))
+		sample.DiskBytes = int64(measureFolder(found.path(workspaceDir)).Charged)
 	}
 	return nil
 }

@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"sync"
 	"time"
+
+	"godel.dev/godel/internal/base/diskspace"
 )
 
 // trash deletes folders in the background, so that the size of a node_modules does not decide how
@@ -76,12 +78,15 @@ func (t *trash) empty() {
 	overlays := t.overlays
 	t.overlays = nil
 	t.mutex.Unlock()
-	defer t.unmounter.unmountLater(overlays)
 	entries, _ := os.ReadDir(t.dir)
 	for _, entry := range entries {
 		if err := removeTree(filepath.Join(t.dir, entry.Name())); err != nil {
 			slog.Warn("an ended sandbox's files were not removed", "error", err)
 		}
+	}
+	t.unmounter.unmountLater(overlays)
+	if space, err := diskspace.Of(t.dir); err == nil && space.Level() < 1 {
+		t.unmounter.hurry()
 	}
 }
 

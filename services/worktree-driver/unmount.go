@@ -26,6 +26,7 @@ const (
 type unmounter struct {
 	closing chan struct{}
 	closed  chan struct{}
+	hurried chan struct{}
 
 	mutex sync.Mutex
 	// held are the overlays of killed instances, and due those of deleted ones.
@@ -34,7 +35,7 @@ type unmounter struct {
 }
 
 func startUnmounter() *unmounter {
-	u := &unmounter{held: map[string][]*os.File{}, closing: make(chan struct{}), closed: make(chan struct{})}
+	u := &unmounter{held: map[string][]*os.File{}, closing: make(chan struct{}), closed: make(chan struct{}), hurried: make(chan struct{}, 1)}
 	go u.run()
 	return u
 }
@@ -72,12 +73,21 @@ func (u *unmounter) unmountLater(overlays []*os.File) {
 	u.due = append(u.due, overlays...)
 }
 
+// hurry cuts the rest short, for a disk that needs the room.
+func (u *unmounter) hurry() {
+	select {
+	case u.hurried <- struct{}{}:
+	default:
+	}
+}
+
 func (u *unmounter) run() {
 	defer close(u.closed)
 	for rest := shortestRest; ; {
 		select {
 		case <-u.closing:
 			return
+		case <-u.hurried:
 		case <-time.After(rest):
 		}
 		u.mutex.Lock()

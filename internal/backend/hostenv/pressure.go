@@ -1,8 +1,7 @@
 package hostenv
 
 import (
-	"golang.org/x/sys/unix"
-
+	"godel.dev/godel/internal/base/diskspace"
 	"godel.dev/godel/internal/wire/eventwire"
 	"godel.dev/godel/pkg/api"
 )
@@ -13,17 +12,11 @@ func (h Host) Pressure() string {
 	if total, available := Memory(); available < max(total/50, leastMemory) {
 		return "the host is short of memory"
 	}
-	if free, err := FreeSpace(h.Dir); err == nil && free < leastDisk {
+	// This is well below the floor at which a writer is stopped, so that other teams' sandboxes still start.
+	if space, err := diskspace.Of(h.Dir); err == nil && (space.Level() < 0.125 || (space.Level() < 0.25 && api.Size(space.Free.Bytes) < leastDisk)) {
 		return "the host's disk is nearly full"
 	}
 	return ""
-}
-
-// FreeSpace is what is left on a folder's file system.
-func FreeSpace(dir string) (api.Size, error) {
-	var stat unix.Statfs_t
-	err := unix.Statfs(dir, &stat)
-	return api.Size(stat.Bavail) * api.Size(stat.Bsize), err
 }
 
 // CgroupName keeps stacks with different folders from sharing a cgroup.

@@ -45,7 +45,12 @@ func (r *repository) markUsed(name string) error {
 
 // Prune frees space. It keeps the checkouts whose keys are inUse, those resolved in the last 15
 // minutes, and each repository's latest few, until the repository goes unused for api.Retention.
-func (c *Cache) Prune(inUse []string, now time.Time) error {
+func (c *Cache) Prune(inUse []string, now time.Time) error { return c.prune(inUse, now, api.Retention) }
+
+// Shrink is Prune for a disk that is nearly full. It does not keep the latest few.
+func (c *Cache) Shrink(inUse []string, now time.Time) error { return c.prune(inUse, now, 0) }
+
+func (c *Cache) prune(inUse []string, now time.Time, keepLatestFor time.Duration) error {
 	dir, err := os.MkdirTemp(c.temp, "trash-")
 	if err != nil {
 		return err
@@ -59,7 +64,7 @@ func (c *Cache) Prune(inUse []string, now time.Time) error {
 		if !r.building.tryLock() {
 			continue
 		}
-		if kept := r.pruneCheckouts(inUse, now, bin); kept == 0 {
+		if kept := r.pruneCheckouts(inUse, now, keepLatestFor, bin); kept == 0 {
 			c.dropIfIdle(r, now, bin)
 		}
 		r.building.unlock()
@@ -82,10 +87,10 @@ func (c *Cache) dropIfIdle(r *repository, now time.Time, bin *trash) {
 }
 
 // pruneCheckouts returns how many checkouts it kept.
-func (r *repository) pruneCheckouts(inUse []string, now time.Time, bin *trash) int {
+func (r *repository) pruneCheckouts(inUse []string, now time.Time, keepLatestFor time.Duration, bin *trash) int {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	kept := r.checkoutsToKeep(inUse, now)
+	kept := r.checkoutsToKeep(inUse, now, keepLatestFor)
 	layers := r.layersOf(kept)
 	// Only a sandbox that is alive can be standing on a folder that was set aside.
 	mounted := r.layersOf(r.checkoutsNamed(inUse))
@@ -134,7 +139,7 @@ func (r *repository) checkoutsNamed(keys []string) map[string]bool {
 	return names
 }
 
-func (r *repository) checkoutsToKeep(inUse []string, now time.Time) map[string]bool {
+func (r *repository) checkoutsToKeep(inUse []string, now time.Time, keepLatestFor time.Duration) map[string]bool {
 	kept := r.checkoutsNamed(inUse)
 	used := modTimes(r.path("uses"))
 	for name, saved := range used {
@@ -150,7 +155,7 @@ func (r *repository) checkoutsToKeep(inUse []string, now time.Time) map[string]b
 		if isLatest {
 			latestTrees[treeOf(name)] = true
 		}
-		if age <= grace || (isLatest && age <= api.Retention) {
+		if age <= grace || (isLatest && age <= keepLatestFor) {
 			kept[name] = true
 		}
 	}

@@ -2,6 +2,7 @@
 package blob
 
 import (
+	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
@@ -14,6 +15,7 @@ import (
 	"strings"
 	"time"
 
+	"godel.dev/godel/internal/base/diskspace"
 	"godel.dev/godel/internal/base/durable"
 	"godel.dev/godel/pkg/api"
 )
@@ -76,22 +78,51 @@ func (s *Store) ReadChecked(sandboxID string, kind Kind, checksum string) (*os.F
 	return file, nil
 }
 
+// Link makes a blob of a file that changes no more, and is on the store's file system. It returns when the blob is on disk.
+func (s *Store) Link(sandboxID string, kind Kind, path string) error {
+	temporary := filepath.Join(s.dir, ".partial-"+rand.Text())
+	if err := os.Link(path, temporary); err != nil {
+		return err
+	}
+	// A rename leaves it there if the blob is that file already.
+	defer os.Remove(temporary)
+	if err := syncPath(temporary); err != nil {
+		return err
+	}
+	if err := os.Rename(temporary, s.Path(sandboxID, kind)); err != nil {
+		return err
+	}
+	return syncPath(s.dir)
+}
+
+func syncPath(path string) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(file.Sync(), file.Close())
+}
+
 // Writer writes one blob. Until its first byte it touches no file.
 type Writer struct {
 	path        string
 	limit, size api.Size
 	file        *durable.File
 	sum         hash.Hash
+	claim       diskspace.Claim
 }
 
 // Write begins a blob of at most limit bytes.
 func (s *Store) Write(sandboxID string, kind Kind, limit api.Size) *Writer {
-	return &Writer{path: s.Path(sandboxID, kind), limit: limit, sum: sha256.New()}
+	return &Writer{path: s.Path(sandboxID, kind), limit: limit, sum: sha256.New(), claim: diskspace.Claim{Dir: s.dir}}
 }
 
 func (w *Writer) Write(data []byte) (written int, err error) {
 	if w.size += api.Size(len(data)); w.size > w.limit {
 		return 0, api.Errorf(api.CodeTooLarge, "%s is far larger than the sandbox's disk", filepath.Base(w.path))
+	}
+	if err := w.claim.Take(int64(len(data))); err != nil {
+		return 0, err
 	}
 	if w.file == nil {
 		if w.file, err = durable.Create(w.path); err != nil {
@@ -124,8 +155,11 @@ func (w *Writer) Abandon() {
 }
 
 // Remove deletes a sandbox's blobs.
-func (s *Store) Remove(sandboxID string) (err error) {
-	for _, kind := range []Kind{Bundle, Patch, Output} {
+func (s *Store) Remove(sandboxID string) error { return s.RemoveKinds(sandboxID, Bundle, Patch, Output) }
+
+// RemoveKinds deletes some of them.
+func (s *Store) RemoveKinds(sandboxID string, kinds ...Kind) (err error) {
+	for _, kind := range kinds {
 		err = errors.Join(err, os.RemoveAll(s.Path(sandboxID, kind)))
 	}
 	return err

@@ -56,6 +56,12 @@ func openBackend(ctx context.Context, location string) (backend, error) {
 	return openFolder(location)
 }
 
+// Dir is the store's folder, or "" if it is a bucket.
+func (s *Store) Dir() string {
+	folder, _ := s.backend.(folderBackend)
+	return folder.root
+}
+
 // Close releases the store's connections.
 func (s *Store) Close() error { return s.backend.close() }
 

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"godel.dev/godel/internal/base/diskspace"
 	"godel.dev/godel/pkg/api"
 )
 
@@ -27,6 +28,7 @@ type upload struct {
 	fail  context.CancelCauseFunc
 	known *objectCache
 	room  api.Size
+	disk  diskspace.Claim
 
 	slots            chan struct{}
 	hashing, storing sync.WaitGroup
@@ -43,7 +45,7 @@ func (s teamStore) beginUpload(ctx context.Context, room api.Size) (*upload, err
 	if err != nil {
 		return nil, err
 	}
-	u := &upload{teamStore: s, known: known, room: room, slots: make(chan struct{}, uploadsAtOnce), layers: map[LayerID]totals{}}
+	u := &upload{teamStore: s, known: known, room: room, disk: diskspace.Claim{Dir: s.Dir()}, slots: make(chan struct{}, uploadsAtOnce), layers: map[LayerID]totals{}}
 	u.ctx, u.fail = context.WithCancelCause(ctx)
 	return u, nil
 }
@@ -107,7 +109,7 @@ func (u *upload) charge(bytes int) error {
 	if added := api.Size(u.added.Add(int64(bytes))); u.room != 0 && added > u.room {
 		return api.Errorf(api.CodeOverQuota, "the snapshot needs more than the %s of storage that the team has left", max(u.room, 0))
 	}
-	return nil
+	return storeFault(u.disk.Take(int64(bytes)))
 }
 
 func (u *upload) has(id digest) (bool, error) {

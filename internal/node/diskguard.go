@@ -1,0 +1,277 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"math"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"godel.dev/godel/internal/base/diskspace"
+	"godel.dev/godel/internal/node/guestclient"
+	"godel.dev/godel/pkg/api"
+	"godel.dev/godel/pkg/driver"
+)
+
+const (
+	// watchLevel is where sandboxes begin to be measured, so that the writer is known at the floor.
+	watchLevel = 2.0
+	// levelStep is how far the free room must change for them to be measured again.
+	levelStep = 1.0 / 64
+	// measureWait is how long a decision waits for measurements. A slower sandbox is judged by its count of writes.
+	measureWait     = 10 * time.Millisecond
+	parallelMeasure = 8
+	// stopTimeout is how long a guest gets to kill its commands, before it counts as writing on.
+	stopTimeout = 2 * time.Second
+)
+
+// diskGuard watches the free room on the node's disk, finds who is taking it, and stops them as the diskFloor says.
+// Far from the floor it costs a system call now and then. Only its own goroutine uses it.
+type diskGuard struct {
+	node  *node
+	floor *diskFloor
+	// meter is nil if the backend keeps files elsewhere, so that only job output is on this disk.
+	meter     driver.DiskMeter
+	measuring *slots
+	workers   sync.WaitGroup
+	writers   map[*sandbox]*diskWriter
+	// level and measured are as of the last round of measurements.
+	level    float64
+	measured time.Time
+	pruned   time.Time
+}
+
+// diskWriter is what the guard knows of one sandbox.
+type diskWriter struct {
+	// files is the last measurement, or nil. output is the size of the job's output.
+	files  *diskspace.Amount
+	output int64
+	// pending gets the measurement that is under way, or nil if that fails.
+	pending chan *diskspace.Amount
+	// written is the count of writes at the last round that this measurement was late for, or else 0.
+	// assumed adds up the growth that was put down to those.
+	written, assumed int64
+	// growth is what it has written lately, in floors. Each round halves it.
+	growth   float64
+	stopping atomic.Bool
+}
+
+func (n *node) guardDisk(ctx context.Context) error {
+	g := &diskGuard{node: n, floor: n.storage.floor, measuring: newSlots(parallelMeasure)}
+	g.meter, _ = n.backend.driver.(driver.DiskMeter)
+	defer g.workers.Wait()
+	for {
+		level := watchLevel + 1
+		if space, err := diskspace.Of(n.Dir); err == nil {
+			level = space.Level()
+			g.check(ctx, space)
+		}
+		// No writer takes a floor in less than a tenth of a second.
+		const perFloor, shortest, longest = 100, 5, 500
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(time.Duration(min(max((level-watchLevel)*perFloor, shortest), longest)) * time.Millisecond):
+		}
+	}
+}
+
+func (g *diskGuard) check(ctx context.Context, space diskspace.Space) {
+	level := space.Level()
+	if level >= 1 {
+		g.floor.forgive()
+	} else if time.Since(g.pruned) > time.Minute {
+		g.pruned = time.Now()
+		g.workers.Go(g.node.shrinkCaches)
+	}
+	switch {
+	case level >= watchLevel:
+		if g.writers != nil {
+			g.writers = nil
+			g.floor.choose(space, nil, nil)
+		}
+	case g.writers == nil || math.Abs(level-g.level) >= levelStep:
+		g.round(ctx, space)
+	}
+}
+
+// round measures all sandboxes, and stops those that must give way.
+func (g *diskGuard) round(ctx context.Context, space diskspace.Space) {
+	fall, previous := g.level-space.Level(), g.measured
+	if g.writers == nil {
+		fall = 0
+	}
+	g.level, g.measured = space.Level(), time.Now()
+	explained := g.measureAll(ctx, space)
+	// What no sandbox explains is put down to the task that has run the longest, if it has run all the while.
+	if tasks := g.floor.runningTasks(); len(tasks) > 0 && tasks[0].began.Before(previous) && explained < fall/2 {
+		for s, writer := range g.writers {
+			if s.spec == tasks[0].spec {
+				writer.growth += fall - explained
+			}
+		}
+	}
+	held, growth := map[string]diskspace.Amount{}, map[string]float64{}
+	for s, writer := range g.writers {
+		if held[s.Team] = held[s.Team].Plus(diskspace.Amount{Bytes: writer.output + writer.assumed}); writer.files != nil {
+			held[s.Team] = held[s.Team].Plus(*writer.files)
+		}
+		growth[s.Team] += writer.growth
+	}
+	for _, team := range g.floor.choose(space, held, growth) {
+		g.stopTeam(ctx, team)
+	}
+}
+
+// measureAll returns how much the sandboxes have grown since the last round.
+func (g *diskGuard) measureAll(ctx context.Context, space diskspace.Space) (total float64) {
+	writers := map[*sandbox]*diskWriter{}
+	for _, s := range g.node.sandboxes.all() {
+		writer := g.writers[s]
+		if writer == nil {
+			writer = &diskWriter{output: s.job.size()}
+		}
+		if writers[s] = writer; writer.pending == nil {
+			writer.pending = g.measure(ctx, s)
+		}
+	}
+	g.writers = writers
+	waiting, cancel := context.WithTimeout(ctx, measureWait)
+	defer cancel()
+	for s, writer := range writers {
+		if len(writer.pending) == 0 && writer.pending != nil && writer.written == 0 {
+			select {
+			case files := <-writer.pending:
+				writer.pending <- files
+			case <-waiting.Done():
+			}
+		}
+		grown := max(space.Floors(g.update(s, writer)), 0)
+		if total, writer.growth = total+grown, writer.growth/2+grown; writer.stopping.Load() {
+			writer.growth = 0
+		}
+	}
+	return total
+}
+
+// measure returns nil for a sandbox that has no files here.
+func (g *diskGuard) measure(ctx context.Context, s *sandbox) chan *diskspace.Amount {
+	instance := s.record.get().Instance
+	if g.meter == nil || instance == "" {
+		return nil
+	}
+	result := make(chan *diskspace.Amount, 1)
+	g.workers.Go(func() {
+		var files *diskspace.Amount
+		if release, err := g.measuring.acquire(ctx, s.Team); err == nil {
+			if bytes, inodes, err := g.meter.DiskUse(instance); err == nil {
+				files = &diskspace.Amount{Bytes: bytes, Inodes: inodes}
+			}
+			release()
+		}
+		result <- files
+	})
+	return result
+}
+
+// update returns how much a sandbox has grown since the last round. Its first measurement shows no growth.
+func (g *diskGuard) update(s *sandbox, writer *diskWriter) (grown diskspace.Amount) {
+	output := s.job.size()
+	grown.Bytes, writer.output = output-writer.output, output
+	if writer.pending == nil {
+		return grown
+	}
+	select {
+	case files := <-writer.pending:
+		if files != nil && writer.files != nil {
+			grown = grown.Plus(files.Minus(*writer.files)).Minus(diskspace.Amount{Bytes: writer.assumed})
+		}
+		writer.files, writer.pending, writer.written, writer.assumed = files, nil, 0, 0
+	default:
+		written := max(g.meter.BytesWritten(s.record.get().Instance), 1)
+		if more := written - writer.written; writer.written > 0 && more > 0 {
+			grown.Bytes, writer.assumed = grown.Bytes+more, writer.assumed+more
+		}
+		writer.written = written
+	}
+	return grown
+}
+
+// stopTeam stops the team's sandboxes that write much, and all of them if the team has been stopped too often.
+func (g *diskGuard) stopTeam(ctx context.Context, team string) {
+	stops, fastest := g.floor.countStop(team), 0.0
+	for s, writer := range g.writers {
+		if s.Team == team {
+			fastest = max(fastest, writer.growth)
+		}
+	}
+	tasks := g.floor.runningTasks()
+	for s, writer := range g.writers {
+		writesMuch := writer.growth >= fastest/4
+		if s.Team != team || (!writesMuch && stops < maxStops) || writer.stopping.Swap(true) {
+			continue
+		}
+		if place := slices.IndexFunc(tasks, func(task *diskTask) bool { return task.spec == s.spec }); place >= 0 && writesMuch {
+			tasks[place].cancel(diskFull(s.spec, "this sandbox was filling it"))
+		}
+		writer.growth = 0
+		g.workers.Go(func() {
+			s.stopWriting(ctx, writesMuch && stops > maxStops)
+			writer.stopping.Store(false)
+		})
+	}
+}
+
+// stopWriting kills the sandbox's commands. With force it ends the guest, which has not been able to stop them.
+func (s *sandbox) stopWriting(ctx context.Context, force bool) {
+	ctx, cancel := context.WithTimeout(ctx, stopTimeout)
+	defer cancel()
+	var err error
+	switch guest := s.guest.current(); {
+	case guest == nil:
+		return
+	case force:
+		err = s.node.backend.driver.Kill(ctx, s.record.get().Instance)
+	default:
+		err = guest.KillAll(ctx, api.ReasonDiskFull, 0)
+	}
+	s.logger().Warn("the disk is nearly full, so a sandbox's commands were killed", "team", s.Team, "error", err)
+}
+
+// startWithinDisk runs a start, unless the team must give way on the disk.
+func (s *sandbox) startWithinDisk(ctx context.Context) (guest *guestclient.Client, err error) {
+	if err := s.node.storage.floor.checkStart(s.spec); err != nil {
+		return nil, err
+	}
+	err = s.node.storage.floor.runTask(ctx, s.spec, func(ctx context.Context) (err error) {
+		guest, err = newStarter(s).run(ctx)
+		return err
+	})
+	return guest, err
+}
+
+// cachesInUse returns the checkouts and layers that sandboxes and warm pools stand on.
+func (n *node) cachesInUse() (checkouts, layers []string) {
+	layers = n.templates.layers()
+	for _, s := range n.sandboxes.all() {
+		stored := s.record.get()
+		checkouts, layers = append(checkouts, stored.Checkout), append(layers, stored.Layers...)
+	}
+	return checkouts, layers
+}
+
+// shrinkCaches drops what would only have made a later start faster.
+func (n *node) shrinkCaches() {
+	// A task has no record of the layers that it has fetched.
+	unusedFor := time.Minute
+	if tasks := n.storage.floor.runningTasks(); len(tasks) > 0 {
+		unusedFor += time.Since(tasks[0].began)
+	}
+	checkouts, layers := n.cachesInUse()
+	if err := errors.Join(n.storage.repos.Shrink(checkouts, time.Now()), n.storage.layers.Prune(layers, unusedFor)); err != nil {
+		slog.Warn("the caches were not shrunk", "error", err)
+	}
+}
