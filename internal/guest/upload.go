@@ -105,7 +105,7 @@ func (s *staging) remove(u *upload) {
 // interrupt returns when the uploads' temporary files are gone, which would otherwise be saved as work.
 func (s *staging) interrupt(reason api.Reason) {
 	code := api.CodeNotRunning
-	if reason == api.ReasonDiskLimit {
+	if reason == api.ReasonDiskLimit || reason == api.ReasonDiskFull {
 		// The sandbox may go on running, and a caller must not just try again.
 		code = api.CodeExhausted
 	}

@@ -5,7 +5,9 @@ import (
 	"errors"
 	"log/slog"
 	"math"
+	"net/http"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -251,6 +253,14 @@ func (s *sandbox) startWithinDisk(ctx context.Context) (guest *guestclient.Clien
 		return err
 	})
 	return guest, err
+}
+
+// checkDisk refuses a call that starts a command or adds files, if the team may write no more. It can still read and delete.
+func (s *sandbox) checkDisk(method, route string) error {
+	if (method != http.MethodPost && method != http.MethodPut) || strings.Contains(route, "{process}") {
+		return nil
+	}
+	return s.node.storage.floor.checkWrite(s.spec)
 }
 
 // cachesInUse returns the checkouts and layers that sandboxes and warm pools stand on.

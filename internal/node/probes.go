@@ -146,6 +146,9 @@ func (s *sandbox) probe(ctx context.Context, guest *guestclient.Client, upkeep *
 }
 
 func (s *sandbox) probeCommand(ctx context.Context, guest *guestclient.Client, command api.Exec) error {
+	if err := s.node.storage.floor.checkWrite(s.spec); err != nil {
+		return err
+	}
 	var output *guestclient.Output
 	if err := s.freezer.startCommand(func() (err error) {
 		output, err = guest.Exec(ctx, s.record.get().inWorkdir(command))

@@ -115,7 +115,7 @@ func (r *REPL) interpret(stdout io.Writer) error {
 	var stderr firstBytes
 	exit, err := r.sandboxes.Exec(r.life, r.sandbox, r.interpreters.command(r.process, r.context), client.Streams{Stdout: stdout, Stderr: &stderr})
 	switch exit.Reason {
-	case "", api.ReasonOutOfMemory, api.ReasonDiskLimit, api.ReasonProcessLimit:
+	case "", api.ReasonOutOfMemory, api.ReasonDiskLimit, api.ReasonDiskFull, api.ReasonProcessLimit:
 		if err == nil {
 			return died{exit, string(stderr)}
 		}
