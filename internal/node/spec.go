@@ -71,7 +71,7 @@ func (s *spec) bareWorkspace() driver.Workspace {
 	request := &s.Request
 	quote := strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace
 	workspace := driver.Workspace{
-		Branch: request.Branch, Mounts: request.Mount, Tools: request.Tool, User: request.User,
+		Branch: request.Branch, Mounts: request.Mount, Tools: request.Tool, User: request.User, Host: s.Provision.Host,
 		GitConfig: fmt.Sprintf("[user]\n\tname = \"%s\"\n\temail = \"%s\"\n",
 			quote(cmp.Or(request.GitName, "Godel agent")), quote(cmp.Or(request.GitEmail, "agent@godel.invalid"))),
 	}

@@ -159,7 +159,7 @@ func (s *starter) claimInstance(ctx context.Context) (*instance, error) {
 	}
 	telemetry.PoolClaims.WithLabelValues(s.Node, "cold").Inc()
 	creating := s.beginPhase("create")
-	created, err := backend.create(ctx, shape)
+	created, err := backend.createFor(ctx, s.Team, shape)
 	creating.end(err)
 	if err != nil {
 		return nil, err
@@ -189,7 +189,7 @@ func (s *starter) fixtures() *driver.Fixtures {
 func (s *starter) createFromMemory(ctx context.Context, shape driver.Shape) (*instance, error) {
 	backend := s.node.backend
 	var binding driver.Binding
-	created, err := backend.createWith(ctx, func(name string, key []byte) (err error) {
+	created, err := backend.createUsing(ctx, s.Team, func(name string, key []byte) (err error) {
 		if err := backend.markWorkless(name); err != nil {
 			return err
 		}

@@ -46,7 +46,7 @@ func (s *sandbox) prepareUnlessStopped(ctx context.Context) (*guestclient.Client
 			stopped <- nil
 		}
 	}()
-	guest, err := newStarter(s).run(ctx)
+	guest, err := s.startWithinDisk(ctx)
 	cancel()
 	return guest, <-stopped, err
 }
