@@ -77,7 +77,7 @@ func (d *microvm) plan(ctx context.Context, in *instance, bound *state, workspac
 		return err
 	}
 	bound.Shares, bound.Inherited = shares, workspace.Trees[api.Workspace] != nil
-	bound.Bind, bound.Binding = &vmwire.Bind{GitConfig: workspace.GitConfig}, driver.Binding{Env: hostenv.TemplateEnv(tools.SearchPath)}
+	bound.Bind, bound.Binding = &vmwire.Bind{GitConfig: workspace.GitConfig}, driver.Binding{Env: hostenv.TemplateEnv(tools.SearchPath, d.Shared...)}
 	for _, shared := range shares {
 		bound.Bind.Shares = append(bound.Bind.Shares, shared.Share)
 	}
@@ -216,7 +216,7 @@ func (d *microvm) BindBeside(ctx context.Context, name, other string) (driver.Bi
 	if err := d.whileStopped(ctx, owner, func(monitor.Machine) error { return sparse.Copy(in.path(workFile), owner.workPath()) }); err != nil {
 		return driver.Binding{}, err
 	}
-	return driver.Binding{Env: hostenv.TemplateEnv(nil)}, d.rescue(ctx, in, owner.copyState().layout)
+	return driver.Binding{Env: hostenv.TemplateEnv(nil, d.Shared...)}, d.rescue(ctx, in, owner.copyState().layout)
 }
 
 // Folders revives an instance that has been killed, since only a VM may read its disk.

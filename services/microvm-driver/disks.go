@@ -13,6 +13,7 @@ import (
 	"syscall"
 	"time"
 
+	"godel.dev/godel/internal/backend/hostenv"
 	"godel.dev/godel/internal/confine/jail"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/services/microvm-driver/internal/erofs"
@@ -104,9 +105,9 @@ func (d *microvm) publish(path string, fill func(dir string) error) error {
 }
 
 // systemRecipe changes when a package or a program is installed.
-func systemRecipe() string {
+func (d *microvm) systemRecipe() string {
 	recipe := []byte("system")
-	for _, path := range []string{"/etc", "/opt", "/usr/bin", "/usr/lib", "/usr/local", "/usr/local/bin", "/var/lib/dpkg/status"} {
+	for _, path := range append([]string{"/etc", "/usr/bin", "/usr/lib", "/usr/local", "/usr/local/bin", "/var/lib/dpkg/status"}, d.Shared...) {
 		if info, err := os.Stat(path); err == nil {
 			recipe = fmt.Append(recipe, " ", info.ModTime().UnixNano())
 		}
@@ -114,14 +115,16 @@ func systemRecipe() string {
 	return string(recipe)
 }
 
-// systemDisk holds the default template.
+// systemDisk holds the default template. Every VM has the same one, and a VM's root can read all of it,
+// so it has only those private folders that are shared.
 func (d *microvm) systemDisk(ctx context.Context) (string, error) {
-	return d.sharedDisk(ctx, systemRecipe(), func() (*erofs.Tree, error) {
-		hidden, tree := d.Hidden(), erofs.NewTree(0, 0)
+	return d.sharedDisk(ctx, d.systemRecipe(), func() (*erofs.Tree, error) {
+		unshared := slices.DeleteFunc(slices.Clone(hostenv.PrivateDirs), func(dir string) bool { return slices.Contains(d.Shared, dir) })
+		hidden, tree := append(d.Hidden(), unshared...), erofs.NewTree(0, 0)
 		for _, dir := range []string{"/dev", "/proc", "/sys", "/run", "/etc"} {
 			tree.AddFolder(dir)
 		}
-		err := tree.AddPublic(slices.Concat(jail.SystemDirs, jail.EtcPaths()), func(path string) bool {
+		err := tree.AddPublic(slices.Concat(jail.SystemDirs, d.Shared, jail.EtcPaths()), func(path string) bool {
 			return slices.Contains(hidden, path) || slices.ContainsFunc(d.config.Exclude, func(pattern string) bool {
 				matches, _ := filepath.Match(pattern, path)
 				return matches
@@ -137,7 +140,7 @@ func (d *microvm) systemDisk(ctx context.Context) (string, error) {
 // prune removes the disks and bases that nothing has used for a while.
 func (d *microvm) prune() {
 	d.mutex.Lock()
-	current := d.disks[systemRecipe()]
+	current := d.disks[d.systemRecipe()]
 	d.mutex.Unlock()
 	remove := func(dir string) {
 		// Moved first, so that a crash leaves no half of one.

@@ -98,7 +98,7 @@ func (d *microvm) newMonitor(ctx context.Context, kind string) (monitor.Monitor,
 		return nil, fmt.Errorf("the monitor %q is not one of %s, %s, %s and %s", kind, Auto, Firecracker, KVM, Emulated)
 	}
 	if d.jailer == nil {
-		jailer, err := jail.Start(jail.Config{Guest: d.Guest, Stage: d.path(stageDir), Hidden: d.Hidden(), HostID: jail.HostID(), Devices: []string{kvmDevice}})
+		jailer, err := jail.Start(jail.Config{Guest: d.Guest, Stage: d.path(stageDir), Hidden: d.Hidden(), ShowsOpt: true, HostID: jail.HostID(), Devices: []string{kvmDevice}})
 		if err != nil {
 			return nil, fmt.Errorf("QEMU cannot be confined: %s", jail.Explain(err))
 		}

@@ -28,7 +28,7 @@ type share struct {
 }
 
 func (d *microvm) sharesOf(workspace driver.Workspace, image bool) (shares []share, tools hosttool.Needs, err error) {
-	extras, err := d.Extras(workspace, image)
+	extras, err := d.Extras(workspace, image, d.Shared)
 	if err != nil {
 		return nil, tools, err
 	}

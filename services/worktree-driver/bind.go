@@ -24,7 +24,7 @@ func (w *worktree) Bind(ctx context.Context, name string, workspace driver.Works
 	if err := hostenv.CheckTrees(found.Shape, workspace); err != nil {
 		return driver.Binding{}, err
 	}
-	extras, err := w.Extras(workspace, found.Shape.Image)
+	extras, err := w.Extras(workspace, found.Shape.Image, w.shownTo(found, workspace.Host))
 	if err != nil {
 		return driver.Binding{}, err
 	}
@@ -34,8 +34,17 @@ func (w *worktree) Bind(ctx context.Context, name string, workspace driver.Works
 	return w.bindUnconfined(ctx, *found, workspace, extras)
 }
 
+// shownTo lists the host's private folders that an instance sees. An image has none of the host's.
+func (w *worktree) shownTo(of *instance, granted bool) []string {
+	if of.Shape.Image {
+		return nil
+	}
+	return w.Shown(granted)
+}
+
 func (w *worktree) bindConfined(ctx context.Context, bound instance, workspace driver.Workspace, extras hostenv.Extras) (driver.Binding, error) {
-	binding := driver.Binding{Env: hostenv.TemplateEnv(extras.Tools.SearchPath)}
+	shown := w.shownTo(&bound, workspace.Host)
+	binding := driver.Binding{Env: hostenv.TemplateEnv(extras.Tools.SearchPath, shown...)}
 	volumes, err := w.volumeMounts(workspace.Volumes, bound.Shape.Image, extras.Mounts)
 	if err != nil {
 		return binding, err
@@ -61,7 +70,7 @@ func (w *worktree) bindConfined(ctx context.Context, bound instance, workspace d
 		return binding, err
 	}
 	w.disk.watch(&bound, false)
-	added := slices.Concat(volumes, extras.Mounts)
+	added := slices.Concat(volumes, w.PrivateMounts(shown, w.emptyDir()), extras.Mounts)
 	if binding.Store != "" {
 		added = append(added, jail.Mount{Target: fsmonitor.Mount, Source: w.fsmonitorDir(), ReplacesTarget: bound.Shape.Image})
 	}
@@ -92,7 +101,7 @@ func (w *worktree) BindBeside(_ context.Context, name, other string) (driver.Bin
 	case owner.Mounts == nil || !owner.Process.Alive():
 		return driver.Binding{}, api.Errorf(api.CodeNotRunning, "the instance %s has no workspace mounted", other)
 	}
-	bound, binding := *found, driver.Binding{Env: hostenv.TemplateEnv(nil)}
+	bound, binding := *found, driver.Binding{Env: hostenv.TemplateEnv(nil, w.Shared...)}
 	bound.Beside = other
 	bound.Mounts = append(owner.storeMounts(), bound.mount(driver.HomePath, nil), bound.mount(driver.TempPath, nil))
 	if len(bound.storeMounts()) > 0 {
@@ -103,7 +112,7 @@ func (w *worktree) BindBeside(_ context.Context, name, other string) (driver.Bin
 	}
 	w.disk.watch(&bound, false)
 	shared := []jail.Mount{{Target: api.Workspace, SharedWith: owner.Process.Pid}}
-	return binding, w.jailer.Attach(bound.Process.Pid, append(shared, bound.Mounts...))
+	return binding, w.jailer.Attach(bound.Process.Pid, slices.Concat(shared, bound.Mounts, w.PrivateMounts(w.Shared, w.emptyDir())))
 }
 
 // bindUnconfined gives the commands the host's home and PATH, since they can read both anyway, and

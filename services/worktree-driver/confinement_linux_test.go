@@ -221,7 +221,7 @@ func toolchain(program, script string) func(*drivertest.T) {
 			_, err := exec.LookPath(path)
 			installed = installed || (err == nil && hostenv.IsSystemPath(path))
 		}
-		hosttest.Require(t, installed, program+" in a system folder", "install it under /usr or /opt")
+		hosttest.Require(t, installed, program+" in a system folder", "install it under /usr")
 		assert.Equal(t, "works", t.Sh(t.Spawn(api.Spawn{Resources: api.Resources{CPU: 2 * api.Core}}), script))
 	}
 }

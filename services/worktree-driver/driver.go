@@ -105,6 +105,7 @@ func (w *worktree) describe(ctx context.Context) {
 			Pids: w.cgroups.Enforcement(cgroup.Pids), Disk: api.Monitored,
 		}
 	}
+	w.FitSandboxes(&capabilities)
 	total, _ := hostenv.Memory()
 	w.description = driver.Description{
 		Backend: Backend, Capabilities: capabilities, CPU: api.CPU(runtime.NumCPU()) * api.Core, Memory: total,
@@ -121,7 +122,7 @@ func (w *worktree) owner() int {
 }
 
 func (w *worktree) tryConfinement(ctx context.Context) (err error) {
-	w.jailer, err = jail.Start(jail.Config{Guest: w.Guest, Stage: w.stageDir(), Hidden: w.Hidden(), HostID: w.hostID})
+	w.jailer, err = jail.Start(jail.Config{Guest: w.Guest, Stage: w.stageDir(), Hidden: w.Covered(), HostID: w.hostID})
 	if err != nil {
 		w.jailer = nil
 		return err

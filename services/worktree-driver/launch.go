@@ -85,7 +85,7 @@ func (w *worktree) Revive(ctx context.Context, name string, key []byte) error {
 	if found, err = w.find(name); err != nil {
 		return err
 	}
-	return w.jailer.Attach(found.Process.Pid, mounts)
+	return w.jailer.Attach(found.Process.Pid, append(mounts, w.PrivateMounts(w.Shared, w.emptyDir())...))
 }
 
 // launch starts the instance's guest and waits until it is ready. Whatever it makes is in the

@@ -15,23 +15,23 @@ import (
 	"godel.dev/godel/pkg/driver"
 )
 
-// TemplateEnv is the environment on the default template.
-func TemplateEnv(toolPath []string) map[string]string {
+// TemplateEnv is the environment on the default template, with the private folders that are shown.
+func TemplateEnv(toolPath []string, shown ...string) map[string]string {
 	return map[string]string{
 		"HOME": jail.UserHome, "USER": jail.UserName, "LOGNAME": jail.UserName, "LANG": "C.UTF-8",
-		"PATH": joinPath(toolPath, []string{jail.UserHome + "/.local/bin"}, systemPath()),
+		"PATH": joinPath(toolPath, []string{jail.UserHome + "/.local/bin"}, systemPath(shown)),
 	}
 }
 
 var standardPath = []string{"/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"}
 
 // systemPath keeps the part of the driver's PATH that a sandbox can see, such as /usr/local/go/bin.
-func systemPath() []string {
-	dirs := slices.DeleteFunc(filepath.SplitList(os.Getenv("PATH")), func(dir string) bool { return !IsSystemPath(dir) })
+func systemPath(shown []string) []string {
+	dirs := slices.DeleteFunc(filepath.SplitList(os.Getenv("PATH")), func(dir string) bool { return !shows(shown, dir) })
 	return append(dirs, standardPath...)
 }
 
-// IsSystemPath reports whether the default template shows a path.
+// IsSystemPath reports whether a path is in the folders that the default template is made of.
 func IsSystemPath(path string) bool { return withinAny(path, jail.SystemDirs) }
 
 func withinAny(path string, dirs []string) bool {

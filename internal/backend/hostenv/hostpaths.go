@@ -40,8 +40,8 @@ type Extras struct {
 // reservedTargets belong to the sandbox. A mount in the workspace would be saved as the agent's work.
 var reservedTargets = []string{api.Workspace, "/proc", "/dev", "/run/godel"}
 
-// Extras checks a request's mounts and tools, and finds what they need.
-func (h Host) Extras(workspace driver.Workspace, image bool) (Extras, error) {
+// Extras checks a request's mounts and tools, and finds what they need beside the private folders that are shown.
+func (h Host) Extras(workspace driver.Workspace, image bool, shown []string) (Extras, error) {
 	var extras Extras
 	if workspace.User != "" {
 		extras.Mounts = append(extras.Mounts, jail.Mount{Target: "/home/" + workspace.User, Account: true})
@@ -55,7 +55,7 @@ func (h Host) Extras(workspace driver.Workspace, image bool) (Extras, error) {
 			return extras, err
 		}
 	}
-	if err := h.addTools(&extras, workspace.Tools, image); err != nil {
+	if err := h.addTools(&extras, workspace.Tools, image, shown); err != nil {
 		return extras, err
 	}
 	return extras, nil
@@ -80,10 +80,10 @@ func (h Host) addMount(extras *Extras, field, host, inside string) error {
 	return nil
 }
 
-func (h Host) addTools(extras *Extras, tools []string, image bool) error {
+func (h Host) addTools(extras *Extras, tools []string, image bool, shown []string) error {
 	hidden := h.Hidden()
 	inTemplate := func(path string) bool {
-		return (IsSystemPath(path) && !withinAny(path, hidden)) || hosttool.Within(path, "/etc/alternatives")
+		return (shows(shown, path) && !withinAny(path, hidden)) || hosttool.Within(path, "/etc/alternatives")
 	}
 	// A client that can see more of the user's PATH than the driver has listed the interpreters too.
 	listedElsewhere := func(program string) bool {

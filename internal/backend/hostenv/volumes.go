@@ -45,7 +45,7 @@ func checkVolumePath(path string, image bool) error {
 	// A volume can be inside the open folders, and can cover none of either kind.
 	open := []string{api.Workspace, driver.HomePath, driver.TempPath}
 	closed := []string{"/proc", "/dev", "/sys", "/run/godel", api.Workspace + "/.git"}
-	if system := append([]string{"/etc"}, jail.SystemDirs...); image {
+	if system := append([]string{"/etc", jail.OptDir}, jail.SystemDirs...); image {
 		open = append(open, system...)
 	} else {
 		closed = append(closed, system...)

@@ -14,7 +14,7 @@ type Inside struct{ server server }
 
 // StartInside builds the template from the VM's own root.
 func StartInside(guest, stage string) (*Inside, error) {
-	j := &Inside{server{Config: Config{Guest: guest, Stage: stage, OwnKernel: true}}}
+	j := &Inside{server{Config: Config{Guest: guest, Stage: stage, OwnKernel: true, ShowsOpt: true}}}
 	var err error
 	j.server.template, err = buildTemplate(j.server.Config)
 	return j, err

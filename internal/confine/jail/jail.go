@@ -45,7 +45,7 @@ type Account struct {
 }
 
 // SystemDirs are the host's folders that the default template shows, read-only, where they exist.
-var SystemDirs = []string{"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/opt", "/nix/store"}
+var SystemDirs = []string{"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store"}
 
 // OptDir holds a host's own applications, often with their passwords.
 const OptDir = "/opt"
@@ -58,6 +58,9 @@ type Config struct {
 	Stage string `json:"stage"`
 	// Hidden are folders to cover if they lie inside one of the SystemDirs.
 	Hidden []string `json:"hidden"`
+	// ShowsOpt adds OptDir to the SystemDirs. It is for a jail that runs no sandbox, and for one in a
+	// VM, whose disk has only what is shared.
+	ShowsOpt bool `json:"shows_opt,omitempty"`
 	// HostID is the uid and gid that a root driver's sandboxes have on the host. Without root it is
 	// 0, and they have the driver's own.
 	HostID int `json:"host_id"`
@@ -65,6 +68,13 @@ type Config struct {
 	Devices []string `json:"devices,omitempty"`
 	// OwnKernel is for a jail that is alone in a VM. It has the VM's users, and HostID is its Account's.
 	OwnKernel bool `json:"own_kernel,omitempty"`
+}
+
+func (c Config) shownDirs() []string {
+	if c.ShowsOpt {
+		return append([]string{OptDir}, SystemDirs...)
+	}
+	return SystemDirs
 }
 
 // Mount is something to show inside a running jail. One of Overlay, Source, Link, Account and

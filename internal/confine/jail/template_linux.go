@@ -48,7 +48,7 @@ func buildTemplate(config Config) (*template, error) {
 		return nil, err
 	}
 	// The system folders are cloned first, so that a stage inside one is not cloned with it.
-	shown, err := cloneShown()
+	shown, err := cloneShown(config)
 	if err != nil {
 		return nil, err
 	}
@@ -64,7 +64,7 @@ func buildTemplate(config Config) (*template, error) {
 		// A copy stays as it is when the program is rebuilt, and is executable whatever the umask was.
 		os.WriteFile(stagedSource+"/"+guestFile, guest, 0o555),
 		os.Symlink("/proc/self/fd", stagedDescriptors),
-		layOut(config.Devices), t.refresh(), makeMountPoints(shown),
+		layOut(config), t.refresh(), makeMountPoints(shown),
 		mount(stagedSource, stagedTemplate, "", unix.MS_BIND, ""),
 	); err != nil {
 		return nil, fmt.Errorf("building the template: %w", err)
@@ -80,7 +80,7 @@ func buildTemplate(config Config) (*template, error) {
 			return nil, err
 		}
 	}
-	if err := hide(config.Hidden); err != nil {
+	if err := hide(config); err != nil {
 		return nil, err
 	}
 	attributes := &unix.MountAttr{Attr_set: readOnly, Propagation: unix.MS_PRIVATE}
@@ -94,8 +94,8 @@ type shownPath struct {
 	isDir bool
 }
 
-func cloneShown() ([]shownPath, error) {
-	paths := slices.Concat(SystemDirs, sharedEtcDirs)
+func cloneShown(config Config) ([]shownPath, error) {
+	paths := slices.Concat(config.shownDirs(), sharedEtcDirs)
 	for _, device := range devices {
 		paths = append(paths, "/dev/"+device)
 	}
@@ -114,15 +114,15 @@ func cloneShown() ([]shownPath, error) {
 	return shown, nil
 }
 
-func layOut(devices []string) error {
+func layOut(config Config) error {
 	errs := []error{os.MkdirAll(stagedSource+"/dev/pts", 0o755), os.MkdirAll(stagedSource+"/dev/shm", 0o755)}
-	for _, device := range devices {
+	for _, device := range config.Devices {
 		errs = append(errs, makeMountPoint(stagedSource+device, false))
 	}
 	for name, target := range deviceLinks {
 		errs = append(errs, os.Symlink(target, stagedSource+"/dev/"+name))
 	}
-	for _, path := range slices.Concat(SystemDirs, sharedEtcDirs) {
+	for _, path := range slices.Concat(config.shownDirs(), sharedEtcDirs) {
 		if target, err := os.Readlink(path); err == nil {
 			errs = append(errs, makeLink(target, stagedSource+path))
 		}
@@ -138,9 +138,9 @@ func makeMountPoints(shown []shownPath) error {
 	return errors.Join(errs...)
 }
 
-func hide(dirs []string) error {
-	for _, dir := range dirs {
-		inside := slices.ContainsFunc(SystemDirs, func(system string) bool { return strings.HasPrefix(dir, system+"/") })
+func hide(config Config) error {
+	for _, dir := range config.Hidden {
+		inside := slices.ContainsFunc(config.shownDirs(), func(system string) bool { return strings.HasPrefix(dir, system+"/") })
 		if info, err := os.Stat(stagedTemplate + dir); !inside || err != nil || !info.IsDir() {
 			continue
 		}

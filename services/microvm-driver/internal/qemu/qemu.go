@@ -20,6 +20,7 @@ import (
 
 	"godel.dev/godel/internal/backend/hostenv"
 	"godel.dev/godel/internal/base/proc"
+	"godel.dev/godel/internal/confine/hosttool"
 	"godel.dev/godel/internal/confine/jail"
 	"godel.dev/godel/internal/wire/vmwire"
 	"godel.dev/godel/services/microvm-driver/internal/monitor"
@@ -47,7 +48,7 @@ func New(ctx context.Context, config Config) (*QEMU, error) {
 	if err == nil {
 		program, err = filepath.EvalSymlinks(program)
 	}
-	if err != nil || !hostenv.IsSystemPath(program) {
+	if err != nil || (!hostenv.IsSystemPath(program) && !hosttool.Within(program, jail.OptDir)) {
 		return nil, fmt.Errorf("%s is not in the host's system folders; install the package qemu-system-x86", Program)
 	}
 	printed, err := exec.CommandContext(ctx, program, "--version").Output()
