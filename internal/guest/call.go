@@ -35,6 +35,8 @@ type call struct {
 	session *guestwire.Session
 	// dialed is handed over after the reply.
 	dialed *net.TCPConn
+	// view is nil unless the call is a viewer's.
+	view *view
 }
 
 type operation struct {
@@ -75,6 +77,9 @@ var operations = map[guestwire.Operation]operation{
 	guestwire.OpDelete:     {serve: onPath("remove", (*guest).deleteEntry), writes: true},
 	guestwire.OpSample:     {serve: (*guest).sample},
 
+	guestwire.OpRestTimeouts: {serve: restTimeouts(true)},
+	guestwire.OpRunTimeouts:  {serve: restTimeouts(false)},
+
 	guestwire.OpWritePrivate: {serve: (*guest).writePrivate, uploads: true},
 	guestwire.OpEgress:       {serve: (*guest).adoptEgress},
 	guestwire.OpTell:         {serve: (*guest).notify},
@@ -103,6 +108,9 @@ func (g *guest) dispatch(c *call, stream net.Conn, cancel func()) error {
 	}
 	if kind != frame.Header || json.Unmarshal(header, &c.Request) != nil {
 		return api.Errorf(api.CodeInvalid, "the call does not start with a request")
+	}
+	if c.Operation == guestwire.OpView && c.View != nil && c.View.Operation.IsViewable() {
+		c.Operation, c.view = c.View.Operation, g.newView(c.View)
 	}
 	operation, known := operations[c.Operation]
 	if !known {

@@ -97,6 +97,9 @@ func attributesOf(path string) (attributes map[string]string) {
 }
 
 func (g *guest) stat(c *call, path string) error {
+	if !c.view.showsEntry(path) {
+		return errClosedToViewers
+	}
 	entry, err := newDescriber().describe(path, string(c.Path))
 	if err != nil {
 		return err
@@ -105,6 +108,9 @@ func (g *guest) stat(c *call, path string) error {
 }
 
 func (g *guest) listFolder(c *call, path string) error {
+	if !c.view.showsTarget(path) {
+		return errClosedToViewers
+	}
 	names := newDescriber()
 	var walk func(dir, shown string, depth int) error
 	walk = func(dir, shown string, depth int) error {
@@ -116,7 +122,7 @@ func (g *guest) listFolder(c *call, path string) error {
 				// It has gone since.
 				continue
 			}
-			if err = c.replies.WriteJSON(frame.Data, entry); err == nil && depth > 1 && entry.Kind == api.KindFolder {
+			if err = c.replies.WriteJSON(frame.Data, entry); err == nil && depth > 1 && entry.Kind == api.KindFolder && c.view.showsTarget(inner) {
 				err = walk(inner, innerShown, depth-1)
 			}
 			if err != nil && !isAny(err, fs.ErrNotExist, fs.ErrPermission) {

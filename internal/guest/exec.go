@@ -52,7 +52,11 @@ func (g *guest) tool(c *call) error {
 }
 
 func (g *guest) attach(c *call, p *process) error {
-	reader, err := p.attach(c.Offset)
+	attach := p.attach
+	if c.view != nil {
+		attach = p.observe
+	}
+	reader, err := attach(c.Offset)
 	if err != nil {
 		return err
 	}
@@ -84,7 +88,9 @@ func (g *guest) sendOutput(c *call, p *process, reader *logReader) error {
 	if err := c.sendExit(p.exit); err != nil {
 		return err
 	}
-	g.processes.collect(p)
+	if !reader.passive {
+		g.processes.collect(p)
+	}
 	return nil
 }
 

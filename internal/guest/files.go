@@ -54,6 +54,9 @@ func requireRegular(info fs.FileInfo) error {
 }
 
 func (g *guest) readFile(c *call, path string) error {
+	if !c.view.showsTarget(path) {
+		return errClosedToViewers
+	}
 	// Merely opening a device or a FIFO has effects, so look first. It may still be swapped for one.
 	info, err := os.Stat(path)
 	if err != nil {
@@ -72,6 +75,9 @@ func (g *guest) readFile(c *call, path string) error {
 	}
 	if err := requireRegular(info); err != nil {
 		return err
+	}
+	if !c.view.showsFile(file) {
+		return errClosedToViewers
 	}
 	return copyPooled(c.replies.Stream(frame.Data), file)
 }
@@ -124,7 +130,10 @@ func fillAndRename(file *os.File, content io.Reader, mode fs.FileMode, path stri
 }
 
 func (g *guest) readTree(c *call, path string) error {
-	return tarcopy.PackAs(c.replies.Stream(frame.Data), path, tarcopy.TopName(string(c.Path)))
+	if !c.view.showsEntry(path) {
+		return errClosedToViewers
+	}
+	return tarcopy.PackAs(c.replies.Stream(frame.Data), path, tarcopy.TopName(string(c.Path)), c.view.showsFile)
 }
 
 func (g *guest) writeTree(c *call, path string) error {

@@ -171,11 +171,15 @@ type logReader struct {
 	log    *outputLog
 	offset int64
 	closed bool
+	// passive says that the log does not know of it, and so neither waits nor keeps anything for it.
+	passive bool
 	// piece was returned by the last read, and counts as delivered at the next.
 	piece []byte
 }
 
-func (l *outputLog) attach(offset int64) (*logReader, error) {
+func (l *outputLog) attach(offset int64) (*logReader, error) { return l.newReader(offset, false) }
+
+func (l *outputLog) newReader(offset int64, passive bool) (*logReader, error) {
 	l.lock.Lock()
 	defer l.lock.Unlock()
 	switch {
@@ -186,8 +190,10 @@ func (l *outputLog) attach(offset int64) (*logReader, error) {
 	case offset < l.start:
 		return nil, l.gone(offset)
 	}
-	reader := &logReader{log: l, offset: offset}
-	l.readers = append(l.readers, reader)
+	reader := &logReader{log: l, offset: offset, passive: passive}
+	if !passive {
+		l.readers = append(l.readers, reader)
+	}
 	return reader, nil
 }
 
@@ -202,8 +208,10 @@ func (r *logReader) read() (frame.Kind, []byte, error) {
 	defer l.lock.Unlock()
 	r.offset += int64(len(r.piece))
 	r.piece = r.piece[:0]
-	l.delivered = max(l.delivered, r.offset)
-	l.changed.Broadcast()
+	if !r.passive {
+		l.delivered = max(l.delivered, r.offset)
+		l.changed.Broadcast()
+	}
 
 	for r.offset == l.end && !l.closed && !r.closed {
 		l.changed.Wait()

@@ -3,6 +3,9 @@ package guest
 import (
 	"os"
 	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
 )
 
 const (
@@ -23,3 +26,12 @@ func ownExecutable() (string, error) { return os.Executable() }
 
 // pipeCapacity is the most that a pipe or a terminal can hold.
 func pipeCapacity(uintptr) int { return 2 * bufferSize }
+
+// pathOf returns where an open file is now.
+func pathOf(file *os.File) (string, error) {
+	var path [unix.PathMax]byte
+	if _, _, errno := syscall.Syscall(syscall.SYS_FCNTL, file.Fd(), unix.F_GETPATH, uintptr(unsafe.Pointer(&path))); errno != 0 {
+		return "", errno
+	}
+	return unix.ByteSliceToString(path[:]), nil
+}

@@ -2,6 +2,8 @@ package guest
 
 import (
 	"math"
+	"os"
+	"strconv"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -37,4 +39,9 @@ func pipeCapacity(descriptor uintptr) int {
 		return capacity
 	}
 	return 2 * bufferSize
+}
+
+// pathOf returns where an open file is now.
+func pathOf(file *os.File) (string, error) {
+	return os.Readlink("/proc/self/fd/" + strconv.Itoa(int(file.Fd())))
 }

@@ -26,10 +26,13 @@ type process struct {
 	detached  bool
 	// asked has what a list shows of its request.
 	asked api.Process
-	log   *outputLog
-	stdio *stdio
+	// hidesEnv says that asked lacks its variables.
+	hidesEnv bool
+	log      *outputLog
+	stdio    *stdio
 	// child is nil if the command could not start.
-	child *child
+	child   *child
+	timeout *timeout
 
 	cancelRequests chan struct{}
 	// done is closed once exit is set and the output is whole.
@@ -57,6 +60,7 @@ func (g *guest) start(request *guestwire.Request, finished func(*process)) (*pro
 		done:           make(chan struct{}),
 	}
 	p.asked, p.log.lingers = shownOf(request), request.Linger
+	p.hidesEnv = len(p.asked.Env) < len(request.Env)
 	reader, err := p.log.attach(0)
 	if err != nil {
 		return nil, nil, err
@@ -74,13 +78,14 @@ func (g *guest) start(request *guestwire.Request, finished func(*process)) (*pro
 	if startErr == nil {
 		p.child, startErr = g.children.start(cmd, p.stdio)
 	}
-	timeout, grace := request.Timeout, request.Grace
+	grace := request.Grace
+	p.timeout = startTimeout(request.Timeout)
 	go func() {
 		if startErr != nil {
 			p.exit = p.failToStart(startErr)
 		} else {
 			p.stdio.collect(p.log, g.memory)
-			p.exit = p.supervise(g.children, timeout, grace)
+			p.exit = p.supervise(g.children, grace)
 			p.stdio.finish(p.log)
 		}
 		g.settle()
@@ -141,17 +146,12 @@ func (p *process) failToStart(cause error) api.Exit {
 }
 
 // supervise returns when the command has exited, and if it had to be killed, when its tree is dead.
-func (p *process) supervise(children *children, timeout, grace time.Duration) api.Exit {
-	var expired <-chan time.Time
-	if timeout > 0 {
-		timer := time.NewTimer(timeout)
-		defer timer.Stop()
-		expired = timer.C
-	}
+func (p *process) supervise(children *children, grace time.Duration) api.Exit {
+	defer p.timeout.rest(true)
 	select {
 	case exit := <-p.child.exited:
 		return exit
-	case <-expired:
+	case <-p.timeout.expired:
 		children.killTree(p.child, api.ReasonTimeout, grace, p.cancelRequests)
 	case <-p.cancelRequests:
 		children.killTree(p.child, api.ReasonCanceled, 0, nil)
@@ -161,6 +161,15 @@ func (p *process) supervise(children *children, timeout, grace time.Duration) ap
 		exit.Code = api.ExitTimeout
 	}
 	return exit
+}
+
+func restTimeouts(resting bool) func(*guest, *call) error {
+	return func(g *guest, _ *call) error {
+		for _, p := range g.processes.list() {
+			p.timeout.rest(resting || p.finished())
+		}
+		return nil
+	}
 }
 
 func (p *process) requestCancel() {
@@ -200,6 +209,14 @@ func (p *process) attach(offset int64) (*logReader, error) {
 	}
 	p.cancelAbandonment()
 	return reader, nil
+}
+
+// observe attaches a viewer. The driver masks the values of the variables that the process shows.
+func (p *process) observe(offset int64) (*logReader, error) {
+	if p.hidesEnv {
+		return nil, api.Errorf(api.CodeForbidden, "the variables of process %q are too long to be masked, so a viewer cannot read its output", p.id)
+	}
+	return p.log.newReader(offset, true)
 }
 
 func (p *process) finished() bool {

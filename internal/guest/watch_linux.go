@@ -35,6 +35,9 @@ type watcher struct {
 }
 
 func (g *guest) watch(c *call, root string) error {
+	if !c.view.showsTarget(root) {
+		return errClosedToViewers
+	}
 	descriptor, err := unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK)
 	if err != nil {
 		return err
@@ -66,6 +69,9 @@ func (g *guest) watch(c *call, root string) error {
 
 // add watches a folder. What is in a new one already may have come before its watch, so is announced.
 func (w *watcher) add(name string, isNew bool) error {
+	if !w.view.showsTarget(w.root + "/" + name) {
+		return nil
+	}
 	watch, err := unix.InotifyAddWatch(w.descriptor, w.root+"/"+name, watchedEvents)
 	if err != nil {
 		if name != "." && isAny(err, fs.ErrNotExist, fs.ErrPermission, unix.ENOTDIR) {

@@ -38,6 +38,7 @@ type node struct {
 	// peers dials the other nodes.
 	peers     *http.Transport
 	sandboxes *registry
+	answers   answerSpace
 	// setAside are the instances of an earlier run that may hold work, but had no record.
 	setAside []string
 	// goroutines are those of the sandboxes.
@@ -48,7 +49,7 @@ type node struct {
 
 // Run is a node until ctx ends. Its sandboxes go on running, for the next Run to adopt.
 func Run(ctx context.Context, factory driver.Factory, config Config) error {
-	opened, err := factory(ctx, driver.Settings{Node: config.Node, Dir: filepath.Join(config.Dir, "driver"), Guest: config.Guest, Private: config.Private})
+	opened, err := factory(ctx, driver.Settings{Node: config.Node, Dir: filepath.Join(config.Dir, "driver"), Guest: config.Guest, Private: config.Private, Shared: config.Shared})
 	if err != nil {
 		return err
 	}
@@ -90,6 +91,7 @@ func Run(ctx context.Context, factory driver.Factory, config Config) error {
 	group.Go(func() error { return log.facts.Run(ctx) })
 	group.Go(func() error { return n.sendHeartbeats(ctx) })
 	group.Go(func() error { return n.prune(ctx) })
+	group.Go(func() error { return n.guardDisk(ctx) })
 	group.Go(func() error { return n.heldMemory().collect(ctx) })
 	group.Go(func() error { return n.awaitAdmission(ctx, joined) })
 	if teams := n.backend.teams; teams != nil {
@@ -222,13 +224,7 @@ func (n *node) prune(ctx context.Context) error {
 			return ctx.Err()
 		case <-ticker.C:
 		}
-		var checkouts []string
-		layers := n.templates.layers()
-		for _, s := range n.sandboxes.all() {
-			stored := s.record.get()
-			checkouts, layers = append(checkouts, stored.Checkout), append(layers, stored.Layers...)
-		}
-		if err := n.storage.prune(checkouts, layers); err != nil {
+		if err := n.storage.prune(n.cachesInUse()); err != nil {
 			slog.Warn("tidying up failed", "error", err)
 		}
 		n.sandboxes.pruneEnded(2 * interval)

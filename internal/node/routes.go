@@ -25,6 +25,8 @@ type request struct {
 	guest    *guestclient.Client
 	// allowHibernation ends the call's need of the guest, if it has one.
 	allowHibernation func()
+	// variables are the sandbox's, if the call reads output from which they are to be masked.
+	variables map[string]string
 }
 
 // routes are the data listener's. The gateway passes its own callers' requests on unchanged.
@@ -60,6 +62,18 @@ func (n *node) routes() http.Handler {
 		{"GET", "/work", request.bundle},
 	} {
 		mux.Handle(route.method+" "+prefix+route.path, n.withSandbox(func(call request) (err error) {
+			if err := call.sandbox.checkDisk(route.method, route.path); err != nil {
+				return err
+			}
+			// The short calls about a running command never wait for their team's budget.
+			if !strings.Contains(route.path, "{process}") || route.method == http.MethodGet {
+				if err := call.admit(); err != nil {
+					return err
+				}
+			}
+			if call.isViewer() {
+				return call.serveViewer(route.serve)
+			}
 			// What goes to a running command helps it to finish, and a watch never does.
 			if !strings.Contains(route.path, "{process}") && route.path != "/watch" {
 				leave, err := call.sandbox.gate.enter(call.Context())
@@ -96,6 +110,12 @@ func (n *node) withSandbox(serve func(request) error) httpapi.Handler {
 		}
 		return serve(request{Request: r, response: w, sandbox: s})
 	}
+}
+
+// admit counts the call towards its team's budget. That has room for two gateways' worth, so that with one
+// it is the gateway which chooses whom to break off.
+func (r request) admit() error {
+	return httpapi.Admit(r.Context(), r.sandbox.Team, 2*httpapi.TeamBudget)
 }
 
 // done answers a call that has no result.
@@ -187,6 +207,13 @@ func (r request) logs() error {
 	if err != nil {
 		return err
 	}
+	if err := r.admit(); err != nil {
+		return err
+	}
+	variables, err := r.variablesToMask()
+	if err != nil {
+		return err
+	}
 	log := r.sandbox.job.current()
 	if log == nil {
 		return api.Errorf(api.CodeUnavailable, "the output of %s is not open yet", r.sandbox.ID)
@@ -202,7 +229,7 @@ func (r request) logs() error {
 	if err != nil {
 		return err
 	}
-	if err = joblog.Scan(file, offset, output.Write); follow {
+	if err = joblog.ScanWithout(variables, file, offset, output.Write); follow {
 		exit = r.sandbox.record.get().JobExit
 	}
 	return output.End(exit, unlessShuttingDown(r, err))

@@ -30,7 +30,23 @@ func (r request) listFolder() error {
 	if err != nil || depth < 1 {
 		return api.Invalidf("depth", "must be a number of levels, from 1")
 	}
-	return answer(r, func(path string) ([]api.Entry, error) { return r.guest.List(r.Context(), path, depth) })
+	return r.withPath(func(path string) error {
+		listing, separator := r.newAnswerBuffer(), ""
+		defer listing.close()
+		err := cmp.Or(listing.add([]byte("[")), r.guest.List(r.Context(), path, depth, func(entry api.Entry) error {
+			encoded, err := api.Marshal(entry)
+			if err == nil {
+				err = listing.add(append([]byte(separator), encoded...))
+			}
+			separator = ","
+			return err
+		}))
+		if err = cmp.Or(err, listing.add([]byte("]\n"))); err != nil {
+			return err
+		}
+		beginJSON(r.response, int(listing.size()))
+		return listing.copyTo(r.response)
+	})
 }
 
 func (r request) makeFolder() error {

@@ -10,6 +10,7 @@ import (
 	"godel.dev/godel/internal/base/frame"
 	"godel.dev/godel/internal/node/guestclient"
 	"godel.dev/godel/internal/wire/eventwire"
+	"godel.dev/godel/internal/wire/guestwire"
 	"godel.dev/godel/internal/wire/httpapi"
 	"godel.dev/godel/pkg/api"
 )
@@ -46,12 +47,14 @@ func (r request) exec() (output *guestclient.Output, detached bool, err error) {
 	return output, wanted.Detach, nil
 }
 
-// relay passes output on until the command ends.
-func (r request) relay(output *guestclient.Output, send func(frame.Kind, []byte) error) (*api.Exit, error) {
+// relay passes output on from offset until the command ends.
+func (r request) relay(output *guestclient.Output, offset int64, send sendOutput) (*api.Exit, error) {
+	send, end := r.masked(output.Process, offset, send)
+	defer func() { _ = end(false) }()
 	for {
 		kind, data, err := output.Next()
 		if errors.Is(err, io.EOF) {
-			return new(r.sandbox.executions.ended(r.Context(), output.Process, output.Exit())), nil
+			return new(r.sandbox.executions.ended(r.Context(), output.Process, output.Exit())), end(true)
 		}
 		if err == nil {
 			err = send(kind, data)
@@ -74,8 +77,9 @@ func (r request) whyCutOff(broken error) error {
 }
 
 func (r request) detach(output *guestclient.Output) {
-	_ = output.Close()
-	r.sandbox.executions.watch(r.guest, output.Process.ID)
+	if _ = output.Close(); !r.isViewer() {
+		r.sandbox.executions.watch(r.guest, output.Process.ID)
+	}
 }
 
 func (r request) execBuffered() error {
@@ -84,18 +88,22 @@ func (r request) execBuffered() error {
 		return err
 	}
 	defer r.detach(output)
-	result := api.ExecResult{Stdout: []byte{}, Stderr: []byte{}}
-	exit, err := r.relay(output, func(kind frame.Kind, data []byte) error {
-		buffer := &result.Stdout
+	var result api.ExecResult
+	stdout, stderr := r.newAnswerBuffer(), r.newAnswerBuffer()
+	defer stdout.close()
+	defer stderr.close()
+	var unkept error
+	exit, err := r.relay(output, output.Process.Offset, func(kind frame.Kind, data []byte) error {
+		buffer := stdout
 		if kind == frame.Stderr {
-			buffer = &result.Stderr
+			buffer = stderr
 		}
-		kept := min(len(data), int(api.MaxBufferedOutput)-len(*buffer))
-		*buffer, result.Truncated = append(*buffer, data[:kept]...), result.Truncated || kept < len(data)
-		return nil
+		kept := min(len(data), int(api.MaxBufferedOutput-buffer.size()))
+		result.Truncated, unkept = result.Truncated || kept < len(data), buffer.add(data[:kept])
+		return unkept
 	})
 	if err != nil {
-		if r.Context().Err() != nil && !httpapi.ShuttingDown(r.Request) {
+		if (unkept != nil || r.Context().Err() != nil) && !httpapi.ShuttingDown(r.Request) {
 			ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), guestTimeout)
 			defer cancel()
 			_ = r.guest.Abandon(ctx, output.Process.ID, abandonGrace)
@@ -103,7 +111,7 @@ func (r request) execBuffered() error {
 		return err
 	}
 	result.Exit = *exit
-	return httpapi.WriteJSON(r.response, http.StatusOK, result)
+	return writeExecResult(r.response, result, stdout, stderr)
 }
 
 func (r request) execStreamed() error {
@@ -113,14 +121,13 @@ func (r request) execStreamed() error {
 	}
 	if detached {
 		r.detach(output)
-		return httpapi.WriteJSON(r.response, http.StatusCreated, output.Process)
+		return httpapi.WriteJSON(r.response, http.StatusCreated, r.shown(output.Process))
 	}
-	return r.stream(output)
+	return r.stream(output, output.Process.Offset)
 }
 
 func (r request) attach() error {
-	const oldestKept = -1
-	offset, err := httpapi.Offset(r.Request, oldestKept)
+	offset, err := httpapi.Offset(r.Request, guestwire.OldestKept)
 	if err != nil {
 		return err
 	}
@@ -128,21 +135,26 @@ func (r request) attach() error {
 		// A second reader would take output from the job's log.
 		return api.Invalidf("process", "a job's output is served by %s", api.LogsPath(r.sandbox.ID))
 	}
-	output, err := r.guest.Attach(r.Context(), r.process(), offset)
+	if r.variables, err = r.variablesToMask(); err != nil {
+		return err
+	}
+	output, err := r.attachEarly(offset)
 	if err != nil {
 		return err
 	}
-	return r.stream(output)
+	return r.stream(output, max(offset, output.Process.Offset))
 }
 
-func (r request) stream(output *guestclient.Output) error {
+func (r request) stream(output *guestclient.Output, offset int64) error {
 	defer r.detach(output)
 	r.allowHibernation()
-	response, err := httpapi.BeginOutput(r.response, r.Request, output.Process)
+	process := r.shown(output.Process)
+	process.Offset = offset
+	response, err := httpapi.BeginOutput(r.response, r.Request, process)
 	if err != nil {
 		return err
 	}
-	return response.End(r.relay(output, response.Write))
+	return response.End(r.relay(output, offset, response.Write))
 }
 
 func (r request) listProcesses() error {
@@ -150,10 +162,17 @@ func (r request) listProcesses() error {
 	if err != nil {
 		return err
 	}
-	return httpapi.WriteJSON(r.response, http.StatusOK, append([]api.Process{}, processes...))
+	withValues := httpapi.Flag(r.Request, "values") && !r.isViewer()
+	for index, process := range processes {
+		if processes[index] = r.shown(process); withValues {
+			processes[index].Env = process.Env
+		}
+	}
+	return httpapi.WriteJSON(r.response, http.StatusOK, processes)
 }
 
 func (r request) writeStdin() error {
+	httpapi.BePatient(r.Context())
 	return r.done(r.upload(func(body io.Reader) error {
 		return r.guest.Stdin(r.Context(), r.process(), body, httpapi.Flag(r.Request, "close"))
 	}))

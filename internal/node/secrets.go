@@ -32,6 +32,9 @@ type secrets struct {
 	record  *recordFile
 	// mask is nil if no secret's value is inside the sandbox.
 	mask atomic.Pointer[mask.Set]
+	// masked is what mask was made of, and incomplete says that it lacks a value.
+	masked     atomic.Pointer[[]mask.Secret]
+	incomplete atomic.Bool
 }
 
 // choose settles how each secret goes in. One that is bound to hosts goes in no other way.
@@ -87,21 +90,30 @@ func (s *secrets) logUse(secret api.Secret, as string) {
 	s.journal.addFact(events.SecretUsed.New(s.spec.factMeta(), api.SecretUse{Name: secret.Name, Version: secret.Version, As: as}))
 }
 
-// loadMask prepares to keep the values that are inside the sandbox out of what is stored about it.
+// loadMask prepares to keep the values that are inside the sandbox out of its output and its facts.
 // After a restart, one that has been removed from the vault is no longer known.
 func (s *secrets) loadMask(given []givenSecret) {
 	var masked []mask.Secret
 	for _, secret := range given {
 		if _, value, err := s.vault.Get(s.spec.Team, secret.Name, secret.Version); err != nil {
 			s.spec.logger().Warn("a secret is no longer masked in a sandbox's output", "secret", secret.Name, "error", err)
+			s.incomplete.Store(true)
 		} else {
 			// The name of a host is logged in lower case.
 			masked = append(masked, mask.Secret{Value: value, Replacement: "***"}, mask.Secret{Value: bytes.ToLower(value), Replacement: "***"})
 		}
 	}
 	if len(masked) > 0 {
+		s.masked.Store(&masked)
 		s.mask.Store(mask.New(masked...))
 	}
+}
+
+func (s *secrets) values() []mask.Secret {
+	if masked := s.masked.Load(); masked != nil {
+		return *masked
+	}
+	return nil
 }
 
 func (s *secrets) redact(text string) string {

@@ -112,6 +112,11 @@ func (c *Client) Processes(ctx context.Context, id string) ([]api.Process, error
 	return fetch[[]api.Process](ctx, c, call{method: http.MethodGet, path: sandboxPath(id, "processes")})
 }
 
+// ProcessesWithValues is Processes with the values of each command's own variables, unless the caller is a viewer.
+func (c *Client) ProcessesWithValues(ctx context.Context, id string) ([]api.Process, error) {
+	return fetch[[]api.Process](ctx, c, call{method: http.MethodGet, path: sandboxPath(id, "processes"), query: url.Values{"values": {"true"}}})
+}
+
 // Signal sends a signal, such as "SIGINT", to a command's process group.
 func (c *Client) Signal(ctx context.Context, id, process, signal string) error {
 	return c.once(ctx, call{method: http.MethodPost, path: sandboxPath(id, "processes", process, "signal"), json: map[string]string{"signal": signal}}, nil)

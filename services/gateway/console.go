@@ -38,8 +38,8 @@ func (g *gateway) withConsole(native http.Handler) http.Handler {
 			forSessions(w, r.WithContext(context.WithValue(r.Context(), delegateKey{}, caller)))
 		},
 	})
-	mux.Handle("GET "+console.FleetPath, httpapi.Handler(g.streamFleet))
-	mux.Handle("POST "+consoleLinkPath, httpapi.Handler(func(w http.ResponseWriter, r *http.Request) error {
+	mux.Handle("GET "+console.FleetPath, paced(console.FleetPath, g.streamFleet))
+	mux.Handle("POST "+consoleLinkPath, checkingQuery("POST "+consoleLinkPath, func(w http.ResponseWriter, r *http.Request) error {
 		link, err := web.Link(callerOf(r))
 		g.logCall(r, callerOf(r), events.CredentialsRead, api.Call{}, err)
 		if err != nil {

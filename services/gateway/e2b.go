@@ -86,6 +86,8 @@ func (h e2bHost) Bearers() map[string][]string {
 	})
 }
 
+func (h e2bHost) Admit(ctx context.Context, caller api.Caller) error { return admitFor(ctx, caller) }
+
 func (h e2bHost) Team(name string) api.Team { return h.view.team(name) }
 
 func (h e2bHost) Client(caller api.Caller) *client.Client {
@@ -93,6 +95,6 @@ func (h e2bHost) Client(caller api.Caller) *client.Client {
 	return &client.Client{URL: "http://gateway", HTTP: &http.Client{Transport: inProcess{h.native, caller}}, Patience: 20 * time.Second}
 }
 
-func (h e2bHost) ServePort(w http.ResponseWriter, r *http.Request, sandbox string, port uint16) error {
+func (h e2bHost) ServePort(w http.ResponseWriter, r *http.Request, sandbox *api.Sandbox, port uint16) error {
 	return h.ports.serve(w, r, sandbox, port)
 }

@@ -2,7 +2,8 @@
 // fold of the log, and passes exec and file traffic to the node that holds the sandbox.
 //
 // Ordering: an answer to a request reflects the fact that the request ended in, and a sandbox that
-// is in the log is never reported as missing. Back-pressure: streams move at their reader's pace.
+// is in the log is never reported as missing. Back-pressure: streams move at their reader's pace,
+// and what slow readers hold is bounded by team.
 package gateway
 
 import (
@@ -211,7 +212,7 @@ func (g *gateway) routes() http.Handler {
 		"/v1/sandboxes/{sandbox}/processes/{rest...}":       g.passOn,
 		"/v1/sandboxes/{sandbox}/processes":                 g.passOn,
 	} {
-		mux.Handle(pattern, observed(pattern, g.logged(pattern, handler)))
+		mux.Handle(pattern, observed(pattern, checkingQuery(pattern, paced(pattern, g.logged(pattern, handler)))))
 	}
 	return httpapi.Authenticate(mux, g.admit)
 }

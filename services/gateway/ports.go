@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"time"
 
+	"godel.dev/godel/internal/wire/httpapi"
 	"godel.dev/godel/pkg/api"
 )
 
@@ -31,14 +32,18 @@ func (g *gateway) newPortProxy() portProxy {
 	}}
 }
 
-func (p portProxy) serve(w http.ResponseWriter, r *http.Request, sandbox string, port uint16) (err error) {
+func (p portProxy) serve(w http.ResponseWriter, r *http.Request, sandbox *api.Sandbox, port uint16) (err error) {
+	// Visitors have a budget of their own, so that they cannot hold up the team's calls.
+	if err := httpapi.Admit(r.Context(), "ports of "+sandbox.Team, httpapi.TeamBudget); err != nil {
+		return err
+	}
 	proxy := httputil.ReverseProxy{
 		Transport: p.Transport, FlushInterval: -1, ModifyResponse: keepCookiesHome,
 		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, fault error) {
-			err = api.Errorf(api.CodeUnavailable, "port %d of %s does not answer: %v", port, sandbox, fault)
+			err = api.Errorf(api.CodeUnavailable, "port %d of %s does not answer: %v", port, sandbox.ID, fault)
 		},
 		Rewrite: func(request *httputil.ProxyRequest) {
-			request.Out.URL.Scheme, request.Out.URL.Host = "http", fmt.Sprint(sandbox, ":", port)
+			request.Out.URL.Scheme, request.Out.URL.Host = "http", fmt.Sprint(sandbox.ID, ":", port)
 			request.Out.URL.RawQuery = request.In.URL.RawQuery
 			request.SetXForwarded()
 		},

@@ -129,10 +129,11 @@ func (g *gateway) previews(ports portProxy) http.Handler {
 		go g.endWithToken(ctx, granted.Maker.Token, cancel)
 		// The page's own parameters and headers mean nothing to Godel.
 		own, _ := http.NewRequestWithContext(ctx, http.MethodPost, "/", nil)
-		if _, err := g.running(own, granted.Sandbox); err != nil {
+		sandbox, err := g.running(own, granted.Sandbox)
+		if err != nil {
 			return err
 		}
-		return ports.serve(w, r.WithContext(ctx), granted.Sandbox, granted.Port)
+		return ports.serve(w, r.WithContext(ctx), sandbox, granted.Port)
 	})
 }
 

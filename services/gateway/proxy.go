@@ -32,7 +32,8 @@ func (g *gateway) passOn(w http.ResponseWriter, r *http.Request) error {
 		return api.Errorf(api.CodeNotRunning, "sandbox %s is paused (%s); `godel resume %[1]s` lets it go on", sandbox.ID, sandbox.Reason)
 	}
 	if operation := r.PathValue("operation"); r.Method == http.MethodGet && (operation == "file" || operation == "tree") {
-		return g.liveOrStored(w, r, sandbox, func(sandbox *api.Sandbox) error { return g.savedFiles(w, r, sandbox) })
+		err := g.liveOrStored(w, r, sandbox, func(sandbox *api.Sandbox) error { return g.savedFiles(w, r, sandbox) })
+		return g.orFromPause(w, r, sandbox.ID, err)
 	}
 	if sandbox.State != api.Running && sandbox.State != api.Paused {
 		return notRunning(sandbox)
@@ -104,7 +105,9 @@ func (g *gateway) send(r *http.Request, sandbox *api.Sandbox, kept []byte, strea
 	for _, name := range []string{"Accept", "Traceparent"} {
 		outgoing.Header[name] = r.Header[name]
 	}
-	httpapi.SetActor(outgoing, callerOf(r).Member)
+	if httpapi.SetActor(outgoing, callerOf(r).Member); isViewer(r) {
+		httpapi.SetForViewer(outgoing)
+	}
 	response, err := g.nodes.RoundTrip(outgoing)
 	switch {
 	case err != nil:
@@ -125,9 +128,14 @@ func (g *gateway) answer(w http.ResponseWriter, r *http.Request, sandbox *api.Sa
 			w.Header()[name] = values
 		}
 	}
+	process := response.Header.Get(httpapi.ProcessHeader)
+	if process != "" {
+		httpapi.BePatient(r.Context())
+	}
 	w.WriteHeader(response.StatusCode)
 	err := stream(w, response)
-	if process := response.Header.Get(httpapi.ProcessHeader); err != nil && process != "" && process != api.JobProcess {
+	// A client that was broken off for being slow attaches again when it reads on.
+	if err != nil && process != "" && process != api.JobProcess && !isViewer(r) && !httpapi.WasBrokenOff(r.Context()) {
 		var write clientGone
 		if (errors.As(err, &write) || r.Context().Err() != nil) && !httpapi.ShuttingDown(r) {
 			g.abandon(r.Context(), sandbox, process)

@@ -73,9 +73,16 @@ func (g *gateway) storedLogs(w http.ResponseWriter, r *http.Request, sandbox *ap
 			content = file
 		}
 	}
+	var variables map[string]string
+	if isViewer(r) && content != http.NoBody {
+		var err error
+		if variables, err = g.envOf(r.Context(), sandbox); err != nil {
+			return err
+		}
+	}
 	output, err := httpapi.BeginOutput(w, r, api.Process{ID: api.JobProcess, Offset: offset})
 	if err != nil {
 		return err
 	}
-	return output.End(exit, joblog.Scan(content, offset, output.Write))
+	return output.End(exit, joblog.ScanWithout(variables, content, offset, output.Write))
 }

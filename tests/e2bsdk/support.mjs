@@ -38,7 +38,7 @@ export async function all(paginator) {
 
 export const godel = async (...args) => (await promisify(execFile)(process.env.GODEL_PROGRAM, args)).stdout.trim()
 
-export const nativeId = (sandbox) => sandbox.sandboxId.replace('sb', 'sb-')
+export const nativeId = (sandbox) => sandbox.sandboxId.split('x')[0].replace('sb', 'sb-')
 
 /** Asks the loopback for a name below localhost, which not every resolver knows. */
 export function visit(host, headers = {}) {

@@ -71,6 +71,8 @@ type Stream struct {
 	held       []byte
 	// done is how much of held is already replaced, and kept since another value may start in it.
 	done int
+	// midway says that the sequence may begin inside a value, which is yet to be decided.
+	midway bool
 }
 
 // Append adds to out what can be passed on now that piece has arrived.
@@ -85,8 +87,23 @@ func (s *Stream) Append(out, piece []byte) []byte {
 // Flush adds to out what is held back, and starts anew.
 func (s *Stream) Flush(out []byte) []byte { return s.scan(out, s.held, true) }
 
+// peek returns what Flush would add, and leaves the stream as it is.
+func (s *Stream) peek() []byte {
+	copied := *s
+	copied.held = slices.Clone(s.held)
+	return copied.Flush(nil)
+}
+
 func (s *Stream) scan(out, text []byte, final bool) []byte {
 	done, at := s.done, 0
+	if s.midway {
+		var undecided bool
+		if done, undecided = s.set.matchEnd(text, final); undecided {
+			s.held = append(s.held[:0], text...)
+			return out
+		}
+		out, s.midway = append(out, bytes.Repeat([]byte{'*'}, done)...), false
+	}
 	for ; ; at++ {
 		if at += s.set.skip(text[at:]); at == len(text) {
 			break
@@ -139,6 +156,22 @@ func (s *Set) match(text []byte, final bool) (found pattern, undecided bool) {
 		}
 	}
 	return pattern{}, false
+}
+
+// matchEnd measures the longest end of a pattern that text starts with, unless more text could change that.
+func (s *Set) matchEnd(text []byte, final bool) (length int, undecided bool) {
+	for _, patterns := range s.patterns {
+		for _, candidate := range patterns {
+			for end := candidate.text[1:]; len(end) >= MinLength && len(end) > length; end = end[1:] {
+				if bytes.HasPrefix(text, end) {
+					length = len(end)
+				} else if !final && bytes.HasPrefix(end, text) {
+					return 0, true
+				}
+			}
+		}
+	}
+	return length, false
 }
 
 // Writer masks what is written to it.

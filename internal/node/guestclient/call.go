@@ -39,6 +39,10 @@ type reply struct {
 
 // start sends request, and then upload if it is not nil. The caller closes the call.
 func (c *Client) start(ctx context.Context, request guestwire.Request, upload io.Reader) *call {
+	if c.view != nil && request.Operation.IsViewable() {
+		view := *c.view
+		view.Operation, request.Operation, request.View = request.Operation, guestwire.OpView, &view
+	}
 	started := &call{caller: ctx, replies: make(chan reply)}
 	started.ctx, started.end = context.WithCancelCause(ctx)
 	go func() { started.end(started.run(c.session.Session, request, upload)) }()

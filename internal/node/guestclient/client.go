@@ -23,6 +23,13 @@ type Client struct {
 	session   *guestwire.Session
 	egress    atomic.Pointer[Egress]
 	accepting sync.Once
+	// view is set for a viewer's calls.
+	view *guestwire.View
+}
+
+// Viewing returns the same connection for a viewer, whose reading of files and output stays within view.
+func (c *Client) Viewing(view guestwire.View) *Client {
+	return &Client{session: c.session, view: &view}
 }
 
 // New proves key to the guest at the other end of conn. It closes conn on failure.

@@ -38,16 +38,15 @@ func (c *Client) Stat(ctx context.Context, path string) (api.Entry, error) {
 }
 
 // List describes what is in a folder, that many levels down, in the order of the names.
-func (c *Client) List(ctx context.Context, path string, depth int) ([]api.Entry, error) {
-	entries, total := []api.Entry{}, 0
-	err := each(ctx, c, guestwire.Request{Operation: guestwire.OpList, Path: []byte(path), Depth: depth}, func(entry api.Entry, size int) error {
-		if total += size; len(entries) == api.MaxEntries || total > maxListingSize {
+func (c *Client) List(ctx context.Context, path string, depth int, use func(api.Entry) error) error {
+	count, total := 0, 0
+	return each(ctx, c, guestwire.Request{Operation: guestwire.OpList, Path: []byte(path), Depth: depth}, func(entry api.Entry, size int) error {
+		if total += size; count == api.MaxEntries || total > maxListingSize {
 			return api.FieldErrorf(api.CodeTooLarge, "depth", "a listing has at most %d entries; list fewer levels at once", api.MaxEntries)
 		}
-		entries = append(entries, entry)
-		return nil
+		count++
+		return use(entry)
 	})
-	return entries, err
 }
 
 // MakeFolder makes the parents too. A path that exists is api.CodeConflict.

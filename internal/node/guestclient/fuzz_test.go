@@ -19,7 +19,7 @@ func FuzzReplies(f *testing.F) {
 		ctx, client := t.Context(), connect(t, func(stream io.Writer) { _, _ = io.WriteString(stream, reply) })
 		failed := func(_ any, err error) error { return err }
 		for _, err := range []error{
-			failed(client.Wait(ctx, "a")), failed(client.Processes(ctx)), failed(client.Stat(ctx, "a")), failed(client.List(ctx, "a", 1)),
+			failed(client.Wait(ctx, "a")), failed(client.Processes(ctx)), failed(client.Stat(ctx, "a")), client.List(ctx, "a", 1, func(api.Entry) error { return nil }),
 			failed(client.Sample(ctx)), client.ReadFile(ctx, "a", io.Discard), client.Watch(ctx, "a", false, func(api.FileEvent) error { return nil }),
 		} {
 			require.NotErrorIs(t, err, io.EOF, "it would pass for a clean end")

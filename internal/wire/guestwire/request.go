@@ -60,6 +60,9 @@ const (
 	OpDelete Operation = "delete"
 	// OpWritePrivate is an upload to a Path below PrivateDir.
 	OpWritePrivate Operation = "write_private"
+	// OpRestTimeouts stops the clocks of the running commands' timeouts, and OpRunTimeouts lets them go on.
+	OpRestTimeouts Operation = "rest_timeouts"
+	OpRunTimeouts  Operation = "run_timeouts"
 	// OpEgress does nothing but carry Egress.
 	OpEgress Operation = "egress"
 	// OpTell prints Message on the stderr of the program that uses the proxy from Port.
@@ -76,6 +79,8 @@ type Request struct {
 	ID          string            `json:"id,omitempty"`
 	Env         map[string][]byte `json:"env,omitempty"`
 	MaxFileSize int64             `json:"max_file_size,omitempty"`
+	// View is for OpView.
+	View *View `json:"view,omitempty"`
 	// Inherit claims a guest that was cloned from another sandbox's.
 	Inherit bool `json:"inherit,omitempty"`
 

@@ -15,3 +15,14 @@ func Actor(r *http.Request) string {
 	member, _ := url.PathUnescape(r.Header.Get(actorHeader))
 	return member
 }
+
+// HibernatedField is the field of a node's refusal to wake a sandbox for a viewer.
+const HibernatedField = "hibernated"
+
+const viewerHeader = "Godel-Viewer"
+
+// SetForViewer tells a node that the gateway calls for a viewer.
+func SetForViewer(r *http.Request) { r.Header.Set(viewerHeader, "true") }
+
+// IsForViewer reports whether it has.
+func IsForViewer(r *http.Request) bool { return r.Header.Get(viewerHeader) != "" }

@@ -14,6 +14,8 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"godel.dev/godel/pkg/api"
 )
 
@@ -174,10 +176,22 @@ func RequireToken(known string, mux *http.ServeMux) http.Handler {
 	})
 }
 
-// Serve answers on listener until ctx ends, and then breaks off what is in progress.
+// Serve answers on listener until ctx ends, and then breaks off what is in progress. It breaks off
+// a call whose request or answer stands still too: see Admit and BePatient.
 func Serve(ctx context.Context, listener net.Listener, handler http.Handler) error {
+	return newPacer(defaultLimits).serve(ctx, listener, handler)
+}
+
+func (p *pacer) serve(ctx context.Context, listener net.Listener, handler http.Handler) error {
+	sampling, stop := context.WithCancel(ctx)
+	defer stop()
+	go p.run(sampling)
 	server := &http.Server{
-		Handler: handler, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
+		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
+			boundUnsent(conn)
+			return ctx
+		},
+		Handler: p.pace(handler), ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
 		BaseContext: func(net.Listener) context.Context { return context.WithValue(ctx, serverKey{}, ctx) },
 	}
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
@@ -198,11 +212,30 @@ func ShuttingDown(r *http.Request) bool {
 // BoundBuffers limits what a connection between gateway and driver holds, so that what a crash of
 // either one swallows is less than the output that the guest keeps for reattaching.
 func BoundBuffers(conn net.Conn) {
-	if secured, ok := conn.(*tls.Conn); ok {
-		conn = secured.NetConn()
-	}
-	if tcp, ok := conn.(*net.TCPConn); ok {
+	if tcp := tcpOf(conn); tcp != nil {
 		_ = tcp.SetReadBuffer(256 << 10)
 		_ = tcp.SetWriteBuffer(256 << 10)
 	}
+}
+
+// boundUnsent limits what the kernel keeps for a client that does not read, and not what is on its way.
+// A write then ends when a slow client has read a little, and not only after megabytes.
+func boundUnsent(conn net.Conn) {
+	tcp := tcpOf(conn)
+	if tcp == nil {
+		return
+	}
+	if raw, err := tcp.SyscallConn(); err == nil {
+		_ = raw.Control(func(socket uintptr) {
+			_ = unix.SetsockoptInt(int(socket), unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, 256<<10)
+		})
+	}
+}
+
+func tcpOf(conn net.Conn) *net.TCPConn {
+	if secured, ok := conn.(*tls.Conn); ok {
+		conn = secured.NetConn()
+	}
+	tcp, _ := conn.(*net.TCPConn)
+	return tcp
 }

@@ -26,6 +26,7 @@ func BeginOutput(w http.ResponseWriter, r *http.Request, process api.Process) (*
 	if !known {
 		return nil, api.Invalidf("stream", "must be stdout or stderr")
 	}
+	BePatient(r.Context())
 	output := &Output{response: w, skipped: skipped}
 	w.Header().Set(ProcessHeader, process.ID)
 	if !strings.Contains(r.Header.Get("Accept"), frame.ContentType) {

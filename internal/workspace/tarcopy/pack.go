@@ -37,10 +37,11 @@ func TopName(path string) string {
 
 // Pack writes a tar of the file, symlink or directory at path, whose top entry is TopName(path).
 // It writes nothing if path cannot be opened.
-func Pack(to io.Writer, path string) error { return PackAs(to, path, TopName(path)) }
+func Pack(to io.Writer, path string) error { return PackAs(to, path, TopName(path), nil) }
 
-// PackAs is Pack with another name for the top entry.
-func PackAs(to io.Writer, path, top string) error {
+// PackAs is Pack with another name for the top entry. If shows is set, each file and directory that it
+// refuses, once open, counts as missing.
+func PackAs(to io.Writer, path, top string, shows func(*os.File) bool) error {
 	info, err := os.Lstat(path)
 	if err != nil {
 		return err
@@ -49,6 +50,7 @@ func PackAs(to io.Writer, path, top string) error {
 		return api.Errorf(api.CodeInvalid, "%q is not a file, a directory or a symlink", path)
 	}
 	p := newPacker(to)
+	p.shows = shows
 	if err := p.add(anywhere{}, path, top, info); err != nil {
 		return err
 	}
@@ -108,7 +110,10 @@ type packer struct {
 	buffered *bufio.Writer
 	archive  *tar.Writer
 	buffer   []byte
+	shows    func(*os.File) bool
 }
+
+func (p *packer) hides(file *os.File) bool { return p.shows != nil && !p.shows(file) }
 
 func newPacker(to io.Writer) *packer {
 	buffered := bufio.NewWriterSize(to, bufferSize)
@@ -146,7 +151,7 @@ func (p *packer) addDirectory(parent folder, name, entry string, info fs.FileInf
 		return about(entry, err)
 	}
 	defer directory.Close()
-	children, err := sortedNames(directory)
+	children, err := p.sortedNames(directory)
 	if err != nil {
 		return about(entry, err)
 	}
@@ -172,6 +177,9 @@ func (p *packer) addFile(parent folder, name, entry string) error {
 		return about(entry, err)
 	}
 	defer file.Close()
+	if p.hides(file) {
+		return about(entry, fs.ErrNotExist)
+	}
 	info, err := file.Stat()
 	if err != nil || !info.Mode().IsRegular() {
 		return err
@@ -202,12 +210,15 @@ func header(kind byte, entry string, info fs.FileInfo) *tar.Header {
 	return &tar.Header{Typeflag: kind, Name: entry, Mode: mode, ModTime: info.ModTime(), Format: tar.FormatPAX}
 }
 
-func sortedNames(directory *os.Root) ([]string, error) {
+func (p *packer) sortedNames(directory *os.Root) ([]string, error) {
 	listing, err := directory.Open(".")
 	if err != nil {
 		return nil, err
 	}
 	defer listing.Close()
+	if p.hides(listing) {
+		return nil, fs.ErrNotExist
+	}
 	names, err := listing.Readdirnames(-1)
 	slices.Sort(names)
 	return names, err

@@ -166,7 +166,9 @@ func (c *call) requestBuild(opened *build, wanted *e2bwire.Build) error {
 			return unsupported("fromTemplate", "a template cannot be built on a snapshot")
 		}
 	}
-	steps := script{templateDefaults: base.templateDefaults}
+	steps := script{templateDefaults: base.templateDefaults, values: map[string]string{}, nameOf: func(value string) string {
+		return "E2B_VALUE_" + c.digest(forVariable, c.team()+"/"+opened.Name+"/"+value)
+	}}
 	if err := steps.translate(wanted); err != nil {
 		return err
 	}
@@ -176,6 +178,7 @@ func (c *call) requestBuild(opened *build, wanted *e2bwire.Build) error {
 		}
 	}
 	request.From, request.Setup, request.Stdin, request.Note = base.template, steps.setup, len(steps.uploads) > 0, notes(steps.templateDefaults)
+	request.Env = steps.values
 	template, err := c.godel.BuildTemplate(c.ctx, c.team(), request)
 	if err != nil {
 		return err

@@ -55,7 +55,7 @@ func (c *call) create() error {
 	if err != nil {
 		return err
 	}
-	c.sandbox = noted(native)
+	c.sandbox = c.noted(native)
 	if !hasMemory && native.State == api.Running {
 		if err := c.startUp(&c.sandbox); err != nil {
 			c.discard(native.ID)

@@ -1,9 +1,11 @@
 package e2b
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
+	"io"
 	"net/http"
 	"strconv"
 	"strings"
@@ -11,6 +13,7 @@ import (
 	"time"
 
 	"godel.dev/godel/internal/wire/e2bwire"
+	"godel.dev/godel/internal/wire/httpapi"
 	"godel.dev/godel/pkg/api"
 )
 
@@ -34,13 +37,13 @@ func (s *Server) routeEnvd() {
 	}
 }
 
-// health needs no token, and so resumes nothing.
+// health resumes nothing.
 func (c *call) health() error {
-	if err := c.addressed(); err != nil {
+	if _, err := c.addressed(); err != nil {
 		return err
 	}
 	if c.sandbox.state() != e2bwire.Running {
-		return gone(c.sandbox.publicID())
+		return gone(c.sandbox.publicID)
 	}
 	return c.done(nil)
 }
@@ -54,9 +57,12 @@ func (c *call) enter(token string) error {
 	if routed := c.r.Header.Get(e2bwire.SandboxHeader); routed != "" && nativeID(routed) != id {
 		return api.Errorf(api.CodeUnauthenticated, "the access token is another sandbox's")
 	}
+	if err := c.admit(); err != nil {
+		return err
+	}
 	err = c.find(id)
 	if api.HasCode(err, api.CodeNotRunning) {
-		return gone(strings.ReplaceAll(id, "-", ""))
+		return gone(bareID(id))
 	}
 	if err != nil {
 		return err
@@ -100,11 +106,19 @@ func unary[Request any](serve func(*call, *Request) (any, error)) func(*call) er
 	}
 }
 
-// maxMessage leaves room for a large piece of input.
-const maxMessage = 32 << 20
+// maxMessage leaves room for a large piece of input. A team's messages over largeMessage take turns.
+const maxMessage, largeMessage = 32 << 20, 256 << 10
 
 func (c *call) readMessage(into any) error {
-	if err := json.NewDecoder(http.MaxBytesReader(c.w, c.r.Body, maxMessage)).Decode(into); err != nil {
+	body := http.MaxBytesReader(c.w, c.r.Body, maxMessage)
+	message, err := io.ReadAll(io.LimitReader(body, largeMessage))
+	if err == nil && len(message) == largeMessage {
+		if err := httpapi.AdmitLarge(c.ctx); err != nil {
+			return err
+		}
+		message, err = io.ReadAll(io.MultiReader(bytes.NewReader(message), body))
+	}
+	if err := cmp.Or(err, json.Unmarshal(message, into)); err != nil {
 		return api.Errorf(api.CodeInvalid, "the request cannot be read: %v", err)
 	}
 	return nil

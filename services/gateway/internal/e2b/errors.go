@@ -86,7 +86,7 @@ func (c *call) asRPC(err error) *e2bwire.RPCError {
 	case errors.Is(err, context.Canceled):
 		fault.Code = api.CodeUnavailable
 	case fault.Code == api.CodeNotRunning:
-		fault.Message = gone(c.sandbox.publicID()).Message + ": " + fault.Message
+		fault.Message = gone(c.sandbox.publicID).Message + ": " + fault.Message
 	}
 	return &e2bwire.RPCError{Code: cmp.Or(forms[fault.Code].rpc, "internal"), Message: fault.Message}
 }

@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"godel.dev/godel/internal/wire/e2bwire"
+	"godel.dev/godel/internal/wire/httpapi"
 	"godel.dev/godel/pkg/api"
 )
 
@@ -63,6 +64,11 @@ func (c *call) move(wanted *e2bwire.FileCall) (any, error) {
 }
 
 func (c *call) listFolder(wanted *e2bwire.FileCall) (any, error) {
+	if wanted.Depth > 1 {
+		if err := httpapi.AdmitLarge(c.ctx); err != nil {
+			return nil, err
+		}
+	}
 	entries, err := c.godel.ListFolder(c.ctx, c.sandbox.ID, c.account.resolve(wanted.Path), max(wanted.Depth, 1))
 	listed := make([]*e2bwire.Entry, len(entries))
 	for index, entry := range entries {
@@ -104,7 +110,7 @@ func onFiles(operation string, serve func(*call) error) func(*call) error {
 		err := enterAndServe(c)
 		switch {
 		case api.HasCode(err, api.CodeNotRunning):
-			return gone(c.sandbox.publicID())
+			return gone(c.sandbox.publicID)
 		case api.HasCode(err, api.CodeExhausted):
 			return refuse(http.StatusInsufficientStorage, "%v", err)
 		}

@@ -187,5 +187,5 @@ func (c *call) awaitFork(ctx context.Context, child api.Sandbox) (sandbox, error
 			return sandbox{}, err
 		}
 	}
-	return noted(child), child.StartError()
+	return c.noted(child), child.StartError()
 }

@@ -91,7 +91,7 @@ func (c *call) list() error {
 	// The older route has only running sandboxes, and no pages.
 	older, listed := c.r.URL.Path == "/sandboxes", []e2bwire.Detail{}
 	for _, native := range all {
-		if detail := describe(new(noted(native))); selects(&detail) && (!older || detail.State == e2bwire.Running) {
+		if detail := describe(new(c.noted(native))); selects(&detail) && (!older || detail.State == e2bwire.Running) {
 			listed = append(listed, detail)
 		}
 	}

@@ -144,19 +144,38 @@ func (s *Server) route(w http.ResponseWriter, r *http.Request, id, port string) 
 	}).ServeHTTP(w, r)
 }
 
-// addressed finds the sandbox that a request is routed to, as its owner.
-func (c *call) addressed() error {
-	id := c.r.Header.Get(e2bwire.SandboxHeader)
-	owner, err := c.Host.Owner(c.ctx, nativeID(id))
-	if err == nil {
+// addressed finds the sandbox that a request is routed to: as the bearer of its token if it has one of that
+// sandbox's, and else as the owner if it has the address. An id alone finds nothing.
+func (c *call) addressed() (hasToken bool, err error) {
+	public := c.r.Header.Get(e2bwire.SandboxHeader)
+	id := nativeID(public)
+	kind, token := forTraffic, c.r.Header.Get(e2bwire.TrafficTokenHeader)
+	if token == "" {
+		kind, token = forEnvd, c.r.Header.Get(e2bwire.AccessTokenHeader)
+	}
+	subject, tokenErr := c.redeem(kind, token)
+	switch hasToken = tokenErr == nil && subject == id; {
+	case hasToken:
+	case c.isAddress(public):
+		var owner api.Caller
+		owner, err = c.Host.Owner(c.ctx, id)
 		c.actAs(owner)
-		err = c.find(nativeID(id))
+	case id == "":
+		return false, gone(public)
+	default:
+		return false, errNotPublic
+	}
+	if err == nil {
+		err = c.find(id)
 	}
 	if api.HasCode(err, api.CodeNotFound) || api.HasCode(err, api.CodeNotRunning) {
-		return gone(id)
+		return false, gone(public)
 	}
-	return err
+	return hasToken, err
 }
+
+var errNotPublic = api.Errorf(api.CodeForbidden,
+	"this id does not open the sandbox's ports; use the sandboxId that E2B's API gives a member, or send the sandbox's token in %s", e2bwire.TrafficTokenHeader)
 
 // awake resumes the sandbox for traffic, if it was made to.
 func (c *call) awake() error {
@@ -167,23 +186,18 @@ func (c *call) awake() error {
 	case s.note.AutoResume:
 		return c.resume(max(s.note.Timeout, defaultTimeout), false)
 	}
-	return gone(s.publicID())
+	return gone(s.publicID)
 }
 
-// servePort opens to anyone only the ports of a sandbox that was made through this API, and not as private.
+// servePort opens to whoever has its address only a sandbox that was made through this API, and not as private.
 func (c *call) servePort(port uint16) error {
-	if err := c.addressed(); err != nil {
+	hasToken, err := c.addressed()
+	if err != nil {
 		return err
 	}
 	s := &c.sandbox
-	if !s.ours || s.note.Private {
-		kind, token := forTraffic, c.r.Header.Get(e2bwire.TrafficTokenHeader)
-		if token == "" {
-			kind, token = forEnvd, c.r.Header.Get(e2bwire.AccessTokenHeader)
-		}
-		if subject, err := c.redeem(kind, token); err != nil || subject != s.ID || c.caller.Role == api.RoleViewer {
-			return api.Errorf(api.CodeForbidden, "the sandbox's ports are not public; send its token in %s", e2bwire.TrafficTokenHeader)
-		}
+	if c.caller.Role == api.RoleViewer || (!hasToken && !s.hasPublicPorts()) {
+		return errNotPublic
 	}
 	if err := c.awake(); err != nil {
 		return err
@@ -199,7 +213,7 @@ func (c *call) servePort(port uint16) error {
 		passed.Header.Del(name)
 	}
 	passed.Host = cmp.Or(strings.ReplaceAll(s.note.MaskHost, "${PORT}", strconv.Itoa(int(port))), passed.Host)
-	if err := c.Host.ServePort(c.w, passed, s.ID, port); err != nil {
+	if err := c.Host.ServePort(c.w, passed, &s.Sandbox, port); err != nil {
 		return refuse(http.StatusBadGateway, "The sandbox is running but port is not open: %v", err)
 	}
 	return nil

@@ -12,6 +12,7 @@ import (
 	"syscall"
 
 	"godel.dev/godel/internal/wire/e2bwire"
+	"godel.dev/godel/internal/wire/httpapi"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/client"
 )
@@ -133,7 +134,7 @@ func (c *call) listProcesses(*struct{}) (any, error) {
 		PID    int                   `json:"pid"`
 		Tag    string                `json:"tag,omitempty"`
 	}
-	processes, err := c.godel.Processes(c.ctx, c.sandbox.ID)
+	processes, err := c.godel.ProcessesWithValues(c.ctx, c.sandbox.ID)
 	listed := []info{}
 	for _, process := range processes {
 		if process.Exit != nil || process.PID == 0 || len(process.Command) == 0 {
@@ -190,6 +191,7 @@ func (c *call) streamInput(first *inputMessage, out *stream) error {
 	if first.Start == nil {
 		return api.Errorf(api.CodeInvalid, "the stream must start by naming a process")
 	}
+	httpapi.BePatient(c.ctx)
 	process, err := c.running(first.Start)
 	for err == nil {
 		var next inputMessage

@@ -53,24 +53,15 @@ type sandbox struct {
 	note note
 	// ours says that it has a note.
 	ours bool
+	// publicID is what the caller knows it as.
+	publicID string
 }
 
-func noted(native api.Sandbox) sandbox {
+func (c *call) noted(native api.Sandbox) sandbox {
 	found := sandbox{Sandbox: native}
 	found.ours = json.Unmarshal([]byte(native.Notes[noteKey]), &found.note) == nil
+	found.publicID = c.publicIDOf(&found)
 	return found
-}
-
-// publicID has no dash, which in a host's name would end the port.
-func (s *sandbox) publicID() string { return strings.ReplaceAll(s.ID, "-", "") }
-
-// nativeID is "" for what is not the id of a sandbox.
-func nativeID(public string) string {
-	digits, found := strings.CutPrefix(public, "sb")
-	if !found || digits == "" || strings.Trim(digits, "0123456789abcdef") != "" {
-		return ""
-	}
-	return "sb-" + digits
 }
 
 // state is "" for one that E2B would not know of.
@@ -92,7 +83,7 @@ func (s *sandbox) template() string {
 
 func (c *call) find(id string) error {
 	native, err := c.godel.Get(c.ctx, cmp.Or(id, "-"))
-	if c.sandbox = noted(native); api.HasCode(err, api.CodeNotFound) || (err == nil && c.sandbox.state() == "") {
+	if c.sandbox = c.noted(native); api.HasCode(err, api.CodeNotFound) || (err == nil && c.sandbox.state() == "") {
 		return api.Errorf(api.CodeNotRunning, "the sandbox does not exist, or has ended")
 	}
 	return err
@@ -109,7 +100,7 @@ func about(serve func(*call) error) func(*call) error {
 }
 
 func wireSandbox(s *sandbox) e2bwire.Sandbox {
-	return e2bwire.Sandbox{SandboxID: s.publicID(), TemplateID: s.template(), Alias: s.template(), ClientID: s.Node, EnvdVersion: envdVersion}
+	return e2bwire.Sandbox{SandboxID: s.publicID, TemplateID: s.template(), Alias: s.template(), ClientID: s.Node, EnvdVersion: envdVersion}
 }
 
 func (c *call) access(s *sandbox) e2bwire.Sandbox {
@@ -146,7 +137,7 @@ func (c *call) get() error {
 	detail := describe(s)
 	egress, internet := egressOf(&s.Sandbox)
 	detail.Sandbox, detail.Internet = c.access(s), &internet
-	detail.Network = &e2bwire.Network{Egress: egress, AllowPublicTraffic: new(s.ours && !s.note.Private), MaskRequestHost: s.note.MaskHost}
+	detail.Network = &e2bwire.Network{Egress: egress, AllowPublicTraffic: new(s.hasPublicPorts()), MaskRequestHost: s.note.MaskHost}
 	if detail.Lifecycle = (&e2bwire.Lifecycle{OnTimeout: "kill", AutoResume: s.note.AutoResume}); s.OnExpiry == api.ExpiryPauses {
 		detail.Lifecycle.OnTimeout = "pause"
 	}

@@ -31,9 +31,11 @@ type Host interface {
 	Bearers() map[string][]string
 	// Owner is who acts for a request that reaches a sandbox with no token.
 	Owner(ctx context.Context, sandbox string) (api.Caller, error)
+	// Admit counts the call towards the budget of its caller's team.
+	Admit(context.Context, api.Caller) error
 	Team(name string) api.Team
 	Client(api.Caller) *client.Client
-	ServePort(w http.ResponseWriter, r *http.Request, sandbox string, port uint16) error
+	ServePort(w http.ResponseWriter, r *http.Request, sandbox *api.Sandbox, port uint16) error
 }
 
 // Config is what a Server needs.
@@ -169,10 +171,17 @@ func withKey(serve func(*call) error) func(*call) error {
 		if caller.Team == "" && !caller.IsOperator() {
 			return api.Errorf(api.CodeForbidden, "an API key must be of one team; `godel env --team` prints one")
 		}
-		c.actAs(caller)
+		// A kill must work however many of the team's clients have stalled.
+		if c.actAs(caller); c.r.Method != http.MethodDelete {
+			if err := c.admit(); err != nil {
+				return err
+			}
+		}
 		return serve(c)
 	}
 }
+
+func (c *call) admit() error { return c.Host.Admit(c.ctx, c.caller) }
 
 func (c *call) team() string { return cmp.Or(c.caller.Team, api.DefaultTeam) }
 

@@ -25,6 +25,9 @@ type script struct {
 	setup, uploads []string
 	// exports set the variables so far, which as on E2B only the build and its start command have.
 	exports string
+	// values has what they are set to, under names from nameOf. Unlike commands, a recipe's variables are in no fact.
+	values map[string]string
+	nameOf func(value string) string
 }
 
 func quote(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }
@@ -68,7 +71,9 @@ func (s *script) add(step e2bwire.Step) error {
 		s.setup = append(s.setup, "mkdir -p "+quote(s.Workdir))
 	case step.Type == "ENV":
 		for pair := range slices.Chunk(args, 2) {
-			s.exports += "export " + quote(pair[0]) + `="` + expandable.Replace(pair[1]) + `"; `
+			name := s.nameOf(pair[1])
+			s.values[name] = expandable.Replace(pair[1])
+			s.exports += fmt.Sprintf(`eval %s"$%s"'"'; `, quote("export "+quote(pair[0])+`="`), name)
 		}
 	default:
 		return s.addCopy(step)

@@ -19,6 +19,9 @@ const (
 	forTraffic purpose = "traffic"
 	forVolume  purpose = "volume"
 	forUpload  purpose = "upload"
+	// These two are for digests.
+	forAddress  purpose = "address"
+	forVariable purpose = "variable"
 )
 
 func (s *Server) signerFor(kind purpose) signed.Signer {

@@ -48,7 +48,7 @@ func (a account) resolve(name string) string {
 
 // variables are those that envd adds to every command's.
 func (a account) variables(s *sandbox) map[string]string {
-	env := map[string]string{"E2B_SANDBOX": "true", "E2B_SANDBOX_ID": s.publicID(), "E2B_TEMPLATE_ID": s.template()}
+	env := map[string]string{"E2B_SANDBOX": "true", "E2B_SANDBOX_ID": s.publicID, "E2B_TEMPLATE_ID": s.template()}
 	if a.name != "" {
 		env["HOME"], env["USER"], env["LOGNAME"] = a.home, a.name, a.name
 	}

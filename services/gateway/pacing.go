@@ -1,0 +1,39 @@
+package gateway
+
+import (
+	"context"
+	"net/http"
+	"slices"
+	"strings"
+
+	"godel.dev/godel/internal/wire/httpapi"
+	"godel.dev/godel/pkg/api"
+)
+
+// largeBody is the size from which a request's body counts towards its team's budget.
+const largeBody = 32 << 10
+
+// smallAnswers are the GET routes that never wait for their team's budget.
+var smallAnswers = []string{"GET /v1/health", "GET /v1/caller", "GET /v1/sandboxes/{sandbox}"}
+
+// paced counts the calls that can move much data towards their team's budget. The others, such as a
+// spawn, a stop or a signal, go on however many of the team's clients have stalled.
+func paced(pattern string, serve httpapi.Handler) httpapi.Handler {
+	return func(w http.ResponseWriter, r *http.Request) error {
+		if strings.HasSuffix(r.PathValue("rest"), "/stdin") {
+			httpapi.BePatient(r.Context())
+		}
+		reads := r.Method == http.MethodGet && !slices.Contains(smallAnswers, pattern)
+		runs := strings.HasSuffix(pattern, "/processes") || slices.Contains([]string{"exec", "sync"}, r.PathValue("operation"))
+		if reads || runs || r.ContentLength < 0 || r.ContentLength > largeBody {
+			if err := admitFor(r.Context(), callerOf(r)); err != nil {
+				return err
+			}
+		}
+		return serve(w, r)
+	}
+}
+
+func admitFor(ctx context.Context, caller api.Caller) error {
+	return httpapi.Admit(ctx, caller.Organisation+"/"+caller.Team, httpapi.TeamBudget)
+}
