@@ -61,7 +61,11 @@ func readConfig(path string) (*configfile.File, error) {
 
 func printApplied(applied api.Applied, asJSON bool) (err error) {
 	if asJSON {
-		return printJSON(api.Applied{Changed: append([]string{}, applied.Changed...)})
+		applied.Changed = append([]string{}, applied.Changed...)
+		return printJSON(applied)
+	}
+	for _, warning := range applied.Warnings {
+		defer warn("%s", warning)
 	}
 	if len(applied.Changed) == 0 {
 		_, err = fmt.Println("nothing changed")

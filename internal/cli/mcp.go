@@ -21,14 +21,14 @@ It acts with an agent's token that it makes, and revokes at its end, unless GODE
 An agent sees only its own sandboxes, and reads only the repositories that its team was granted.`,
 	}
 	caps := client.Changes{}
-	scope := api.NewToken{TTL: api.Duration(api.Retention), Caps: api.Caps{MaxSandboxes: 20}}
+	scope := api.NewToken{TTL: api.Duration(api.Retention)}
 	capFlags(command.Flags(), caps)
 	command.Flags().Lookup("max-sandboxes").Usage += " (default 20)"
 	command.Flags().StringVar(&scope.Agent, "agent", "mcp", "the agent's `name`, under which it finds its sandboxes again")
 	command.Flags().StringVar(&scope.Team, "team", "", "the team (default: your own)")
 	command.RunE = connectedOrUp(func(ctx context.Context, server *client.Client, _ []string) (err error) {
 		caller, err := server.Caller(ctx)
-		if err = errors.Join(err, overlay(&scope.Caps, caps)); err != nil {
+		if err = errors.Join(err, overlay(&scope, caps)); err != nil {
 			return err
 		}
 		if caller.Agent && command.Flags().NFlag() == 0 {
@@ -37,7 +37,7 @@ An agent sees only its own sandboxes, and reads only the repositories that its t
 		if scope.Team == "" && caller.Team == "" {
 			scope.Team = api.DefaultTeam
 		}
-		token, err := server.CreateToken(ctx, scope)
+		token, err := createMCPToken(ctx, server, scope, caps["max_sandboxes"] == nil)
 		if err != nil {
 			return err
 		}
@@ -52,4 +52,16 @@ An agent sees only its own sandboxes, and reads only the repositories that its t
 		return mcp.Serve(ctx, agent)
 	})
 	return command
+}
+
+// createMCPToken lets the default cap give way to a lower one that was set above the caller.
+func createMCPToken(ctx context.Context, server *client.Client, scope api.NewToken, useDefault bool) (api.Token, error) {
+	if useDefault {
+		capped := scope
+		capped.MaxSandboxes = 20
+		if token, err := server.CreateToken(ctx, capped); !api.HasCode(err, api.CodeForbidden) {
+			return token, err
+		}
+	}
+	return server.CreateToken(ctx, scope)
 }

@@ -19,7 +19,7 @@ func orgSetCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use: "set NAME [flags]", Short: "Create an organisation or change its settings",
 		Long: `Create an organisation, or change the settings that are given and no others. Its caps and budget
-bound all its teams together. 0 or 'none' lifts a cap.`,
+bound all its teams together. 'unlimited' lifts a cap.`,
 		Args: argCount(1, 1), ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	changes := client.Changes{}

@@ -36,8 +36,12 @@ func outOf[T ~int | ~int64](used, most T) string {
 
 func describeStanding(caps api.Caps, standing api.Standing) (rows [][]string) {
 	cells := quotaCells(caps, standing)
+	cells[len(cells)-1] = cmp.Or(cells[len(cells)-1], api.Unlimited)
 	for index, title := range quotaHeader() {
 		rows = append(rows, []string{strings.ToLower(title), cells[index]})
+	}
+	if standing.BudgetWarning != "" {
+		rows = append(rows, []string{"warning", standing.BudgetWarning})
 	}
 	return rows
 }
@@ -54,5 +58,5 @@ func describeCaps(caps api.Caps) string {
 	add(caps.MaxMemory != 0, "memory %v", caps.MaxMemory)
 	add(caps.MaxDisk != 0, "disk %v", caps.MaxDisk)
 	add(caps.Budget != 0, "budget $%v", caps.Budget)
-	return cmp.Or(strings.Join(parts, ", "), "no caps")
+	return cmp.Or(strings.Join(parts, ", "), api.Unlimited)
 }

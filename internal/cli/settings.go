@@ -37,6 +37,47 @@ func field[T any](changes client.Changes, name, kind string, parse func(string) 
 	}}
 }
 
+// capField is a field for a cap, which can be lifted.
+func capField[T comparable](changes client.Changes, name, kind string, parse func(string) (T, error)) pflag.Value {
+	return setting{kind, func(text string) (err error) {
+		if strings.EqualFold(text, api.Unlimited) || text == unsetValue {
+			changes[name] = api.Unlimited
+			return nil
+		}
+		changes[name], err = nonZero(parse, api.ErrZeroCap)(text)
+		return err
+	}}
+}
+
+// countField is a field for a count that has a default.
+func countField(changes client.Changes, name string, byDefault int) pflag.Value {
+	return setting{"count", func(text string) (err error) {
+		if changes[name] = byDefault; text != unsetValue {
+			changes[name], err = nonZero(parseCount, api.ErrZeroLimit)(text)
+		}
+		return err
+	}}
+}
+
+// limitValue is a flag for a limit whose zero value stands for its default.
+func limitValue[T comparable](value *T, kind string, parse func(string) (T, error)) pflag.Value {
+	return setting{kind, func(text string) (err error) {
+		*value, err = nonZero(parse, api.ErrZeroLimit)(text)
+		return err
+	}}
+}
+
+func nonZero[T comparable](parse func(string) (T, error), refusal error) func(string) (T, error) {
+	return func(text string) (T, error) {
+		var zero T
+		value, err := parse(text)
+		if err == nil && value == zero {
+			err = refusal
+		}
+		return value, err
+	}
+}
+
 // listField is a repeatable field. Its values together replace the list.
 func listField(changes client.Changes, name, kind string, parse func(string) ([]string, error)) pflag.Value {
 	list := []string{}
@@ -71,11 +112,11 @@ func moneyValue(value *api.Money) pflag.Value {
 
 func capFlags(flags *pflag.FlagSet, changes client.Changes) {
 	flags.SortFlags = false
-	flags.Var(field(changes, "max_sandboxes", "count", parseCount), "max-sandboxes", "the most sandboxes at once")
-	flags.Var(field(changes, "max_cpu", "cores", api.ParseCPU), "max-cpu", "the most that their CPU limits add up to")
-	flags.Var(field(changes, "max_memory", "size", api.ParseSize), "max-memory", "the most that their memory limits add up to")
-	flags.Var(field(changes, "max_disk", "size", api.ParseSize), "max-disk", "the most that their disk limits add up to")
-	flags.Var(field(changes, "budget", "USD", api.ParseMoney), "budget", "the most to spend in a calendar month")
+	flags.Var(capField(changes, "max_sandboxes", "count", parseCount), "max-sandboxes", "the most sandboxes at once")
+	flags.Var(capField(changes, "max_cpu", "cores", api.ParseCPU), "max-cpu", "the most that their CPU limits add up to")
+	flags.Var(capField(changes, "max_memory", "size", api.ParseSize), "max-memory", "the most that their memory limits add up to")
+	flags.Var(capField(changes, "max_disk", "size", api.ParseSize), "max-disk", "the most that their disk limits add up to")
+	flags.Var(capField(changes, "budget", "USD", api.ParseMoney), "budget", "the most to spend in a calendar month")
 }
 
 func webhookFlag(flags *pflag.FlagSet, changes client.Changes) {

@@ -34,8 +34,8 @@ func addTeamFlags(flags *pflag.FlagSet) *teamFlags {
 	flags.StringVar(&f.member, "member", "", "set the caps and budget of the user or agent with this `name` instead")
 	organisationFlag(flags, field(f.others, "organisation", "name", parseText), "the organisation that it belongs to")
 	webhookFlag(flags, f.others)
-	flags.Var(field(f.others, "weight", "count", parseCount), "weight", "its share of a full cluster (default 1)")
-	flags.Var(field(f.others, "max_rate", "count", parseCount), "max-rate", fmt.Sprintf("the most requests a second (default %d)", api.DefaultMaxRate))
+	flags.Var(countField(f.others, "weight", 1), "weight", "its share of a full cluster (default 1)")
+	flags.Var(countField(f.others, "max_rate", api.DefaultMaxRate), "max-rate", fmt.Sprintf("the most requests a second (default %d)", api.DefaultMaxRate))
 	flags.Var(listField(f.others, "backends", "names", parseNames), "backends", "the backends that it may use, with commas, in the order in which they are tried (default "+strings.Join(api.DefaultChain, ",")+")")
 	flags.Var(field(f.others, "default_backend", "name", parseText), "default-backend", "where in that order a request begins that names none")
 	// Here "none" is a level, not the absence of one.
@@ -59,7 +59,7 @@ func addTeamFlags(flags *pflag.FlagSet) *teamFlags {
 	rules := func(list string) ([]string, error) { return strings.Split(list, ","), nil }
 	flags.Var(listField(f.others, "allow", "rule", rules), "allow", "a network rule that all of its sandboxes have; repeat it for the whole list")
 	flags.Var(listField(f.others, "max_allow", "rule", rules), "max-allow", "the ceiling within which its members may add rules; likewise")
-	flags.Var(field(f.others, "max_storage", "size", api.ParseSize), "max-storage", "the most that its snapshots, templates and volumes may take")
+	flags.Var(capField(f.others, "max_storage", "size", api.ParseSize), "max-storage", "the most that its snapshots, templates and volumes may take")
 	flags.Var(field(f.defaults, "cpu", "cores", api.ParseCPU), "default-cpu", "the CPU limit of a sandbox that asks for none")
 	flags.Var(field(f.defaults, "memory", "size", api.ParseSize), "default-memory", "likewise for memory")
 	flags.Var(field(f.defaults, "disk", "size", api.ParseSize), "default-disk", "likewise for disk")
@@ -98,7 +98,7 @@ func (f *teamFlags) changes(team api.Team) (client.Changes, error) {
 func teamSetCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use: "set NAME [flags]", Short: "Create a team or change its settings",
-		Long: "Create a team, or change the settings that are given and no others. 0 or 'none' lifts a cap.",
+		Long: "Create a team, or change the settings that are given and no others. 'unlimited' lifts a cap.",
 		Example: `  godel team set research --max-sandboxes 50 --max-memory 200Gi --budget 500 --weight 2
   godel team set research --member nightly --budget 50`,
 		Args: argCount(1, 1), ValidArgsFunction: cobra.NoFileCompletions,

@@ -22,7 +22,8 @@ func tokenCreateCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use: "create [flags]", Short: "Create a token and print it",
 		Long: `Create a token that is no wider than your own, and print it. It cannot be shown again, and ends
-when yours does. Caps and a budget become those of its user or agent.`,
+when yours does. The caps that are given become those of its user or agent, whose other caps stay.
+'unlimited' lifts a cap, but not one that was set above you.`,
 		Example: `  godel token create --team research --user lead --role admin
   GODEL_TOKEN=$(godel token create --agent reviewer --ttl 8h --max-sandboxes 5 --budget 20)`,
 		Args: argCount(0, 0),
@@ -35,6 +36,7 @@ when yours does. Caps and a budget become those of its user or agent.`,
 	flags.StringVar(&request.Agent, "agent", "", "the `name` of the agent that it is for, which sees only its own sandboxes")
 	flags.StringVar((*string)(&request.Role), "role", "", "the `role`: admin, member or viewer (default member)")
 	flags.Var(durationValue(&request.TTL), "ttl", "end it after this long")
+	flags.BoolVar(&request.Host, "host", false, "give a user of the team default the host grant: any --repo, --mount, --tool and --isolation none")
 	capFlags(flags, changes)
 	asJSON := jsonFlag(command)
 	command.RunE = connectedOrUp(func(ctx context.Context, server *client.Client, _ []string) error {
@@ -47,6 +49,12 @@ when yours does. Caps and a budget become those of its user or agent.`,
 		token, err := server.CreateToken(ctx, request)
 		if err != nil {
 			return err
+		}
+		if request.Budget != 0 {
+			// The token is made, so a failure here must not lose it.
+			if team, _ := server.Team(ctx, token.Team); team.BudgetWarning != "" {
+				warn("%s", team.BudgetWarning)
+			}
 		}
 		if *asJSON {
 			return printJSON(token)
@@ -66,15 +74,22 @@ func tokenLsCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		header := []string{"ID", "ORGANISATION", "TEAM", "MEMBER", "ROLE", "STATE", "AGE", "EXPIRES", "PARENT"}
+		header := []string{"ID", "ORGANISATION", "TEAM", "MEMBER", "ROLE", "STATE", "AGE", "EXPIRES", "PARENT", "HOST"}
 		return printList(tokens, *asJSON, header, func(token api.Token) []string {
 			return []string{
 				token.Token, token.Organisation, token.Team, token.Member, string(token.Role), tokenState(token),
-				age(token.CreatedAt), localTime(token.ExpiresAt), token.Parent,
+				age(token.CreatedAt), localTime(token.ExpiresAt), token.Parent, describeHost(token.Caller),
 			}
 		})
 	})
 	return command
+}
+
+func describeHost(caller api.Caller) string {
+	if caller.Host {
+		return "granted"
+	}
+	return ""
 }
 
 func tokenState(token api.Token) string {
@@ -138,7 +153,7 @@ func whoamiCommand() *cobra.Command {
 		}
 		return printFields([][]string{
 			{kind, caller.Member}, {"role", string(caller.Role)}, {"team", cmp.Or(caller.Team, "(all)")},
-			{"organisation", caller.Organisation}, {"token", caller.Token}, {"server", server.URL},
+			{"organisation", caller.Organisation}, {"host", describeHost(caller)}, {"token", caller.Token}, {"server", server.URL},
 		})
 	})
 	return command

@@ -24,7 +24,7 @@ func usageCommand() *cobra.Command {
 	month := flags.String("month", "", "the `month`, such as 2026-01 (default: this one)")
 	from := flags.String("from", "", "the first `day`, such as 2026-01-31 (default: the first of the last day's month)")
 	to := flags.String("to", "", "the last `day`, which is included (default: today)")
-	by := flags.StringSlice("by", []string{"team"}, "group by these `names`: organisation, team, member, backend, item, day, month, label:KEY")
+	by := flags.StringSlice("by", []string{"team"}, "group by these `names`: organisation, team, member, reporter, backend, item, day, month, label:KEY")
 	selector, asJSON, asCSV := selectorFlags(command), jsonFlag(command), flags.Bool("csv", false, "print CSV")
 	command.RunE = connectedOrUp(func(ctx context.Context, server *client.Client, _ []string) error {
 		if *asJSON && *asCSV {
@@ -46,7 +46,7 @@ func usageCommand() *cobra.Command {
 		}
 		return printUsageTable(query.By, rows)
 	})
-	command.AddCommand(usageAddCommand())
+	command.AddCommand(usageAddCommand(), usageVoidCommand())
 	return command
 }
 
@@ -90,7 +90,7 @@ func parseDay(flag, text string) (time.Time, error) {
 func usageAddCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use: "add ITEM --cost USD [flags]", Short: "Record other spend, such as a model's tokens",
-		Long:    "Record a cost that Godel cannot measure. It counts towards budgets like any other.",
+		Long:    "Record a cost that Godel cannot measure. It counts towards your own budget,\nand towards wider ones as far as yours had room.",
 		Example: "  godel usage add model-tokens --quantity 120000 --cost 0.36 --sandbox $id",
 		Args:    argCount(1, 1), ValidArgsFunction: cobra.NoFileCompletions,
 	}
@@ -117,6 +117,43 @@ func usageAddCommand() *cobra.Command {
 		}
 		spend.Item = args[0]
 		return server.ReportSpend(ctx, spend, options)
+	})
+	return command
+}
+
+func usageVoidCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use: "void ITEM --reason TEXT [flags]", Short: "Take back a wrong charge",
+		Long: `Take back what a member was charged for an item: a reported one, or cpu, memory or storage.
+The log keeps both the charge and the void, and budgets count the difference.`,
+		Example: `  godel usage --team support --by item,member
+  godel usage void model-tokens --team support --member sam/bot --cost 12000 --reason "cents taken for dollars"`,
+		Args: argCount(1, 1), ValidArgsFunction: cobra.NoFileCompletions,
+	}
+	var void api.Void
+	flags := command.Flags()
+	flags.SortFlags = false
+	flags.StringVar(&void.Reason, "reason", "", "why, for the record")
+	team := flags.String("team", "", "the team (default: your own)")
+	flags.StringVar(&void.Member, "member", "", "the `name` of who was charged, if several were, or - for the team itself")
+	flags.StringVar(&void.Reporter, "reporter", "", "the `name` of who reported it, if several did")
+	flags.Var(limitValue(&void.Cost, "USD", api.ParseMoney), "cost", "how much to take back (default: all)")
+	flags.StringVar(&void.From, "from", "", "the first `day` of the charge (default: the first of the last day's month)")
+	flags.StringVar(&void.To, "to", "", "the last `day`, which is included (default: today)")
+	asJSON := jsonFlag(command)
+	command.RunE = connectedOrUp(func(ctx context.Context, server *client.Client, args []string) error {
+		if void.Item = args[0]; void.Reason == "" {
+			return errors.New("say why with --reason, for the record")
+		}
+		voided, err := server.VoidUsage(ctx, *team, void)
+		if err != nil {
+			return err
+		}
+		if *asJSON {
+			return printJSON(voided)
+		}
+		_, err = fmt.Println(plain(fmt.Sprintf("voided $%s of %s for %s", voided.Cost, voided.Item, api.Scope{Team: voided.Team, Member: voided.Member})))
+		return err
 	})
 	return command
 }

@@ -44,7 +44,7 @@ func (n *node) handleCommand(ctx context.Context, event events.Event) error {
 	case control.PauseCommand.Name:
 		return control.PauseCommand.With(event, func(order control.PauseOrder) {
 			if s := n.addressee(order.Node, order.Ref); s != nil {
-				s.orderPause(order.Paused)
+				s.takePauseOrder(order)
 			}
 		})
 	case control.SnapshotCommand.Name:

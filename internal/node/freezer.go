@@ -22,6 +22,11 @@ type freezer struct {
 
 	// pauseOrdered is what the scheduler last asked for, and paused what was last carried out.
 	pauseOrdered, paused atomic.Bool
+	// forBudget says that the pause is for a spent budget.
+	forBudget atomic.Bool
+	allowance allowance
+	// Only the sandbox's goroutine uses these. Timeouts may rest in any pause that an earlier run of the node began.
+	timeoutsRest, timeoutsMayRest bool
 	// lock is held to freeze or thaw the commands, and read-locked to start one.
 	lock sync.RWMutex
 }

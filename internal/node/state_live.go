@@ -21,6 +21,7 @@ func (s *sandbox) whileRunning(ctx context.Context) state {
 		s.reportExit(ctx)
 		return stateLost
 	}
+	s.restTimeouts(ctx, guest)
 	var idle <-chan time.Time
 	if !s.freezer.pauseOrdered.Load() {
 		idle = s.idle.check(ctx, s.executions.isBusy)
@@ -62,6 +63,7 @@ func (s *sandbox) whileHibernated(ctx context.Context) state {
 		s.applyPolicy(ctx, policy)
 	case paused := <-s.pauses:
 		if !paused {
+			s.freezer.timeoutsMayRest = true
 			s.hibernation.wake(ctx)
 		}
 		s.freezer.setPaused(ctx, paused)
@@ -115,7 +117,7 @@ func (s *sandbox) reportExit(ctx context.Context) {
 // what is billed.
 func endReason(job api.Exit) api.Reason {
 	switch job.Reason {
-	case api.ReasonTimeout, api.ReasonCanceled, api.ReasonOutOfMemory, api.ReasonProcessLimit, api.ReasonDiskLimit:
+	case api.ReasonTimeout, api.ReasonCanceled, api.ReasonOutOfMemory, api.ReasonProcessLimit, api.ReasonDiskLimit, api.ReasonDiskFull:
 		return job.Reason
 	}
 	return api.ReasonFinished

@@ -18,6 +18,7 @@ func (c *Client) Apply(ctx context.Context, config api.Config) (api.Applied, err
 }
 
 // Changes are new values for some fields of a team or an organisation, by their JSON names.
+// The value api.Unlimited lifts a cap.
 type Changes map[string]any
 
 // SetTeam changes those fields of a team, and creates it if it is missing.

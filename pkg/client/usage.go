@@ -40,3 +40,10 @@ func (c *Client) ReportSpend(ctx context.Context, spend api.Spend, options Spend
 	report := call{method: http.MethodPost, path: "/v1/usage", query: url.Values{"team": {options.Team}}, header: header, json: spend}
 	return c.repeat(ctx, isUnavailable, func() error { return c.once(ctx, report, nil) })
 }
+
+// VoidUsage takes back a charge of a team, or for "" of the caller's own, and returns what it has taken.
+// It is not repeated after a failure, since a repeat could take back more.
+func (c *Client) VoidUsage(ctx context.Context, team string, void api.Void) (voided api.Voided, err error) {
+	err = c.once(ctx, call{method: http.MethodPost, path: "/v1/usage/void", query: url.Values{"team": {team}}, json: void}, &voided)
+	return voided, err
+}

@@ -1,5 +1,5 @@
 // Package billing keeps the ledger: it answers usage queries, tells the scheduler when a budget is
-// nearly or wholly spent, and calls the budgets' webhooks.
+// nearly or wholly spent, gives nodes their sandboxes' allowances, and calls the budgets' webhooks.
 //
 // It folds decisions in the log's order and at its own pace, so it never holds up the scheduler; when
 // it is behind, answers and notices wait until it has caught up. Notices go into the log, a scope's
@@ -40,12 +40,28 @@ type timing struct {
 	webhook []time.Duration
 }
 
+var defaultTiming = timing{
+	check: 200 * time.Millisecond, resend: 2 * time.Second,
+	webhook: []time.Duration{time.Second, 5 * time.Second, 15 * time.Second, time.Minute, 2 * time.Minute, 4 * time.Minute},
+}
+
 // Run serves until ctx ends.
-func Run(ctx context.Context, config Config) error {
-	return run(ctx, config, timing{
-		check: 200 * time.Millisecond, resend: 2 * time.Second,
-		webhook: []time.Duration{time.Second, 5 * time.Second, 15 * time.Second, time.Minute, 2 * time.Minute, 4 * time.Minute},
-	})
+func Run(ctx context.Context, config Config) error { return run(ctx, config, defaultTiming) }
+
+// Watch is the part of Run that enforces budgets. It runs beside a scheduler whose process has no billing
+// service, so that whenever a sandbox can start, somebody watches its budgets.
+func Watch(ctx context.Context, bus *eventlog.Bus) error {
+	if err := bus.SetUp(ctx); err != nil {
+		return err
+	}
+	view, err := loadLedger(ctx, bus)
+	if err != nil {
+		return err
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return view.Follow(ctx) })
+	group.Go(func() error { return watchBudgets(ctx, view, defaultTiming) })
+	return group.Wait()
 }
 
 func run(ctx context.Context, config Config, timing timing) error {
@@ -62,7 +78,6 @@ func run(ctx context.Context, config Config, timing timing) error {
 	if ready == nil {
 		ready = func() {}
 	}
-	budgets := &budgets{view: view, timing: timing}
 	webhooks := newWebhooks(view, config.WebhookSecret)
 	consumer := events.Consumer{
 		Stream: eventlog.LogStream, Name: "billing-webhooks-" + api.DefaultCell, Subjects: []string{eventlog.ObservationSubject("*", control.BillingNode)},
@@ -71,7 +86,7 @@ func run(ctx context.Context, config Config, timing timing) error {
 
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return view.Follow(ctx) })
-	group.Go(func() error { return budgets.run(ctx) })
+	group.Go(func() error { return watchBudgets(ctx, view, timing) })
 	group.Go(func() error {
 		return retry.Until(ctx, "calling webhooks", func() error { return config.Bus.Consume(ctx, consumer, webhooks.deliver) })
 	})

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"godel.dev/godel/internal/base/retry"
 	"godel.dev/godel/internal/service/eventlog"
 	"godel.dev/godel/internal/state/control"
@@ -24,8 +26,9 @@ const (
 
 // budgets tells each cell's scheduler about the budgets that are nearly or wholly spent.
 type budgets struct {
-	view   *ledgerView
-	timing timing
+	view       *ledgerView
+	timing     timing
+	allowances *allowances
 
 	watch ledger.BudgetWatcher
 	// sent has the notices whose facts have not shown up yet, by id.
@@ -37,8 +40,18 @@ type sentNotice struct {
 	wait time.Duration
 }
 
+// watchBudgets sends notices and answers nodes until ctx ends.
+func watchBudgets(ctx context.Context, view *ledgerView, timing timing) error {
+	b := &budgets{view: view, timing: timing, allowances: &allowances{view: view, asked: map[string]time.Time{}}, sent: map[string]sentNotice{}}
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return b.run(ctx) })
+	group.Go(func() error {
+		return retry.Until(ctx, "serving allowances", func() error { return view.bus.ServeAllowances(ctx, b.allowances.answer) })
+	})
+	return group.Wait()
+}
+
 func (b *budgets) run(ctx context.Context) error {
-	b.sent = map[string]sentNotice{}
 	ticker := time.NewTicker(b.timing.check)
 	defer ticker.Stop()
 	for {
@@ -54,6 +67,7 @@ func (b *budgets) run(ctx context.Context) error {
 }
 
 func (b *budgets) check(ctx context.Context) error {
+	b.allowances.renew(&b.watch)
 	// Nearly always nothing is due, so look once before the round trip that catches up with the log.
 	var unsent []ledger.Notice
 	b.view.Read(func(l *ledger.Ledger) { unsent = b.unsent(l, time.Now()) })

@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -67,23 +68,55 @@ func configure[T any](g *gateway, w http.ResponseWriter, r *http.Request, verb e
 	if err != nil {
 		return err
 	}
-	g.awaitAccounts(r.Context(), teamsIn(verb.Name, data))
+	config := configIn(verb.Name, data)
+	g.awaitAccounts(r.Context(), config.Teams)
 	// A repeat is only acknowledged, and has changed nothing.
 	applied, _ := events.ConfigApplied.Data(answer)
-	return httpapi.WriteJSON(w, http.StatusOK, api.Applied{Changed: append([]string{}, applied.Changed...)})
+	return httpapi.WriteJSON(w, http.StatusOK, api.Applied{Changed: append([]string{}, applied.Changed...), Warnings: read(g.view, func(k known) []string { return k.budgetWarnings(config) })})
 }
 
-// teamsIn lists the teams of a configuration request that the scheduler has accepted.
-func teamsIn(requestType string, data []byte) []api.Team {
-	var config api.Config
+// configIn reads a configuration request that the scheduler has accepted.
+func configIn(requestType string, data []byte) (config api.Config) {
 	switch requestType {
 	case events.ApplyRequest.Name:
-		_ = json.Unmarshal(data, &config)
+		_ = api.DecodeRequest(data, &config)
 	case events.TeamRequest.Name:
 		config.Teams = make([]api.Team, 1)
-		_ = json.Unmarshal(data, &config.Teams[0])
+		_ = api.DecodeRequest(data, &config.Teams[0])
+	case events.OrganisationRequest.Name:
+		config.Organisations = make([]api.Organisation, 1)
+		_ = api.DecodeRequest(data, &config.Organisations[0])
 	}
-	return config.Teams
+	return config
+}
+
+// budgetWarnings are about what config names. A change of prices bears on every budget.
+func (k known) budgetWarnings(config api.Config) (warnings []string) {
+	if len(config.Prices) > 0 {
+		config.Organisations, config.Teams = slices.Collect(maps.Values(k.Directory.Organisations)), slices.Collect(maps.Values(k.Directory.Teams))
+	}
+	for _, organisation := range config.Organisations {
+		warnings = append(warnings, k.budgetWarning(api.Scope{Organisation: organisation.Name}, nil))
+	}
+	for _, team := range config.Teams {
+		warnings = append(warnings, k.budgetWarning(api.Scope{Team: team.Name}, k.members(tenancy.Operator, k.Directory.Teams[team.Name])))
+	}
+	slices.Sort(warnings)
+	return slices.DeleteFunc(warnings, func(warning string) bool { return warning == "" })
+}
+
+// budgetWarning is about the scope's own budget, or else the first of those members'.
+func (k known) budgetWarning(scope api.Scope, members []api.Member) string {
+	var backends []string
+	for _, name := range slices.Sorted(maps.Keys(k.Nodes)) {
+		if cmp.Or(k.NodeCells[name], k.Directory.CellOfScope(scope)) == k.Directory.CellOfScope(scope) {
+			backends = append(backends, k.Nodes[name].Backend)
+		}
+	}
+	if first := slices.IndexFunc(members, func(member api.Member) bool { return member.Budget != 0 }); first >= 0 && k.Directory.Caps(scope).Budget == 0 {
+		scope.Member = members[first].Name
+	}
+	return k.Directory.BudgetWarning(scope, backends, time.Now())
 }
 
 // accountTimeout is how long a call waits for NATS accounts, before they are left to the background.
@@ -135,7 +168,7 @@ func (g *gateway) listTeams(w http.ResponseWriter, r *http.Request) error {
 					// A webhook's URL is often a secret itself.
 					team.Webhook = ""
 				}
-				teams[name] = api.TeamStatus{Team: team, Standing: g.standing(k, load, api.Scope{Team: name}, team.Webhook)}
+				teams[name] = api.TeamStatus{Team: team, Standing: g.standing(k, load, api.Scope{Team: name}, team.Members, team.Webhook)}
 			}
 		}
 		return teams
@@ -163,7 +196,7 @@ func (g *gateway) listOrganisations(w http.ResponseWriter, r *http.Request) erro
 				if caller.Role != api.RoleAdmin {
 					organisation.Webhook = ""
 				}
-				standing := g.standing(k, load, api.Scope{Organisation: name}, organisation.Webhook)
+				standing := g.standing(k, load, api.Scope{Organisation: name}, nil, organisation.Webhook)
 				organisations[name] = api.OrganisationStatus{Organisation: organisation, Standing: standing}
 			}
 		}
@@ -179,8 +212,9 @@ func (k known) standing(load load, scope api.Scope, now time.Time) api.Standing 
 	}
 }
 
-func (g *gateway) standing(k known, load load, scope api.Scope, webhook string) api.Standing {
+func (g *gateway) standing(k known, load load, scope api.Scope, members []api.Member, webhook string) api.Standing {
 	standing := k.standing(load, scope, time.Now())
+	standing.BudgetWarning = k.budgetWarning(scope, members)
 	if webhook != "" {
 		standing.WebhookSecret = g.WebhookSecret(scope)
 	}

@@ -12,6 +12,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"godel.dev/godel/pkg/api"
 )
 
 const ambiguousComma = "is ambiguous, since a comma may separate thousands or decimals; write it like 1000 or 0.5"
@@ -90,6 +92,7 @@ func (d *decoder) object(node *yaml.Node, into reflect.Value, path string) error
 		return err
 	}
 	fields := fieldsOf(into)
+	entries = withoutStanding(entries, into)
 	for _, entry := range entries {
 		field, known := fields[entry.name]
 		switch {
@@ -101,11 +104,36 @@ func (d *decoder) object(node *yaml.Node, into reflect.Value, path string) error
 		}
 		place := strings.TrimPrefix(path+"."+entry.name, ".")
 		d.lines[place] = entry.key.Line
-		if err := d.value(entry.value, field, place); err != nil {
+		if err := d.field(resolve(entry.value), field, place); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// field reads a limit as the API does: 0 is refused, and a cap may be unlimited.
+func (d *decoder) field(node *yaml.Node, into structField, path string) error {
+	if into.capTag == api.Unlimited && node.Kind == yaml.ScalarNode && strings.EqualFold(node.Value, api.Unlimited) {
+		return nil
+	}
+	switch err := d.value(node, into.Value, path); {
+	case err != nil || into.capTag == "" || isNull(node) || !into.IsZero():
+		return err
+	case into.capTag == api.Unlimited:
+		return faultf(node.Line, "%s: %v", path, api.ErrZeroCap)
+	}
+	return faultf(node.Line, "%s: %v", path, api.ErrZeroLimit)
+}
+
+// withoutStanding lets a file hold a team or an organisation as `get --json` prints it. By itself a key
+// such as cpu stays an error, since it may be a slip for max_cpu.
+func withoutStanding(entries []entry, into reflect.Value) []entry {
+	hasStanding := into.Type() == reflect.TypeFor[api.Team]() || into.Type() == reflect.TypeFor[api.Organisation]()
+	if !hasStanding || !slices.ContainsFunc(entries, func(e entry) bool { return e.name == "budget_exhausted" }) {
+		return entries
+	}
+	standing := fieldsOf(reflect.ValueOf(api.Standing{}))
+	return slices.DeleteFunc(entries, func(e entry) bool { return standing[e.name].IsValid() })
 }
 
 type entry struct {
@@ -156,13 +184,18 @@ func (d *decoder) entries(node *yaml.Node, depth int) ([]entry, error) {
 	return entries, nil
 }
 
-func fieldsOf(object reflect.Value) map[string]reflect.Value {
-	fields := map[string]reflect.Value{}
+type structField struct {
+	reflect.Value
+	capTag string
+}
+
+func fieldsOf(object reflect.Value) map[string]structField {
+	fields := map[string]structField{}
 	for field, value := range object.Fields() {
 		if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); field.Anonymous {
 			maps.Copy(fields, fieldsOf(value))
 		} else {
-			fields[name] = value
+			fields[name] = structField{value, field.Tag.Get("cap")}
 		}
 	}
 	return fields

@@ -14,6 +14,8 @@ var (
 	// ObservedHold and SandboxHeld say that a node has let go of a sandbox which it had paused by itself.
 	ObservedHold = define[Hold](eventwire.KindObservation, "observed.hold")
 	SandboxHeld  = define[Hold](eventwire.KindInternal, "sandbox.held")
+	// LogRestored passes an ObservedRestore on to the ledger.
+	LogRestored = define[RestoreReport](eventwire.KindInternal, "log.restored")
 )
 
 // CapLayers are a member's caps by who set them. The lowest of each is in force.
@@ -45,6 +47,12 @@ const (
 	// FirstAllowance is for a sandbox under a budget until its node has had an answer.
 	FirstAllowance = 5 * time.Second
 )
+
+// AllowanceQuery comes from one run of a node, which DownSince tells from the others.
+type AllowanceQuery struct {
+	Node      string    `json:"node"`
+	DownSince time.Time `json:"down_since,omitzero"`
+}
 
 // Allowance is that of some sandboxes of one node. A running sandbox that is in none has no limit.
 type Allowance struct {

@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"godel.dev/godel/internal/state/tenancy"
 	"godel.dev/godel/pkg/api"
 )
 
@@ -16,13 +17,17 @@ type account struct {
 	api.Scope
 	Backend string            `json:"backend,omitempty"`
 	Labels  map[string]string `json:"labels,omitempty"`
-	Lines   lines             `json:"lines,omitempty"`
+	// Reporter is set if another member has reported these lines.
+	Reporter string `json:"reporter,omitempty"`
+	Lines    lines  `json:"lines,omitempty"`
+	// Uncounted has, by a scope's name, the parts of reported lines that do not count towards its budget.
+	Uncounted map[string]lines `json:"uncounted,omitempty"`
 
 	scopes []api.Scope
 }
 
 func (a *account) key() string {
-	return compositeKey([]string{a.Organisation, a.Team, a.Member, a.Backend, a.labelSet()})
+	return compositeKey([]string{a.Organisation, a.Team, a.Member, a.Reporter, a.Backend, a.labelSet()})
 }
 
 // labelSet reads a=1,b=2. Quotes keep two sets from reading alike.
@@ -49,8 +54,11 @@ func compositeKey(values []string) string {
 
 // account returns an index into Accounts, and opens the account if it is new.
 func (l *Ledger) account(owner api.Scope, backend string, labels map[string]string) int {
-	owner.Organisation = cmp.Or(owner.Organisation, l.Directory.Teams[owner.Team].Organisation, api.DefaultOrganisation)
-	wanted := &account{Scope: owner, Backend: backend, Labels: labels}
+	return l.open(&account{Scope: owner, Backend: backend, Labels: labels})
+}
+
+func (l *Ledger) open(wanted *account) int {
+	wanted.Organisation = cmp.Or(wanted.Organisation, l.Directory.Teams[wanted.Team].Organisation, api.DefaultOrganisation)
 	index, known := l.accountByKey[wanted.key()]
 	if !known {
 		index, l.Accounts = len(l.Accounts), append(l.Accounts, wanted)
@@ -61,7 +69,7 @@ func (l *Ledger) account(owner api.Scope, backend string, labels map[string]stri
 
 func (l *Ledger) index(index int) {
 	account := l.Accounts[index]
-	account.scopes = api.Scopes(account.Organisation, account.Team, account.Member)
+	account.scopes = tenancy.ChargedScopes(account.Scope, account.Reporter)
 	l.accountByKey[account.key()] = index
 }
 
@@ -114,11 +122,8 @@ func (l *Ledger) book(s span, end int64) {
 }
 
 func (l *Ledger) enter(account *account, more line) {
-	l.count(account, more, account.Lines.increase(more))
+	for _, scope := range account.scopes {
+		l.count(scope, more, account.Lines.increase(more))
+	}
 	account.Lines.add(more)
-}
-
-func (l *Ledger) record(spent api.Spent, at int64) {
-	account := l.Accounts[l.account(spent.Scope, spent.Backend, spent.Label)]
-	l.enter(account, line{Day: at / day, Item: spent.Item, Quantity: uint64(max(spent.Quantity, 0)), Reported: int64(spent.Cost)})
 }

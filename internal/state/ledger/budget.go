@@ -3,6 +3,7 @@ package ledger
 import (
 	"maps"
 	"slices"
+	"strconv"
 	"time"
 
 	"godel.dev/godel/internal/wire/eventwire"
@@ -55,14 +56,28 @@ func monthStart(at int64) int64 {
 	return time.Date(year, month, 1, 0, 0, 0, 0, time.UTC).UnixMilli()
 }
 
-func (l *Ledger) count(account *account, line line, cost api.Money) {
-	if cost == 0 {
-		return
-	}
-	key := totalKey{month: monthStart(line.Day * day), storage: line.Item == api.ItemStorage}
-	for _, key.scope = range account.scopes {
+func (l *Ledger) count(scope api.Scope, line line, cost api.Money) {
+	if cost != 0 {
+		key := totalKey{scope, monthStart(line.Day * day), line.Item == api.ItemStorage}
 		l.booked[key] = addMoney(l.booked[key], cost)
 	}
+}
+
+// recount works the running totals out from the lines.
+func (l *Ledger) recount() {
+	l.booked = map[totalKey]api.Money{}
+	for _, account := range l.Accounts {
+		for _, scope := range account.scopes {
+			uncounted := account.Uncounted[scope.String()]
+			for _, line := range account.Lines {
+				l.count(scope, line, line.cost()-uncounted.costOf(line))
+			}
+		}
+	}
+}
+
+func (l *Ledger) bookedIn(scope api.Scope, month int64) api.Money {
+	return addMoney(l.booked[totalKey{scope, month, false}], l.booked[totalKey{scope, month, true}])
 }
 
 // spend is what each scope with a budget has spent this month, on storage or on all else.
@@ -99,6 +114,9 @@ const spansPerSecond = 5000
 
 // BudgetWatcher reads budgets again and again, cheaply. Its zero value is ready, for one Ledger.
 type BudgetWatcher struct {
+	// Asked has when each node last asked for its allowances, if the watcher is told of that.
+	Asked map[string]time.Time
+
 	storage   map[api.Scope]api.Money
 	storageAt int64
 }
@@ -109,7 +127,11 @@ func (w *BudgetWatcher) Spend(l *Ledger, now time.Time) map[api.Scope]api.Money 
 		return nil
 	}
 	at := l.readAt(now)
-	spent := l.spend(at, false, l.addRuns(openSpans{}, at))
+	return w.addStorage(l, at, l.spend(at, false, l.addRuns(openSpans{}, l.charged(at, w.horizon(l, at)))))
+}
+
+// addStorage adds to what each scope has spent on all else.
+func (w *BudgetWatcher) addStorage(l *Ledger, at int64, spent map[api.Scope]api.Money) map[api.Scope]api.Money {
 	age := at - w.storageAt
 	stale := age < 0 || age >= int64(len(l.Storage))/spansPerSecond*second || monthStart(at) != monthStart(w.storageAt)
 	for scope := range spent {
@@ -139,12 +161,16 @@ func (w *BudgetWatcher) Due(l *Ledger, now time.Time) []Notice {
 	for _, name := range slices.Sorted(maps.Keys(l.Budgets)) {
 		budget := l.Budgets[name]
 		notice := api.BudgetNotice{Scope: budget.Scope, Month: month, Budget: budget.Amount, Spent: spend[budget.Scope]}
+		setBy := budget.SetBy
+		if notice.Corrections = l.Directory.Notices[name].Corrections; notice.Corrections > 0 {
+			setBy += " " + strconv.Itoa(notice.Corrections)
+		}
 		for _, level := range []api.Money{api.AlertPercent, 100} {
 			notice.Exhausted = level == 100
 			// Multiplied out, the largest amounts would overflow.
 			threshold := budget.Amount/100*level + (budget.Amount%100*level+99)/100
 			if notice.Spent >= threshold && l.Directory.IsNewNotice(notice) {
-				due = append(due, Notice{notice, eventwire.DeriveID(name, month, budget.Amount, budget.SetBy, notice.Exhausted)})
+				due = append(due, Notice{notice, eventwire.DeriveID(name, month, budget.Amount, setBy, notice.Exhausted)})
 			}
 		}
 	}

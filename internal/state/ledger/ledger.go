@@ -7,6 +7,7 @@
 package ledger
 
 import (
+	"errors"
 	"time"
 
 	"godel.dev/godel/internal/state/control"
@@ -33,6 +34,10 @@ type Ledger struct {
 	// Budgets has the scopes that have one, by name.
 	Budgets    map[string]budget     `json:"budgets"`
 	Watermarks map[string]*watermark `json:"marks"`
+	// Holders are the nodes that hold their sandboxes to allowances, each with the DownSince of its present run.
+	Holders map[string]int64 `json:"holders,omitempty"`
+	// Settled is when overruns were last taken off their runs.
+	Settled int64 `json:"settled,omitempty"`
 
 	accountByKey map[string]int
 	booked       map[totalKey]api.Money
@@ -46,13 +51,11 @@ func Restore(l *Ledger) *Ledger {
 			Outages: map[string]outage{}, Budgets: map[string]budget{}, Watermarks: map[string]*watermark{},
 		}
 	}
-	l.accountByKey, l.booked = map[string]int{}, map[totalKey]api.Money{}
-	for index, account := range l.Accounts {
+	l.accountByKey = map[string]int{}
+	for index := range l.Accounts {
 		l.index(index)
-		for _, line := range account.Lines {
-			l.count(account, line, line.cost())
-		}
 	}
+	l.recount()
 	return l
 }
 
@@ -71,7 +74,12 @@ var folds = map[string]func(*Ledger, events.Event) error{
 	events.SandboxFinished.Name:        decoded((*Ledger).chargeSandboxStorage),
 	events.SandboxPulled.Name:          decoded((*Ledger).chargeSandboxStorage),
 	events.SandboxDiscarded.Name:       decoded((*Ledger).chargeSandboxStorage),
+	events.VolumeConfigured.Name:       decoded((*Ledger).chargeVolume),
+	events.VolumeRemoved.Name:          decoded((*Ledger).endVolume),
 	events.UsageRecorded.Name:          decoded((*Ledger).record),
+	events.UsageVoided.Name:            (*Ledger).applyVoid,
+	control.SandboxHeld.Name:           decoded((*Ledger).skipHold),
+	control.LogRestored.Name:           (*Ledger).skipRestore,
 	control.NodeChanged.Name:           decoded((*Ledger).changeNode),
 	control.NodeJoined.Name:            decoded((*Ledger).joinNode),
 	events.OrganisationConfigured.Name: (*Ledger).configureScope,
@@ -99,7 +107,14 @@ func (l *Ledger) Apply(event events.Event) error {
 	if l.Now/hour != before/hour {
 		l.bookExpired()
 	}
+	if l.Now-l.Settled >= settleInterval || event.Type == events.BudgetExhausted.Name {
+		l.settle()
+	}
 	return fold(l, event)
+}
+
+func (l *Ledger) applyVoid(event events.Event) error {
+	return errors.Join(decoded((*Ledger).void)(l, event), l.configure(event))
 }
 
 func (l *Ledger) configure(event events.Event) error { return l.Directory.Apply(event) }

@@ -28,9 +28,13 @@ type line struct {
 	// Quantity is in milliCPU·ms, in KiB·ms, or as it was reported.
 	Quantity uint64 `json:"q,omitempty"`
 	Reported int64  `json:"c,omitempty"`
+	// Voided is the api.Money that has been taken back.
+	Voided int64 `json:"v,omitempty"`
 }
 
-func (l line) cost() api.Money {
+func (l line) cost() api.Money { return l.charged() - api.Money(l.Voided) }
+
+func (l line) charged() api.Money {
 	var unit uint64
 	switch l.Item {
 	case api.ItemCPU:
@@ -72,6 +76,14 @@ func (ls *lines) add(more line) {
 	} else {
 		*ls = slices.Insert(*ls, place, more)
 	}
+}
+
+// costOf is that of the line with the same day, item and rate, or 0.
+func (ls lines) costOf(like line) api.Money {
+	if place, found := slices.BinarySearchFunc(ls, like, compareLines); found {
+		return ls[place].cost()
+	}
+	return 0
 }
 
 // increase is what adding more would add to the cost, which rounding makes differ from its own.

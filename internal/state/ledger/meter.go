@@ -22,10 +22,22 @@ type run struct {
 	KiB      uint64 `json:"kib"`
 	From     int64  `json:"from"`
 	Stopping bool   `json:"stopping,omitempty"`
+	// Gaps are not charged. They are in order, and do not touch.
+	Gaps []gap `json:"gaps,omitempty"`
 }
 
-func (r run) spans(to int64) []span {
-	return []span{{r.Account, api.ItemCPU, r.MilliCPU, r.From, to}, {r.Account, api.ItemMemory, r.KiB, r.From, to}}
+// appendSpans adds what is charged of the run up to that time.
+func (r run) appendSpans(spans []span, to int64) []span {
+	from := r.From
+	charge := func(until int64) {
+		spans = append(spans, span{r.Account, api.ItemCPU, r.MilliCPU, from, until}, span{r.Account, api.ItemMemory, r.KiB, from, until})
+	}
+	for _, gap := range r.Gaps {
+		charge(min(gap.From, to))
+		from = max(from, gap.To)
+	}
+	charge(to)
+	return spans
 }
 
 // outage is a time in which a node was silent. Back is zero while it lasts.
@@ -77,7 +89,7 @@ func (l *Ledger) endRun(sandbox api.Sandbox, at int64) {
 }
 
 func (l *Ledger) bookRun(id string, end int64) {
-	for _, span := range l.Runs[id].spans(end) {
+	for _, span := range l.Runs[id].appendSpans(nil, end) {
 		l.book(span, end)
 	}
 	delete(l.Runs, id)
@@ -104,6 +116,11 @@ func (l *Ledger) changeNode(node api.Node, at int64) {
 		l.Outages[node.Name] = outage{LastHeard: min(at, node.LastHeard.UnixMilli())}
 	case l.isSilent(node.Name):
 		l.Outages[node.Name] = outage{l.Outages[node.Name].LastHeard, at}
+		// What was held back may have run over a budget.
+		if _, holds := l.Holders[node.Name]; holds {
+			l.Settled = min(l.Settled, l.Outages[node.Name].LastHeard)
+			l.settle()
+		}
 	}
 	if !node.Silent {
 		return
@@ -115,7 +132,22 @@ func (l *Ledger) changeNode(node api.Node, at int64) {
 	}
 }
 
-func (l *Ledger) joinNode(inventory control.Inventory, at int64) { l.changeNode(inventory.Node, at) }
+// joinNode charges nothing for the time in which the node was down, since nobody could stop its sandboxes.
+func (l *Ledger) joinNode(inventory control.Inventory, at int64) {
+	name := inventory.Node.Name
+	for id, run := range l.Runs {
+		if run.Node == name && !inventory.DownSince.IsZero() {
+			l.skip(id, gap{inventory.DownSince.UnixMilli(), at})
+		}
+	}
+	l.changeNode(inventory.Node, at)
+	if delete(l.Holders, name); inventory.Allowances {
+		if l.Holders == nil {
+			l.Holders = map[string]int64{}
+		}
+		l.Holders[name] = inventory.DownSince.UnixMilli()
+	}
+}
 
 func (l *Ledger) endSandbox(sandbox api.Sandbox, at int64) {
 	l.endRun(sandbox, at)
@@ -170,9 +202,17 @@ func (l *Ledger) bookExpired() {
 // openSpans are spans that are not booked, by account.
 type openSpans map[int][]span
 
-func (l *Ledger) addRuns(open openSpans, now int64) openSpans {
+// horizon says how far a run counts.
+type horizon func(run) int64
+
+// heard counts each run as far as it is known to have got.
+func (l *Ledger) heard(now int64) horizon {
+	return func(r run) int64 { return l.heardUntil(r.Node, now) }
+}
+
+func (l *Ledger) addRuns(open openSpans, until horizon) openSpans {
 	for _, run := range l.Runs {
-		open[run.Account] = append(open[run.Account], run.spans(l.heardUntil(run.Node, now))...)
+		open[run.Account] = run.appendSpans(open[run.Account], until(run))
 	}
 	return open
 }

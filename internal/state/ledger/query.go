@@ -17,6 +17,7 @@ var dimensions = map[string]dimension{
 	"organisation": func(a *account, _ line) string { return a.Organisation },
 	"team":         func(a *account, _ line) string { return a.Team },
 	"member":       func(a *account, _ line) string { return a.Member },
+	"reporter":     func(a *account, _ line) string { return a.reporter() },
 	"backend":      func(a *account, _ line) string { return a.Backend },
 	"label":        func(a *account, _ line) string { return a.labelSet() },
 	"item":         func(_ *account, l line) string { return l.Item },
@@ -81,7 +82,7 @@ func parseGroupings(names []string) ([]dimension, error) {
 		case otherNames[name] != "":
 			by[index] = dimensions[otherNames[name]]
 		default:
-			return nil, api.Invalidf("by", "%.80q is not one of organisation, team, member, backend, item, day, month, label and label:KEY", name)
+			return nil, api.Invalidf("by", "%.80q is not one of organisation, team, member, reporter, backend, item, day, month, label and label:KEY", name)
 		}
 	}
 	return by, nil

@@ -21,7 +21,7 @@ func (l *Ledger) Report(query api.UsageQuery, caller api.Caller, now time.Time) 
 	if len(plan.by) == 0 {
 		groups[""] = &group{}
 	}
-	open, values := l.addStorage(l.addRuns(openSpans{}, at)), make([]string, len(plan.by))
+	open, values := l.addStorage(l.addRuns(openSpans{}, l.charged(at, l.heard(at)))), make([]string, len(plan.by))
 	var selected lines
 	for index, account := range l.Accounts {
 		if !caller.Sees(account.Organisation, account.Team, account.Member) ||
@@ -54,6 +54,7 @@ type group struct {
 	cpu, memory, storage                float64
 	reported                            uint64
 	computeCost, storageCost, otherCost api.Money
+	voided                              api.Money
 }
 
 func (g *group) add(line line) {
@@ -70,7 +71,7 @@ func (g *group) add(line line) {
 		g.reported = addSaturating(g.reported, line.Quantity)
 		cost = &g.otherCost
 	}
-	*cost = addMoney(*cost, line.cost())
+	*cost, g.voided = addMoney(*cost, line.cost()), addMoney(g.voided, api.Money(line.Voided))
 }
 
 func (g *group) row(by []string) api.UsageRow {
@@ -85,7 +86,7 @@ func (g *group) row(by []string) api.UsageRow {
 		StorageGiBHours: rounded(g.storage / float64(kibPerGiB*hour)),
 		Quantity:        int64(min(g.reported, math.MaxInt64)),
 		ComputeCost:     g.computeCost, StorageCost: g.storageCost, OtherCost: g.otherCost,
-		Cost: addMoney(addMoney(g.computeCost, g.storageCost), g.otherCost),
+		Cost: addMoney(addMoney(g.computeCost, g.storageCost), g.otherCost), Voided: g.voided,
 	}
 }
 

@@ -80,7 +80,7 @@ func (s *step) admit(request decision.Request, index int, spawn api.Spawn, acces
 	if err := s.overBudget(&sandbox.View); err != nil {
 		return events.Admission{}, err
 	}
-	if err := s.checkRoomForWork(team.Name); err != nil && !spawn.Ephemeral {
+	if err := s.checkRoomForWork(team.Name); err != nil && placement.Stores(&spawn) {
 		return events.Admission{}, err
 	}
 	if err := s.checkQueue(team.Name, index, &spawn); err != nil {

@@ -13,6 +13,7 @@ func (s *step) startOrder(sandbox *Sandbox, placed api.Sandbox) control.StartOrd
 	if order.Policy = s.policy(sandbox); order.Provision.Recipe != nil {
 		order.Room = s.storageLeft(placed.Team)
 	}
+	order.Stored, order.MaxStorage = s.Catalog.Of(placed.Team).Stored(), s.Directory.Teams[placed.Team].MaxStorage
 	order.Budgeted = s.Directory.HasBudget(placed.Scopes()) && s.Directory.IsPriced(placed.Backend, s.now)
 	return order
 }

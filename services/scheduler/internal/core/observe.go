@@ -45,6 +45,8 @@ func (s *State) Observe(now time.Time, observation events.Event) ([]events.Event
 		err = control.ObservedRLM.With(observation, next.runs().OnReport)
 	case control.ObservedHold.Name:
 		err = control.ObservedHold.With(observation, func(hold control.Hold) { next.onHeld(node, hold) })
+	case control.ObservedRestore.Name:
+		err = control.ObservedRestore.With(observation, func(report control.RestoreReport) { emit(next, control.LogRestored, events.Meta{}, report) })
 	case control.ObservedBudget.Name:
 		err = control.ObservedBudget.With(observation, next.admin().OnBudgetNotice)
 	}
