@@ -92,6 +92,7 @@ func Run(ctx context.Context, factory driver.Factory, config Config) error {
 	group.Go(func() error { return n.sendHeartbeats(ctx) })
 	group.Go(func() error { return n.prune(ctx) })
 	group.Go(func() error { return n.guardDisk(ctx) })
+	group.Go(func() error { return n.holdToAllowances(ctx) })
 	group.Go(func() error { return n.heldMemory().collect(ctx) })
 	group.Go(func() error { return n.awaitAdmission(ctx, joined) })
 	if teams := n.backend.teams; teams != nil {
@@ -159,7 +160,7 @@ func (n *node) meta(subject string, cause api.Cause) events.Meta {
 }
 
 func (n *node) inventory() events.Event {
-	inventory := control.Inventory{Node: n.info, Sandboxes: []control.Ref{}, SetAside: n.setAside}
+	inventory := control.Inventory{DownSince: n.lastAlive, Allowances: n.info.Capabilities.Pause, Node: n.info, Sandboxes: []control.Ref{}, SetAside: n.setAside}
 	for _, s := range n.sandboxes.all() {
 		inventory.Sandboxes = append(inventory.Sandboxes, s.Ref)
 		if s.record.get().isPaused() {

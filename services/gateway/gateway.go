@@ -157,6 +157,7 @@ func (g *gateway) routes() http.Handler {
 		"GET /v1/prices":                                    g.listPrices,
 		"GET /v1/usage":                                     g.usage,
 		"POST /v1/usage":                                    g.addSpend,
+		"POST /v1/usage/void":                               g.voidUsage,
 		"POST /v1/sandboxes/{sandbox}/pause":                g.hold(events.PauseRequest),
 		"POST /v1/sandboxes/{sandbox}/resume":               g.hold(events.ResumeRequest),
 		"POST /v1/sandboxes/{sandbox}/snapshots":            g.createSnapshot,
