@@ -9,6 +9,7 @@ import (
 	"bufio"
 	"bytes"
 	"crypto/ed25519"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -31,6 +32,8 @@ const (
 type Archive struct {
 	Dir  string
 	Keys []string
+
+	anyKey bool
 }
 
 // Dir is where the archive is in a blob store's folder.
@@ -90,6 +93,10 @@ func (a Archive) Head(known api.Seal) (api.Seal, error) {
 	}
 }
 
+// Peek is Head for one who does not know the keys, and so accepts any signature. It tells how far the
+// archive in dir reaches, but vouches for nothing.
+func Peek(dir string) (api.Seal, error) { return Archive{Dir: dir, anyKey: true}.Head(api.Seal{}) }
+
 // Seal reads one segment's.
 func (a Archive) Seal(number uint64) (api.Seal, error) {
 	file, err := os.Open(a.Path(number))
@@ -99,6 +106,9 @@ func (a Archive) Seal(number uint64) (api.Seal, error) {
 	defer file.Close()
 	// A line that is cut short does not pass for a seal.
 	line, _ := bufio.NewReader(file).ReadSlice('\n')
+	if claim := (api.Seal{}); a.anyKey && json.Unmarshal(line, &claim) == nil {
+		a.Keys = []string{claim.Key}
+	}
 	seal, err := decodeSeal(bytes.TrimSuffix(line, newline), a.Keys)
 	if err == nil && seal.Segment != number {
 		err = fmt.Errorf("it is segment %d", seal.Segment)

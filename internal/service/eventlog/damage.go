@@ -1,0 +1,166 @@
+package eventlog
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"godel.dev/godel/internal/wire/natsbus"
+)
+
+// ErrDamaged is wrapped by errors that say that the log has lost entries. NATS does not say so itself:
+// it cuts a file off at a bad checksum when it starts, and later passes over such an entry in silence.
+var ErrDamaged = errors.New("the log is damaged")
+
+// Position names one entry of one log. The zero value is the start of any.
+type Position struct {
+	Sequence uint64
+	// Time is when it was stored, which tells it from an entry that has taken its place.
+	Time time.Time
+}
+
+// state is zero if there is no log.
+func (b *Bus) state(ctx context.Context) (jetstream.StreamState, error) {
+	stream, err := b.conn.Stream(ctx, LogStream)
+	if errors.Is(err, jetstream.ErrStreamNotFound) {
+		return jetstream.StreamState{}, nil
+	} else if err != nil {
+		return jetstream.StreamState{}, fmt.Errorf("open %s: %w", LogStream, err)
+	}
+	return stream.CachedInfo().State, nil
+}
+
+// End is the position of the newest entry.
+func (b *Bus) End(ctx context.Context) (Position, error) {
+	state, err := b.state(ctx)
+	return Position{state.LastSeq, state.LastTime}, err
+}
+
+// Check finds the gaps that NATS knows of, and makes sure that the log has each entry that it is known
+// to have had. It reads no more than those.
+func (b *Bus) Check(ctx context.Context, known ...Position) error {
+	err := b.check(ctx, known)
+	if errors.Is(err, ErrDamaged) && b.conn.IsClustered() {
+		// A server that is behind makes it seem so too.
+		if end, failed := b.End(ctx); failed != nil {
+			return failed
+		} else if end.Sequence > 0 {
+			if failed := b.Barrier(ctx); failed != nil {
+				return failed
+			}
+		}
+		return b.check(ctx, known)
+	}
+	return err
+}
+
+func (b *Bus) check(ctx context.Context, known []Position) error {
+	state, err := b.state(ctx)
+	if err != nil {
+		return err
+	}
+	var trim Trim
+	stored := make([]time.Time, len(known))
+	if state.LastSeq > 0 {
+		for index, position := range known {
+			if position.Sequence == 0 {
+				continue
+			}
+			if stored[index], err = b.StoredAt(ctx, position.Sequence); err != nil {
+				return err
+			}
+		}
+		// This comes last, so that it covers whatever was purged meanwhile.
+		if trim, err = b.Trimmed(ctx); err != nil {
+			return err
+		}
+	}
+	switch {
+	case state.FirstSeq > trim.Through+1:
+		return fmt.Errorf("%w: it lacks the entries %d to %d", ErrDamaged, trim.Through+1, state.FirstSeq-1)
+	case state.Msgs > 0 && state.Msgs <= state.LastSeq-state.FirstSeq:
+		return fmt.Errorf("%w: it lacks %d of the entries %d to %d", ErrDamaged, state.LastSeq-state.FirstSeq+1-state.Msgs, state.FirstSeq, state.LastSeq)
+	}
+	for index, position := range known {
+		if position.Sequence > trim.Through && !stored[index].Equal(position.Time) {
+			return fmt.Errorf("%w: it lacks entry %d, which was stored at %s", ErrDamaged, position.Sequence, position.Time.UTC().Format(time.RFC3339))
+		}
+	}
+	return nil
+}
+
+// Scan has NATS read, and so check, each entry after a sequence that has not been trimmed. It returns
+// the last sequence before the first that is missing, or else the log's last.
+func (b *Bus) Scan(ctx context.Context, after uint64) (sound uint64, err error) {
+	end, err := b.End(ctx)
+	for sound = after; err == nil && sound < end.Sequence; sound++ {
+		if sound, err = b.readRun(ctx, sound, end.Sequence); err != nil || sound >= end.Sequence {
+			break
+		}
+		// A run also ends where a trim does, or where its consumer was lost.
+		var stored time.Time
+		var trim Trim
+		if stored, err = b.StoredAt(ctx, sound+1); err == nil {
+			trim, err = b.Trimmed(ctx)
+		}
+		if err != nil {
+			break
+		}
+		if trim.Through > sound {
+			sound = trim.Through - 1
+		} else if stored.IsZero() {
+			return sound, fmt.Errorf("%w: entry %d cannot be read", ErrDamaged, sound+1)
+		}
+	}
+	return sound, err
+}
+
+// readRun reads headers for as long as each entry follows the one before, and returns the last of those.
+func (b *Bus) readRun(ctx context.Context, after, through uint64) (uint64, error) {
+	const batchSize = 2048
+	consumer, err := natsbus.Retry(ctx, b.conn, func(ctx context.Context) (jetstream.Consumer, error) {
+		return b.JetStream().CreateConsumer(ctx, LogStream, jetstream.ConsumerConfig{
+			Name: rand.Text(), DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: after + 1, HeadersOnly: true,
+			AckPolicy: jetstream.AckNonePolicy, Replicas: 1, MemoryStorage: true, InactiveThreshold: pullExpiry,
+		})
+	})
+	if err != nil {
+		return after, fmt.Errorf("read %s: %w", LogStream, err)
+	}
+	defer func() { _ = b.JetStream().DeleteConsumer(ctx, LogStream, consumer.CachedInfo().Name) }()
+	for after < through && ctx.Err() == nil {
+		batch, err := consumer.FetchNoWait(int(min(batchSize, through-after)))
+		if err != nil {
+			return after, fmt.Errorf("read %s: %w", LogStream, err)
+		}
+		before, broken := after, false
+		for message := range batch.Messages() {
+			if meta, err := message.Metadata(); err != nil || meta.Sequence.Stream != after+1 {
+				broken = true
+			} else if !broken {
+				after++
+			}
+		}
+		if broken || after == before {
+			break
+		}
+	}
+	return after, ctx.Err()
+}
+
+// ScanRecent is Scan of what the services read when they start, which is all after their checkpoints.
+func (b *Bus) ScanRecent(ctx context.Context) error {
+	after, err := b.OldestCheckpoint(ctx)
+	if errors.Is(err, jetstream.ErrBucketNotFound) || after == math.MaxUint64 {
+		after = 0
+	} else if err != nil {
+		return err
+	}
+	_, err = b.Scan(ctx, after)
+	return err
+}
