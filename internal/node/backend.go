@@ -49,14 +49,6 @@ func newBackend(opened driver.Driver, recordDir string, onDestroy func(name stri
 
 func (b *backend) runsVMs() bool { return b.Capabilities.Monitor != "" }
 
-func (b *backend) create(ctx context.Context, shape driver.Shape) (*instance, error) {
-	return b.createFor(ctx, "", shape)
-}
-
-func (b *backend) createWith(ctx context.Context, create func(name string, key []byte) error) (*instance, error) {
-	return b.createUsing(ctx, "", create)
-}
-
 func (b *backend) createFor(ctx context.Context, team string, shape driver.Shape) (*instance, error) {
 	return b.createUsing(ctx, team, func(name string, key []byte) error { return b.createShape(ctx, name, key, shape) })
 }

@@ -84,6 +84,10 @@ func (d *microvm) SaveMemory(ctx context.Context, name, id string) (driver.Saved
 	if err != nil {
 		return nil, err
 	}
+	held, _, _ := in.copyState().Cgroup.MemoryUse()
+	if err := d.checkRoomToCopy(in.diskPath(vmwire.OwnDisk), held); err != nil {
+		return nil, err
+	}
 	copied, err := d.newUnpacked()
 	if err != nil {
 		return nil, err
@@ -119,6 +123,9 @@ func (d *microvm) CreateFromMemory(ctx context.Context, name string, key []byte,
 		return n.Binding, err
 	}
 	defer from.Close()
+	if err := d.checkRoomToCopy(from.ownDisk(), 0); err != nil {
+		return n.Binding, err
+	}
 	in, err := d.newInstance(name, key, shape)
 	if err != nil {
 		return n.Binding, err

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"godel.dev/godel/internal/backend/hostenv"
+	"godel.dev/godel/internal/base/diskspace"
 	"godel.dev/godel/internal/confine/cgroup"
 	"godel.dev/godel/pkg/api"
 )
@@ -64,4 +65,16 @@ func (d *microvm) BytesWritten(name string) int64 {
 		work.Add(strconv.Itoa(in.copyState().Process.Pid))
 	}
 	return work.BytesWritten
+}
+
+// checkRoomToCopy comes before a copy of a VM's own disk, and of so much of its memory.
+func (d *microvm) checkRoomToCopy(disk string, memory int64) error {
+	var stat unix.Stat_t
+	if err := unix.Stat(disk, &stat); err != nil {
+		return err
+	}
+	if err := diskspace.Check(d.Dir, diskspace.Amount{Bytes: stat.Blocks*512 + memory}); err != nil {
+		return api.Errorf(api.CodeExhausted, "the node's disk has no room for a copy of the VM: %v", err)
+	}
+	return nil
 }

@@ -12,6 +12,7 @@ import (
 	"os"
 	"time"
 
+	"godel.dev/godel/internal/base/diskspace"
 	"godel.dev/godel/internal/base/sparse"
 	"godel.dev/godel/pkg/driver"
 )
@@ -89,7 +90,8 @@ func (d *microvm) fetchMemory(ctx context.Context, memory driver.Memory) error {
 		return err
 	}
 	defer packed.Close()
-	if _, err = fetched.ReadFrom(packed); err != nil {
+	claim := diskspace.Claim{Dir: d.Dir}
+	if _, err = fetched.ReadFrom(io.TeeReader(packed, claim.Writer(io.Discard))); err != nil {
 		return err
 	}
 	fetched.register(memory.ID)

@@ -62,33 +62,52 @@ func (s Space) Floors(amount Amount) float64 {
 	return float64(amount.Bytes) / float64(max(floor.Bytes, 1))
 }
 
-// Claim counts what one task, such as the saving of a sandbox, writes to a file system. The more that
-// is, the more room it must leave, so a large task fails while small ones still succeed.
+// Check comes before a task that will write a known amount, such as a copy. The more that is, the more room
+// it must leave, so a large task fails while small ones still succeed. Its error wraps ENOSPC.
+func Check(dir string, amount Amount) error { return check(dir, amount, amount) }
+
+// check is for the next part of a task.
+func check(dir string, whole, next Amount) error {
+	if whole.Bytes <= mib && whole.Inodes <= 256 {
+		return nil
+	}
+	space, err := Of(dir)
+	if err != nil {
+		return err
+	}
+	return space.check(whole, next)
+}
+
+func (s Space) check(whole, next Amount) error {
+	kept := func(whole, floor int64) int64 {
+		if whole > floor/16 {
+			return floor * 3 / 4
+		}
+		return floor / 8
+	}
+	floor, left := s.Floor(), s.Free.Minus(next)
+	if bytes := kept(whole.Bytes, floor.Bytes); floor.Bytes > 0 && left.Bytes < bytes {
+		return fmt.Errorf("%w: the last %d MiB are kept for smaller writes", unix.ENOSPC, bytes/mib)
+	}
+	if inodes := kept(whole.Inodes, floor.Inodes); floor.Inodes > 0 && left.Inodes < inodes {
+		return fmt.Errorf("%w: the last %d inodes are kept for smaller writes", unix.ENOSPC, inodes)
+	}
+	return nil
+}
+
+// Claim is Check for a task whose size shows only as it goes, such as the saving of a sandbox.
 type Claim struct {
 	// Dir is on the file system. With "" nothing is refused.
 	Dir   string
 	taken atomic.Int64
 }
 
-// Take comes before a write of that size. Its error wraps ENOSPC.
+// Take comes before a write of that size.
 func (c *Claim) Take(bytes int64) error {
-	taken := c.taken.Add(bytes)
-	if taken <= mib || c.Dir == "" {
+	if c.Dir == "" {
 		return nil
 	}
-	space, err := Of(c.Dir)
-	if err != nil {
-		return err
-	}
-	floor := space.Floor().Bytes
-	kept := floor / 8
-	if taken > floor/16 {
-		kept = floor * 3 / 4
-	}
-	if floor > 0 && space.Free.Bytes-bytes < kept {
-		return fmt.Errorf("%w: the last %d MiB are kept for smaller writes", unix.ENOSPC, kept/mib)
-	}
-	return nil
+	return check(c.Dir, Amount{Bytes: c.taken.Add(bytes)}, Amount{Bytes: bytes})
 }
 
 // Writer takes room for all that it passes on.

@@ -8,8 +8,10 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"syscall"
 	"time"
 
+	"godel.dev/godel/internal/base/diskspace"
 	"godel.dev/godel/pkg/api"
 )
 
@@ -31,7 +33,8 @@ func (i *Image) spool(ctx context.Context, from io.Reader, progress func(done in
 	}
 	var done int64
 	reported := time.Now()
-	_, err = io.Copy(file, watchedReader{ctx, from, func(length int) {
+	claim := diskspace.Claim{Dir: dir}
+	_, err = io.Copy(claim.Writer(file), watchedReader{ctx, from, func(length int) {
 		if done += int64(length); time.Since(reported) >= progressInterval {
 			progress(done)
 			reported = time.Now()
@@ -39,6 +42,8 @@ func (i *Image) spool(ctx context.Context, from io.Reader, progress func(done in
 	}})
 	if failure, ok := errors.AsType[*fs.PathError](err); ok && failure.Path == file.Name() {
 		err = noRoom(failure.Err)
+	} else if errors.Is(err, syscall.ENOSPC) {
+		err = noRoom(err)
 	}
 	return io.NewSectionReader(file, 0, done), err
 }

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
+	"godel.dev/godel/internal/base/diskspace"
 	"godel.dev/godel/pkg/api"
 )
 
@@ -78,6 +79,11 @@ func (x *extractor) extract(ctx context.Context, root *entry, dir string) (err e
 		return api.Errorf(api.CodeConflict, "%s is not empty", dir)
 	}
 	if err := x.plan(ctx, &place{entry: root}); err != nil {
+		return err
+	}
+	// Files that took next to nothing in the store can be of any size.
+	sums := root.totals()
+	if err := diskspace.Check(dir, diskspace.Amount{Bytes: sums.bytes, Inodes: int64(sums.files - len(x.links) + len(x.folders))}); err != nil {
 		return err
 	}
 	if err := x.write(ctx); err != nil {

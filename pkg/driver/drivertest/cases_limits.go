@@ -11,6 +11,7 @@ import (
 
 var limitCases = []Case{
 	{Name: "SandboxReportsHowItsLimitsHold", Run: sandboxReportsHowItsLimitsHold},
+	{Name: "NoSandboxIsLargerThanItsHost", Short: true, Run: noSandboxIsLargerThanItsHost},
 	{Name: "OutOfMemoryIsReportedAndContained", Short: true, Run: func(t *T) {
 		t.exhaust(t.Limits().Memory, api.Resources{Memory: 96 * api.MiB}, api.ReasonOutOfMemory, useMemory, "true")
 	}},
@@ -40,6 +41,19 @@ func sandboxReportsHowItsLimitsHold(t *T) {
 	assert.Equal(t, api.Resources{CPU: 500}.Or(t.Node.Capabilities.DefaultResources()), sandbox.Resources)
 	for _, enforcement := range []api.Enforcement{sandbox.Limits.CPU, sandbox.Limits.Memory, sandbox.Limits.Disk, sandbox.Limits.Pids} {
 		assert.Contains(t, []api.Enforcement{api.Enforced, api.Monitored, api.Unenforced}, enforcement)
+	}
+}
+
+func noSandboxIsLargerThanItsHost(t *T) {
+	largest := t.Node.Capabilities.Largest
+	t.SkipUnless(largest != api.Resources{}, "the size of its host")
+	tooLarge := map[string]api.Resources{"cpu": {CPU: largest.CPU + api.Core}, "memory": {Memory: largest.Memory + api.MiB}, "disk": {Disk: largest.Disk + api.MiB}}
+	if largest.Pids > 0 {
+		tooLarge["pids"] = api.Resources{Pids: largest.Pids + 1}
+	}
+	for field, size := range tooLarge {
+		_, err := t.TrySpawn(api.Spawn{Resources: size}, client.SpawnOptions{})
+		assert.Contains(t, t.Refused(err, api.CodeInvalid, field), "is more than the host")
 	}
 }
 

@@ -31,10 +31,11 @@ type Tree struct {
 type inode struct{ device, number uint64 }
 
 type node struct {
-	source   string
-	mode     uint32
-	size     int64
-	modified syscall.Timespec
+	source string
+	mode   uint32
+	// stored is how much of the size is no hole.
+	size, stored int64
+	modified     syscall.Timespec
 	// changed and inode are the source's.
 	changed syscall.Timespec
 	inode   uint64
@@ -129,7 +130,7 @@ func (r reader) read(path string, below *node) (*node, error) {
 	case unix.S_IFDIR:
 		return r.readFolder(n, below)
 	case unix.S_IFREG:
-		n.size, n.mode = stat.Size, n.mode&^unix.S_ISGID
+		n.size, n.stored, n.mode = stat.Size, stat.Blocks*512, n.mode&^unix.S_ISGID
 		err = n.whileOpen(func() error { r.readXattrs(n); return nil })
 	case unix.S_IFLNK:
 		var target string

@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"godel.dev/godel/internal/base/diskspace"
 	"godel.dev/godel/internal/base/sparse"
 )
 
@@ -70,6 +71,13 @@ func (t *Tree) Write(ctx context.Context, disk *os.File) error {
 	}
 	if next > math.MaxUint32 {
 		return errors.New("the files are too large for one disk")
+	}
+	var needed diskspace.Amount
+	for _, n := range nodes {
+		needed.Bytes += n.stored
+	}
+	if err := diskspace.Check(disk.Name(), needed); err != nil {
+		return err
 	}
 	table, _ := binary.Append(make([]byte, superblockAt), little,
 		superblock{Magic: 0xE0F5E1E2, BlockBits: blockBits, Root: firstID, Inodes: uint64(len(nodes)), Blocks: uint32(next)})
