@@ -52,7 +52,9 @@ func TestATaskThatIsCalledOffSaysWhy(t *testing.T) {
 
 func TestABundleThatDoesNotFitTheQuotaIsLeftToThePull(t *testing.T) {
 	onRig(t, func(r *rig) {
-		r.spawn(func(order *control.StartOrder) { order.Stored, order.MaxStorage = 98, 100 }).edit(withWork)
+		r.spawnWithFiles()
+		order := r.node.sandboxes.find(first.ID).spec
+		order.Stored, order.MaxStorage = 98, 100
 		r.stop(control.StopOrder{Capture: &control.Capture{Snapshot: "last"}})
 
 		end := reported(r, control.ObservedEnd)
