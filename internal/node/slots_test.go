@@ -6,6 +6,9 @@ import (
 	"testing/synctest"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"godel.dev/godel/internal/state/control"
 )
 
 func TestATeamWithSlowTasksKeepsNoOtherWaiting(t *testing.T) {
@@ -45,5 +48,21 @@ func TestATeamWithSlowTasksKeepsNoOtherWaiting(t *testing.T) {
 		}
 		assert.Zero(t, pool.taken)
 		assert.Empty(t, pool.teams)
+	})
+}
+
+func TestASandboxStartsAndIsSavedWhileAnotherTeamHasEverySlot(t *testing.T) {
+	onRig(t, func(r *rig) {
+		for _, pool := range []*slots{r.node.backend.creating, r.node.storage.saving, r.node.storage.deriving} {
+			for range pool.size {
+				_, err := pool.acquire(r.ctx, "slow")
+				require.NoError(r, err)
+			}
+		}
+		r.spawnWithFiles()
+		r.stop(withCapture)
+
+		assert.Equal(r, 1, reported(r, control.ObservedEnd).Snapshot.Files)
+		assert.Equal(r, fakeCommit, reported(r, control.ObservedEnd).Work.Commit)
 	})
 }

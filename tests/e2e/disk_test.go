@@ -5,7 +5,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"strings"
 	"testing"
 
@@ -160,25 +159,4 @@ func TestATeamCannotStoreFarBeyondItsQuota(t *testing.T) {
 func TestEmptyFilesCountTowardsTheDiskLimit(t *testing.T) {
 	t.Parallel()
 	teamsStack(t).fails(137, string(api.ReasonDiskLimit), "run", "--ephemeral", "--disk", "1Mi", "--", "sh", "-c", "cd /tmp; touch $(seq 1000); "+forever)
-}
-
-func TestSlowSavesDelayNoOtherTeam(t *testing.T) {
-	t.Parallel()
-	hosttest.Slow(t, hosttest.CI)
-	s := teamsStack(t)
-	source := gittest.New(t)
-	red, blue := s.newTeam("red", "--repo-root", source.Dir), s.newTeam("blue", "--repo-root", source.Dir)
-	// Each takes a slot for as long as git lets a filter run.
-	const slow = `echo 'file filter=slow' > .gitattributes; git config filter.slow.clean 'until [ -e /tmp/never ]; do sleep 1; done'; echo x > file`
-	var ids []string
-	for range 8 * runtime.NumCPU() {
-		ids = append(ids, red.spawn("--repo", source.Dir, "--", "sh", "-c", slow))
-	}
-	for _, id := range ids {
-		red.awaitState(id, api.Stopped)
-	}
-	blue.godel("wait", blue.spawn("--repo", source.Dir, "--", "sh", "-c", "echo x > file"))
-	for _, id := range ids {
-		assert.True(t, red.get(id).Work.Pending)
-	}
 }
