@@ -30,6 +30,10 @@ func (g *gateway) streamEvents(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
+	isOfKind, err := kindFilter(r.URL.Query()["type"])
+	if err != nil {
+		return err
+	}
 	start, err := g.startOfEvents(r)
 	if err != nil {
 		return err
@@ -41,7 +45,7 @@ func (g *gateway) streamEvents(w http.ResponseWriter, r *http.Request) error {
 	send := func(entry events.Entry) error {
 		for index, event := range entry.Events {
 			here := position{entry.Sequence, uint64(index) + 1}
-			selected := control.IsFact(event) && (team == "" || event.Team == team) && (sandbox == "" || event.Subject == sandbox)
+			selected := control.IsFact(event) && isOfKind(event.Type) && (team == "" || event.Team == team) && (sandbox == "" || event.Subject == sandbox)
 			selected = selected && read(g.view, func(k known) bool { return k.showsFact(callerOf(r), event) })
 			if !selected || (here.entry == start.entry && here.events <= start.events) {
 				continue

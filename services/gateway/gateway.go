@@ -103,6 +103,7 @@ func Run(ctx context.Context, config Config) error {
 	}
 	defer g.facts.Close()
 	defer telemetry.Offer(view.reportFleet)()
+	defer telemetry.Offer(g.reportStatus)()
 	defer telemetry.OfferLag("gateway", view.Lag)()
 	calls := newDrain(config.Listener)
 	ctx, cancel := calls.after(ctx)
@@ -140,6 +141,7 @@ func (g *gateway) routes() http.Handler {
 	mux := http.NewServeMux()
 	for pattern, handler := range map[string]httpapi.Handler{
 		"GET /v1/health":                                    g.health,
+		"GET /v1/status":                                    g.status,
 		"GET /v1/bus":                                       g.busAccess,
 		"GET /v1/caller":                                    g.whoAmI,
 		"POST /v1/config":                                   g.apply,

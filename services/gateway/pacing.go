@@ -14,7 +14,7 @@ import (
 const largeBody = 32 << 10
 
 // smallAnswers are the GET routes that never wait for their team's budget.
-var smallAnswers = []string{"GET /v1/health", "GET /v1/caller", "GET /v1/sandboxes/{sandbox}"}
+var smallAnswers = []string{"GET /v1/health", "GET /v1/status", "GET /v1/caller", "GET /v1/sandboxes/{sandbox}"}
 
 // paced counts the calls that can move much data towards their team's budget. The others, such as a
 // spawn, a stop or a signal, go on however many of the team's clients have stalled.

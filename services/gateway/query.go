@@ -26,7 +26,7 @@ var parameters = map[string][]string{
 	"GET /v1/usage":        {"by", "from", "label", "team", "to"},
 	"POST /v1/usage":       {"team"},
 	"POST /v1/usage/void":  {"team"},
-	"GET /v1/events":       {"after", "follow", "sandbox", "since", "team"},
+	"GET /v1/events":       {"after", "follow", "sandbox", "since", "team", "type"},
 	"POST /v1/events":      {"team"},
 
 	"PUT /v1/nodes/{name}/drain":    {"force"},
