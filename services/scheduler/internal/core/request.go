@@ -141,7 +141,7 @@ func (s *step) authorise(request decision.Request) *api.Error {
 	case !s.Directory.Valid(request.Actor.Token, s.now):
 		return api.Errorf(api.CodeUnauthenticated, "the token has expired or was revoked")
 	case needed == api.RoleAdmin && !request.Actor.IsOperator():
-		return api.Errorf(api.CodeForbidden, "only an admin of the whole installation may change its configuration or void a charge")
+		return api.Errorf(api.CodeForbidden, "only an admin of the whole installation may change its configuration")
 	case !request.Actor.Role.AtLeast(needed):
 		return api.Errorf(api.CodeForbidden, "%s needs the role %s, and the token has %s", request.Verb, needed, request.Actor.Role)
 	}
