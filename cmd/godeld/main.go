@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -24,10 +25,23 @@ func main() {
 	}
 }
 
+// onTheStack are the commands that work on the home's stack, and so have its settings unless they are given others.
+var onTheStack = []string{"log-backup", "log-restore", "log-rebuild", "take-over", "halt"}
+
 func command() *cobra.Command {
 	var cloud e2bAccount
 	var config stack.Config
 	var pods kata.Config
+	drivers := func() []stack.Service {
+		drivers := append([]stack.Service{stack.Driver(worktree.Open)}, cloud.drivers()...)
+		if wantsVMs(config) {
+			drivers = append(drivers, stack.VMDriver(vmConfig(config).Open))
+		}
+		if wantsPods(pods) {
+			drivers = append(drivers, kataDriver(pods))
+		}
+		return drivers
+	}
 	root := &cobra.Command{
 		Use:   "godeld",
 		Short: "Run Godel's services",
@@ -37,6 +51,11 @@ State is kept in $GODEL_HOME. Each flag can also be a variable: --warm-pool is G
 Sandboxes outlive godeld and are adopted when it starts again; 'godel down' stops them too.`,
 		Version: version.String(), Args: cobra.NoArgs, SilenceUsage: true, SilenceErrors: true,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
+			if slices.Contains(onTheStack, cmd.Name()) {
+				if err := stack.UseSavedSettings(); err != nil {
+					return err
+				}
+			}
 			if err := config.Complete(cmd.Root().PersistentFlags()); err != nil {
 				return err
 			}
@@ -46,16 +65,7 @@ Sandboxes outlive godeld and are adopted when it starts again; 'godel down' stop
 			// Relative paths are resolved by now, and the starter's folder must not stay busy.
 			return os.Chdir("/")
 		},
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			drivers := append([]stack.Service{stack.Driver(worktree.Open)}, cloud.drivers()...)
-			if wantsVMs(config) {
-				drivers = append(drivers, stack.VMDriver(vmConfig(config).Open))
-			}
-			if wantsPods(pods) {
-				drivers = append(drivers, kataDriver(pods))
-			}
-			return stack.RunAll(cmd.Context(), config, drivers...)
-		},
+		RunE: func(cmd *cobra.Command, _ []string) error { return stack.RunAll(cmd.Context(), config, drivers()...) },
 	}
 	cloud.Flags(root.PersistentFlags())
 	config.Flags(root.PersistentFlags())
@@ -68,28 +78,37 @@ Sandboxes outlive godeld and are adopted when it starts again; 'godel down' stop
 		root.AddCommand(command)
 		return command
 	}
-	alone := func(service stack.Service) func(context.Context) error {
-		return func(ctx context.Context) error { return stack.RunOne(ctx, config, service) }
+	alone := func(name, short string, service stack.Service) {
+		add(name, short, func(ctx context.Context) error { return stack.RunOne(ctx, config, stack.Role(name), service) })
 	}
-	add("scheduler", "Run only the scheduler", alone(stack.Scheduler))
-	add("billing", "Run only the billing service", alone(stack.Billing))
-	add("snapshot", "Run only the snapshot service", alone(stack.Snapshot))
-	add("health", "Run only the health service", alone(stack.Health))
-	add("rollout", "Run only the rollout service", alone(stack.Rollout))
-	add("audit", "Run only the audit service", alone(stack.Audit))
-	add("rlm", "Run only the service of recursive agents", alone(stack.RLM))
+	addDriver := func(name, short string, service func() stack.Service) {
+		add(name, short, func(ctx context.Context) error { return stack.RunOne(ctx, config, stack.DriverRole, service()) })
+	}
+	alone("scheduler", "Run only the scheduler", stack.Scheduler)
+	alone("billing", "Run only the billing service", stack.Billing)
+	alone("snapshot", "Run only the snapshot service", stack.Snapshot)
+	alone("health", "Run only the health service", stack.Health)
+	alone("rollout", "Run only the rollout service", stack.Rollout)
+	alone("audit", "Run only the audit service", stack.Audit)
+	alone("rlm", "Run only the service of recursive agents", stack.RLM)
 	root.AddCommand(rebuildCommand(&config))
-	add("gateway", "Run only the gateway", alone(stack.Gateway))
-	add("worktree-driver", "Run only the worktree driver", alone(stack.Driver(worktree.Open)))
-	add("e2b-driver", "Run only the driver for E2B's cloud", func(ctx context.Context) error { return stack.RunOne(ctx, config, cloud.driver()) })
-	add("microvm-driver", "Run only the microVM driver", func(ctx context.Context) error {
-		return stack.RunOne(ctx, config, stack.VMDriver(vmConfig(config).Open))
-	})
-	add("kata-driver", "Run only the driver for Kata Containers on Kubernetes", func(ctx context.Context) error {
-		return stack.RunOne(ctx, config, kataDriver(pods))
-	})
+	alone("gateway", "Run only the gateway", stack.Gateway)
+	addDriver("worktree-driver", "Run only the worktree driver", func() stack.Service { return stack.Driver(worktree.Open) })
+	addDriver("e2b-driver", "Run only the driver for E2B's cloud", cloud.driver)
+	addDriver("microvm-driver", "Run only the microVM driver", func() stack.Service { return stack.VMDriver(vmConfig(config).Open) })
+	addDriver("kata-driver", "Run only the driver for Kata Containers on Kubernetes", func() stack.Service { return kataDriver(pods) })
 	root.AddCommand(kernelCommand(&config))
 	root.AddCommand(backupCommands(&config)...)
+	add("take-over", "Make this installation the owner of its blob folder and snapshot store", func(ctx context.Context) error {
+		stores, err := stack.TakeOver(ctx, config)
+		for _, store := range stores {
+			fmt.Fprintf(os.Stderr, "%s is this installation's\n", store)
+		}
+		return err
+	})
+	add("halt", "End the sandboxes' processes and keep their files, while the stack is down", func(ctx context.Context) error {
+		return stack.Halt(ctx, config, drivers()...)
+	})
 	var teams, logins []string
 	natsConfig := add("nats-config", "Print the accounts for an external NATS server, passwords included", func(ctx context.Context) error {
 		text, err := stack.NATSConfig(ctx, config, teams, logins)

@@ -9,7 +9,6 @@ import (
 	"os"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -95,7 +94,7 @@ func exportCommand() *cobra.Command {
 	flags.StringVar(&options.Team, "team", "", "only this team's")
 	flags.StringVar(&options.Sandbox, "sandbox", "", "only those about the sandbox with this `id`")
 	actor := flags.String("actor", "", "only what this `member` and its agents did")
-	types := flags.StringSlice("type", nil, "only these `kinds`, such as exec or token.created")
+	flags.StringSliceVar(&options.Types, "type", nil, "only these `kinds`, such as exec or token.created")
 	jsonFlag(command)
 	command.RunE = connected(func(ctx context.Context, server *client.Client, _ []string) error {
 		end, err := api.ParseMoment("--until", cmp.Or(*until, "0s"), time.Now())
@@ -104,11 +103,7 @@ func exportCommand() *cobra.Command {
 		}
 		lines := bufio.NewWriter(os.Stdout)
 		err = server.Events(ctx, options, func(fact api.Event) error {
-			isOfType := func(kind string) bool {
-				return strings.HasPrefix(fact.Type+".", "dev.godel."+strings.TrimPrefix(kind, "dev.godel.")+".")
-			}
-			if (*until != "" && !fact.Time.Before(end)) || (*actor != "" && !(api.Caller{Member: *actor}).Covers(fact.Actor)) ||
-				(len(*types) > 0 && !slices.ContainsFunc(*types, isOfType)) {
+			if (*until != "" && !fact.Time.Before(end)) || (*actor != "" && !(api.Caller{Member: *actor}).Covers(fact.Actor)) {
 				return nil
 			}
 			line, err := api.Marshal(fact)

@@ -93,7 +93,7 @@ State is kept in $GODEL_HOME. GODEL_URL and GODEL_TOKEN point to another server.
 		{"Network and secrets:", []*cobra.Command{allowCommand(), portCommand(), secretCommand()}},
 		{"Teams and costs:", []*cobra.Command{teamCommand(), orgCommand(), applyCommand(), tokenCommand(), whoamiCommand(), priceCommand(), usageCommand(), auditCommand()}},
 		{"Backends and nodes:", []*cobra.Command{migrateCommand(), rolloutCommand(), nodeCommand()}},
-		{"The stack:", []*cobra.Command{upCommand(), downCommand(), doctorCommand(), webConsoleCommand(), envCommand(), eventsCommand(), mcpCommand(), versionCommand()}},
+		{"The stack:", []*cobra.Command{upCommand(), restartCommand(), downCommand(), doctorCommand(), webConsoleCommand(), envCommand(), eventsCommand(), mcpCommand(), versionCommand()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
 		for _, command := range group.commands {
@@ -124,7 +124,7 @@ func connectedOrUp(act action) func(*cobra.Command, []string) error {
 		if !errors.Is(err, client.ErrNoStack) {
 			return err
 		}
-		if err := restartStack(cmd.Context()); err != nil {
+		if err := ensureStack(cmd.Context()); err != nil {
 			return err
 		}
 		hint("started the local stack; `godel down` stops it")

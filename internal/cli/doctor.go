@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -26,13 +27,23 @@ type check struct {
 	Detail string `json:"detail"`
 }
 
+// finding is a check of a running installation.
+type finding struct {
+	check
+	// Failing says that something is broken, where one that is only not OK is a warning.
+	Failing bool `json:"failing"`
+}
+
 type diagnosis struct {
-	Checks []check    `json:"checks"`
+	Checks []check `json:"checks"`
+	// Status is empty while no stack runs.
+	Status []finding  `json:"status,omitempty"`
 	Nodes  []api.Node `json:"nodes"`
 }
 
 func doctorCommand() *cobra.Command {
-	command := &cobra.Command{Use: "doctor", Short: "Say what this host supports, and how to get the rest", Args: argCount(0, 0)}
+	command := &cobra.Command{Use: "doctor", Short: "Say what this host supports, and whether the services work", Args: argCount(0, 0)}
+	command.Long = "Say what this host supports, and how to get the rest. With a running stack, also ask each service.\nIt exits with 1 if something is failing, but not for what the host only lacks."
 	asJSON := jsonFlag(command)
 	profile := command.Flags().Bool("apparmor", false, "print the AppArmor profile for this installation")
 	command.RunE = func(cmd *cobra.Command, _ []string) error {
@@ -49,15 +60,75 @@ func doctorCommand() *cobra.Command {
 			return err
 		}
 		if *asJSON {
-			return printJSON(found)
+			err = printJSON(found)
+		} else {
+			err = printDiagnosis(found)
 		}
-		var rows [][]string
-		for _, result := range found.Checks {
-			rows = append(rows, []string{map[bool]string{true: "ok", false: "missing"}[result.OK], result.Name, result.Detail})
+		if err == nil && slices.ContainsFunc(found.Status, func(result finding) bool { return result.Failing }) {
+			return exitCode(1)
 		}
-		return printTable(rows)
+		return err
 	}
 	return command
+}
+
+func printDiagnosis(found diagnosis) error {
+	var rows [][]string
+	for _, result := range found.Checks {
+		rows = append(rows, []string{map[bool]string{true: "ok", false: "missing"}[result.OK], result.Name, result.Detail})
+	}
+	for _, result := range found.Status {
+		verdict := map[bool]string{true: "ok", false: "warning"}[result.OK]
+		if result.Failing {
+			verdict = "failing"
+		}
+		rows = append(rows, []string{verdict, result.Name, result.Detail})
+	}
+	return printTable(rows)
+}
+
+func checkStatus(ctx context.Context, server *client.Client, nodes []api.Node) (found []finding, err error) {
+	status, err := server.Status(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, result := range status.Checks {
+		found = append(found, finding{check(result), !result.OK})
+	}
+	var silent []string
+	for _, node := range nodes {
+		// One that is drained may be gone for good.
+		if node.Silent && !node.Draining {
+			silent = append(silent, node.Name)
+		}
+	}
+	drivers := check{"drivers", true, "running"}
+	if len(nodes) == 0 {
+		drivers = check{"drivers", false, "none has joined; start `godeld worktree-driver`"}
+	} else if len(silent) > 0 {
+		drivers = check{"drivers", false, "no heartbeats from " + strings.Join(silent, ", ")}
+	}
+	return append(append(found, finding{drivers, !drivers.OK}), checkBudgets(ctx, server)...), nil
+}
+
+// checkBudgets leaves out what the token may not see, or a failing stack cannot tell.
+func checkBudgets(ctx context.Context, server *client.Client) (found []finding) {
+	add := func(standing api.Standing) {
+		if standing.BudgetWarning != "" {
+			found = append(found, finding{check: check{Name: "budget", Detail: standing.BudgetWarning}})
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	organisations, _ := server.Organisations(ctx)
+	for _, organisation := range organisations {
+		add(organisation.Standing)
+	}
+	teams, _ := server.Teams(ctx)
+	for _, team := range teams {
+		add(team.Standing)
+	}
+	return found
 }
 
 func diagnose(ctx context.Context) (found diagnosis, err error) {
@@ -70,6 +141,9 @@ func diagnose(ctx context.Context) (found diagnosis, err error) {
 		var health api.Health
 		health, err = server.Health(ctx)
 		found.Nodes, stack.Detail = health.Nodes, "version "+health.Version+" at "+server.URL
+		if err == nil {
+			found.Status, err = checkStatus(ctx, server, health.Nodes)
+		}
 	}
 	if err != nil {
 		return found, err

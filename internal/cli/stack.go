@@ -3,9 +3,9 @@ package cli
 import (
 	"context"
 	"errors"
-	"path/filepath"
+	"fmt"
+	"slices"
 	"strings"
-	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -15,31 +15,55 @@ import (
 )
 
 func upCommand() *cobra.Command {
-	return &cobra.Command{
+	return startingCommand(&cobra.Command{
 		Use: "up [-- GODELD_FLAGS…]", Short: "Start the local stack in the background",
 		Long: `Start godeld in the background and return when it serves. 'godeld --help' lists its flags.
 
-Commands that start the stack by themselves, such as run, pull and down, use the settings that it
-last had. Only 'godel up' sets them anew.`,
-		Example: "  godel up\n  godel up -- --warm-pool 32 --listen 127.0.0.1:7070",
-		RunE: func(cmd *cobra.Command, args []string) error {
-			if len(args) > 0 && !strings.HasPrefix(args[0], "-") {
-				return usage(cmd)
-			}
-			stack, err := up(cmd.Context(), args)
-			if err != nil {
-				return err
-			}
-			warn("up at %s", stack.URL)
-			health, err := clientOf(stack).Health(cmd.Context())
-			for _, node := range health.Nodes {
-				if why := node.Capabilities.Missing[api.IsolationProcess]; why != "" {
-					warn("sandboxes cannot be confined here: %s", why)
-				}
-			}
+A setting, whether a flag or a variable, is kept until it is given anew or reset.`,
+		Example: "  godel up\n  godel up -- --warm-pool 32 --listen 127.0.0.1:7070\n  godel up --reset listen",
+	}, up)
+}
+
+func restartCommand() *cobra.Command {
+	return startingCommand(&cobra.Command{
+		Use: "restart [-- GODELD_FLAGS…]", Short: "Restart the local stack, while its sandboxes run on",
+		Long: `Start godeld anew: after an upgrade, for a new certificate, or to change a setting. Sandboxes and their
+commands run on. If it does not start with the new settings, it is started with the old ones.`,
+		Example: "  godel restart\n  godel restart -- --warm-pool 32\n  godel restart --reset warm-pool",
+	}, restart)
+}
+
+// change is how a start differs from the last: the settings to forget, and flags for godeld.
+type change struct{ reset, flags []string }
+
+func startingCommand(command *cobra.Command, begin func(context.Context, home.Home, change) (home.Stack, error)) *cobra.Command {
+	reset := command.Flags().StringSlice("reset", nil, "give the settings with these `names` their defaults again, or all")
+	command.RunE = func(cmd *cobra.Command, args []string) error {
+		if len(args) > 0 && !strings.HasPrefix(args[0], "-") {
+			return usage(cmd)
+		}
+		local, unlock, err := lockHome(cmd.Context())
+		if err != nil {
 			return err
-		},
+		}
+		defer unlock()
+		stack, err := begin(cmd.Context(), local, change{*reset, args})
+		if err != nil {
+			return err
+		}
+		warn("up at %s", stack.URL)
+		if settings, _ := local.Settings(); len(settings) > 0 {
+			hint("settings that are kept: %s", strings.Join(settingNames(settings), ", "))
+		}
+		health, err := clientOf(stack).Health(cmd.Context())
+		for _, node := range health.Nodes {
+			if why := node.Capabilities.Missing[api.IsolationProcess]; why != "" {
+				warn("sandboxes cannot be confined here: %s", why)
+			}
+		}
+		return err
 	}
+	return command
 }
 
 // clientOf reaches the local stack whatever GODEL_URL says.
@@ -50,32 +74,85 @@ func clientOf(stack home.Stack) *client.Client {
 }
 
 // up returns the local stack, after starting it if need be.
-func up(ctx context.Context, flags []string) (home.Stack, error) {
-	local, unlock, err := lockHome(ctx)
-	if err != nil {
-		return home.Stack{}, err
-	}
-	defer unlock()
+func up(ctx context.Context, local home.Home, wanted change) (home.Stack, error) {
 	if stack, running := local.Stack(); running {
-		if len(flags) > 0 {
-			return stack, errors.New("the stack is up already, so the flags were not used; run `godel down` first")
+		if len(wanted.reset)+len(wanted.flags) > 0 {
+			return stack, errors.New("the stack is up already, so the flags were not used; give them to `godel restart`")
 		}
 		return stack, nil
 	}
-	return start(ctx, local, nil, flags)
+	settings, err := keptSettings(local, wanted.reset)
+	if err != nil {
+		return home.Stack{}, err
+	}
+	return start(ctx, local, settings, wanted.flags)
 }
 
-// restartStack starts the local stack, if need be, with the settings that it last had. With another node
-// name, bus or blob folder it would find neither its sandboxes nor their work.
-func restartStack(ctx context.Context) error {
+func restart(ctx context.Context, local home.Home, wanted change) (home.Stack, error) {
+	settings, err := keptSettings(local, wanted.reset)
+	if err != nil {
+		return home.Stack{}, err
+	}
+	before, running := local.Stack()
+	if running && !before.Whole {
+		return before, errors.New("the services were started one by one; restart them the same way")
+	}
+	if running {
+		if err := endDaemon(ctx, before); err != nil {
+			return before, err
+		}
+	}
+	stack, err := start(ctx, local, settings, wanted.flags)
+	if err == nil || !running || len(wanted.reset)+len(wanted.flags) == 0 || ctx.Err() != nil {
+		return stack, err
+	}
+	if _, again := startAsBefore(ctx, local); again != nil {
+		return stack, errors.Join(err, again)
+	}
+	return stack, fmt.Errorf("%wThe stack runs again, with the settings that it had", err)
+}
+
+// keptSettings are the last ones, without those that are reset.
+func keptSettings(local home.Home, reset []string) ([]string, error) {
+	if slices.Contains(reset, "all") {
+		return nil, nil
+	}
+	settings, err := local.Settings()
+	if err != nil {
+		return nil, err
+	}
+	names := settingNames(settings)
+	for _, name := range reset {
+		place := slices.Index(names, strings.TrimLeft(name, "-"))
+		if place < 0 {
+			return nil, fmt.Errorf("--reset: %q is not one of the settings that are kept: %q", name, names)
+		}
+		settings[place] = ""
+	}
+	return slices.DeleteFunc(settings, func(setting string) bool { return setting == "" }), nil
+}
+
+// settingNames has warm-pool for GODEL_WARM_POOL=8. It leaves out the values, since some are passwords.
+func settingNames(settings []string) (names []string) {
+	for _, setting := range settings {
+		variable, _, _ := strings.Cut(strings.TrimPrefix(setting, "GODEL_"), "=")
+		names = append(names, strings.ReplaceAll(strings.ToLower(variable), "_", "-"))
+	}
+	return names
+}
+
+func startAsBefore(ctx context.Context, local home.Home) (home.Stack, error) {
+	return up(ctx, local, change{})
+}
+
+// ensureStack starts the local stack if need be.
+func ensureStack(ctx context.Context) error {
 	local, unlock, err := lockHome(ctx)
 	if err != nil {
 		return err
 	}
 	defer unlock()
-	if last, running := local.Stack(); !running {
-		_, err = start(ctx, local, last.Settings, nil)
-	}
+	_, err = startAsBefore(ctx, local)
 	return err
 }
 
@@ -89,71 +166,4 @@ func lockHome(ctx context.Context) (local home.Home, unlock func(), err error) {
 	}
 	unlock, err = local.Lock(ctx, "launcher")
 	return local, unlock, err
-}
-
-func downCommand() *cobra.Command {
-	command := &cobra.Command{
-		Use: "down", Short: "Stop the local stack and its sandboxes, keeping their work", Args: argCount(0, 0),
-	}
-	grace := api.DefaultGrace
-	command.Flags().Var(durationValue(&grace), "grace", "how long commands get to end by themselves")
-	command.RunE = func(cmd *cobra.Command, _ []string) error { return down(cmd.Context(), grace) }
-	return command
-}
-
-func down(ctx context.Context, grace api.Duration) error {
-	local, unlock, err := lockHome(ctx)
-	if err != nil {
-		return err
-	}
-	defer unlock()
-	stack, running := local.Stack()
-	if !running {
-		// Sandboxes outlive a godeld that was killed, and only a godeld can save their work.
-		if left, _ := filepath.Glob(filepath.Join(local.NodeDir("*"), "driver", "instances", "*")); len(left) == 0 {
-			return nil
-		}
-		if stack, err = start(ctx, local, stack.Settings, nil); err != nil {
-			return err
-		}
-	}
-	server := clientOf(stack)
-	var stopErr error
-	for {
-		sandboxes, err := server.List(ctx, api.Selector{})
-		if err != nil {
-			return err
-		}
-		if len(sandboxes) == 0 {
-			break
-		}
-		// The queue goes first, or it would start in the room that the others leave.
-		var queued, others []string
-		for _, sandbox := range sandboxes {
-			if sandbox.State == api.Queued {
-				queued = append(queued, sandbox.ID)
-			} else {
-				others = append(others, sandbox.ID)
-			}
-		}
-		options := client.StopOptions{Grace: &grace}
-		stopErr = errors.Join(stopErr, stopAll(ctx, server, queued, options), stopAll(ctx, server, others, options))
-	}
-	stopErr = errors.Join(stopErr, awaitPendingWork(ctx, server))
-	if !stack.Whole {
-		warn("the sandboxes are stopped; the services were started one by one, and still run")
-		return stopErr
-	}
-	return errors.Join(stopErr, stack.Process.End(ctx, syscall.SIGTERM))
-}
-
-// awaitPendingWork returns when git has read the files of all sandboxes that have ended.
-func awaitPendingWork(ctx context.Context, server *client.Client) error {
-	sandboxes, err := server.List(ctx, api.Selector{All: true})
-	for _, sandbox := range sandboxes {
-		if err == nil && sandbox.Work != nil && sandbox.Work.Pending {
-			_, err = server.Wait(ctx, sandbox.ID)
-		}
-	}
-	return err
 }

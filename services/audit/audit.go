@@ -9,7 +9,6 @@ package audit
 import (
 	"context"
 	"crypto/ed25519"
-	"fmt"
 	"log/slog"
 	"path/filepath"
 	"sync"
@@ -40,8 +39,6 @@ type Config struct {
 	Interval time.Duration
 	// Retention is how long they stay in the stream at least. With 0 they stay for good.
 	Retention time.Duration
-	// First says that no other service can have started, so a log that is gone is rebuilt.
-	First bool
 	// Ready is called once the archive can be read.
 	Ready func()
 }
@@ -67,11 +64,6 @@ func Run(ctx context.Context, config Config) error {
 	if err != nil {
 		return err
 	}
-	if s.First {
-		if err := s.rebuildIfLost(ctx); err != nil {
-			return fmt.Errorf("the log is gone, and cannot be rebuilt from the archive: %w. Use `godeld log-rebuild --segment N` for the part that is sound, or move %s away to begin anew", err, s.Dir)
-		}
-	}
 	if err := s.Bus.SetUp(ctx); err != nil {
 		return err
 	}
@@ -81,6 +73,7 @@ func Run(ctx context.Context, config Config) error {
 		return retry.Until(running, "serving the archive", func() error { return s.Bus.ServeArchive(running, s, ready) })
 	})
 	group.Go(func() error { return s.every(running, s.Interval, "sealing the log", s.sealOnly) })
+	group.Go(func() error { return s.sealRevocations(running) })
 	if s.Retention > 0 {
 		group.Go(func() error { return s.every(running, min(s.Retention, time.Hour), "trimming the log", s.trim) })
 	}

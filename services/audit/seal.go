@@ -6,12 +6,16 @@ import (
 	"fmt"
 	"io/fs"
 	"log/slog"
+	"math"
 	"os"
 	"path/filepath"
+	"slices"
 
+	"godel.dev/godel/internal/base/retry"
 	"godel.dev/godel/internal/service/eventlog"
 	"godel.dev/godel/internal/store/auditlog"
 	"godel.dev/godel/pkg/api"
+	"godel.dev/godel/pkg/events"
 )
 
 // segmentSize is how many bytes of events end a segment.
@@ -20,6 +24,25 @@ const segmentSize = 4 << 20
 func (s *service) sealOnly(ctx context.Context) error {
 	_, err := s.Seal(ctx)
 	return err
+}
+
+// sealRevocations seals at once when a token is revoked, so that no rebuild of the log brings it back.
+func (s *service) sealRevocations(ctx context.Context) error {
+	return retry.Until(ctx, "watching for revoked tokens", func() error {
+		end, err := s.Bus.End(ctx)
+		if err != nil {
+			return err
+		}
+		var sealed uint64
+		return s.Bus.Follow(ctx, eventlog.SharedSubjects, end.Sequence, func(entry events.Entry) error {
+			if entry.Sequence <= sealed || !slices.ContainsFunc(entry.Events, func(event events.Event) bool { return event.Type == events.TokenRevoked.Name }) {
+				return nil
+			}
+			head, err := s.Seal(ctx)
+			sealed = head.Last
+			return err
+		})
+	})
 }
 
 // Seal implements events.Archive.
@@ -87,6 +110,10 @@ func (s *service) trimmed(ctx context.Context) (eventlog.Trim, error) {
 }
 
 func (s *service) sealRest(ctx context.Context) error {
+	installation, err := s.Bus.Installation(ctx)
+	if err != nil {
+		return err
+	}
 	trim, continues, err := s.locate(ctx)
 	if err != nil {
 		return err
@@ -100,28 +127,57 @@ func (s *service) sealRest(ctx context.Context) error {
 			return err
 		}
 	}
-	after, size := s.head.Last, 0
+	after := s.head.Last
 	if !continues {
 		after = trim.Through
 	}
+	if !continues && !installation.MayBranch {
+		return fmt.Errorf("%w: it lacks entry %d of the archive, so nothing is sealed", eventlog.ErrDamaged, s.head.Last)
+	}
+	if err := s.sealAfter(ctx, after, math.MaxUint64, continues, trim.Segment); err != nil || !installation.MayBranch {
+		return err
+	}
+	// A log with no new entry has not branched yet.
+	if _, continues, err = s.locate(ctx); err != nil || !continues {
+		return err
+	}
+	installation.MayBranch = false
+	if err := s.Bus.SetInstallation(ctx, installation); !errors.Is(err, eventlog.ErrChanged) {
+		return err
+	}
+	return nil
+}
+
+// sealAfter adds the entries after one sequence, up to another. Unless they continue the head, they
+// branch from the segment base. It stops at a gap, which the archive must never pass on.
+func (s *service) sealAfter(ctx context.Context, after, through uint64, continues bool, base uint64) error {
+	size := 0
 	var records []api.LogRecord
 	write := func() (err error) {
 		if continues {
 			s.head, err = s.archive.Append(s.Key, s.head, records)
-		} else if s.head, err = s.archive.Branch(s.Key, s.head, trim.Segment, records); err == nil {
+		} else if s.head, err = s.archive.Branch(s.Key, s.head, base, records); err == nil {
 			slog.Warn("the log is not the one that was archived, so the archive branches; `godeld log-rebuild --segment` can bring back the earlier one",
 				"segment", s.head.Segment-1)
 		}
 		records, size, continues = records[:0], 0, true
 		return err
 	}
-	err = s.Bus.ReplayRecords(ctx, after, func(record api.LogRecord) error {
-		records = append(records, record)
+	err := s.Bus.ReplayRecords(ctx, after, func(record api.LogRecord) error {
+		if after++; record.Sequence != after {
+			return fmt.Errorf("%w: entry %d cannot be read, so nothing more is sealed", eventlog.ErrDamaged, after)
+		}
+		if records = append(records, record); after == through {
+			return auditlog.ErrStop
+		}
 		if size += len(record.Events) + len(record.Raw); size < segmentSize {
 			return nil
 		}
 		return write()
 	})
+	if errors.Is(err, auditlog.ErrStop) {
+		err = nil
+	}
 	if err != nil || len(records) == 0 {
 		return err
 	}
@@ -129,7 +185,7 @@ func (s *service) sealRest(ctx context.Context) error {
 }
 
 // locate finds the head, and whether the log goes on from it. One that was restored from an older
-// backup, or begun anew, does not.
+// backup, or has lost entries, does not.
 func (s *service) locate(ctx context.Context) (trim eventlog.Trim, continues bool, err error) {
 	if trim, err = s.trimmed(ctx); err != nil {
 		return trim, false, err

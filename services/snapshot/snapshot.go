@@ -29,6 +29,8 @@ type Config struct {
 	Bus *eventlog.Bus
 	// Store is the folder or the URL that the nodes use.
 	Store string
+	// Guard is asked before anything is removed. It fails if the log is in doubt, or the store is another's.
+	Guard func(context.Context) error
 	// Ready is called once the log has been read.
 	Ready func()
 }
@@ -107,8 +109,14 @@ func (s *service) collect(ctx context.Context, team string) error {
 		if err := s.Bus.Barrier(ctx); err != nil {
 			return nil, err
 		}
-		roots, report.Counted, err = s.view.roots(ctx, team)
-		return roots, err
+		if roots, report.Counted, err = s.view.roots(ctx, team); err != nil {
+			return nil, err
+		}
+		if err := s.Guard(ctx); err != nil {
+			return nil, err
+		}
+		unknown, err := s.unknown(ctx, team)
+		return append(roots, unknown...), err
 	})
 	if report.Bytes = int64(stored); err != nil || report.Bytes == report.Counted {
 		return err
@@ -118,4 +126,14 @@ func (s *service) collect(ctx context.Context, team string) error {
 	meta := events.Meta{ID: rand.Text(), Source: control.NodeSource(control.SnapshotNode), Time: time.Now()}
 	_, err = s.Bus.Append(ctx, eventlog.ObservationSubject(cell, control.SnapshotNode), control.ObservedStorage.New(meta, report))
 	return err
+}
+
+// unknown lists the snapshots that a restored log cannot know of. They stay for as long as an ended
+// sandbox's would, so that the operator can still go back to a log that has them.
+func (s *service) unknown(ctx context.Context, team string) ([]string, error) {
+	installation, err := s.Bus.Installation(ctx)
+	if err != nil || time.Since(installation.Lost.Until) > api.Retention {
+		return nil, err
+	}
+	return s.store.WrittenBetween(ctx, team, installation.Lost.From, installation.Lost.Until)
 }

@@ -52,10 +52,10 @@ type split struct {
 func newSplit(t *testing.T, accounts bool) *split {
 	t.Helper()
 	s := &split{stack: newStack(t), natsAddress: "127.0.0.1:-1", running: map[string]*process{}}
-	if accounts {
-		s.natsConfig, s.flags = start(t, s.godeld("nats-config")).succeed(), []string{"--nats-accounts"}
-	} else {
-		s.natsConfig = "jetstream: enabled\n"
+	// This also makes the secret.
+	s.natsConfig, s.flags = start(t, s.godeld("nats-config")).succeed(), []string{"--nats-accounts"}
+	if !accounts {
+		s.natsConfig, s.flags = "jetstream: enabled\n", nil
 	}
 	t.Cleanup(s.stopServices)
 	t.Cleanup(func() {

@@ -83,7 +83,9 @@ type Stack struct {
 	// Process is the gateway's. Whole says that it runs the other services too.
 	Process proc.ID `json:"process"`
 	Whole   bool    `json:"whole"`
-	// Settings are the GODEL_ variables, each as NAME=VALUE, that would start it the same way again.
+	// Home is where it ran, which in a copy of the home is another folder.
+	Home Home `json:"home,omitempty"`
+	// Settings are where an older Godel kept Home.Settings.
 	Settings []string `json:"settings,omitempty"`
 }
 
@@ -94,12 +96,27 @@ func (h Home) Stack() (stack Stack, running bool) {
 	if err != nil || json.Unmarshal(content, &stack) != nil {
 		return Stack{}, false
 	}
-	return stack, stack.Process.Alive()
+	return stack, stack.Process.Alive() && !h.isOtherThan(stack.Home)
+}
+
+// Original returns the home of which this one is a copy, if that is on this host and this one has not served since.
+func (h Home) Original() (original Home, copied bool) {
+	stack, _ := h.Stack()
+	return stack.Home, h.isOtherThan(stack.Home)
+}
+
+func (h Home) isOtherThan(other Home) bool {
+	own, err := os.Stat(string(h))
+	if err != nil {
+		return false
+	}
+	theirs, err := os.Stat(string(other))
+	return err == nil && !os.SameFile(own, theirs)
 }
 
 // Announce says that this process is the home's gateway, and that it serves.
 func (h Home) Announce(stack Stack) (err error) {
-	stack.Version = 1
+	stack.Version, stack.Home = 1, h
 	if stack.Process, err = proc.Identify(os.Getpid()); err != nil {
 		return err
 	}

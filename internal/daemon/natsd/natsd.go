@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
@@ -20,6 +21,7 @@ import (
 type Server struct {
 	*server.Server
 	logins logins
+	log    logger
 }
 
 func (a Accounts) options() (*server.Options, error) {
@@ -53,6 +55,8 @@ func StartTLS(address, dir string, accounts Accounts, secure *tls.Config) (*Serv
 	options.Host, options.StoreDir, options.NoSigs = host, dir, true
 	// The default of two seconds is too short for a handshake on a busy host.
 	options.TLSConfig, options.TLSTimeout = secure, 10
+	// By default NATS takes a share of what is free at its start, which on a full disk is less than it has already.
+	options.JetStreamMaxStore = 1 << 60
 	// An account that is added later cannot be given this limit itself.
 	options.MaxSubs = maxSubscriptions
 	started := &Server{logins: logins{users: map[string]*server.User{}, teams: map[string]Team{}}}
@@ -64,10 +68,14 @@ func StartTLS(address, dir string, accounts Accounts, secure *tls.Config) (*Serv
 		return nil, fmt.Errorf("starting NATS: %w", err)
 	}
 	started.Server, started.logins.server = embedded, embedded
-	log := &logger{}
+	log := &started.log
 	embedded.SetLogger(log, false, false)
 	// Start returns once the streams are recovered and the port is open, or has failed.
 	embedded.Start()
+	if err := started.Failure(); err != nil {
+		started.Stop()
+		return nil, fmt.Errorf("starting NATS: %w", err)
+	}
 	if log.fatal.Load() == nil && embedded.ReadyForConnections(time.Minute) {
 		return started, nil
 	}
@@ -84,21 +92,42 @@ func (s *Server) Stop() {
 	s.WaitForShutdown()
 }
 
-type logger struct{ fatal atomic.Pointer[string] }
+// Failure says why a stream takes no more writes, if one does not. Only a new server mends that.
+func (s *Server) Failure() error {
+	if failure := s.log.failure.Load(); failure != nil {
+		return errors.New(*failure)
+	}
+	return nil
+}
+
+type logger struct{ fatal, failure atomic.Pointer[string] }
+
+// note looks for a stream that NATS has given up, which it tells only its log. It reports whether the
+// message is news: after such a failure NATS repeats it for every write.
+func (l *logger) note(message string) (isNews bool) {
+	has := func(part string) bool { return strings.Contains(strings.ToLower(message), strings.ToLower(part)) }
+	isFull := has(syscall.ENOSPC.Error()) || has(syscall.EDQUOT.Error())
+	if has("critical write error") || has("JetStream out of") || (isFull && has("error recreating stream")) {
+		return l.failure.CompareAndSwap(nil, &message)
+	}
+	return !isFull || l.failure.Load() == nil
+}
 
 func (*logger) Noticef(string, ...any) {}
 func (*logger) Debugf(string, ...any)  {}
 func (*logger) Tracef(string, ...any)  {}
 
-func (*logger) Warnf(format string, args ...any) {
+func (l *logger) Warnf(format string, args ...any) {
 	// The passwords are generated, and never written to a configuration file.
-	if !strings.HasPrefix(format, "Plaintext passwords") {
-		slog.Warn("NATS: " + fmt.Sprintf(format, args...))
+	if message := fmt.Sprintf(format, args...); !strings.HasPrefix(format, "Plaintext passwords") && l.note(message) {
+		slog.Warn("NATS: " + message)
 	}
 }
 
-func (*logger) Errorf(format string, args ...any) {
-	slog.Error("NATS: " + fmt.Sprintf(format, args...))
+func (l *logger) Errorf(format string, args ...any) {
+	if message := fmt.Sprintf(format, args...); l.note(message) {
+		slog.Error("NATS: " + message)
+	}
 }
 
 func (l *logger) Fatalf(format string, args ...any) {

@@ -19,7 +19,7 @@ func Audit(ctx context.Context, s *Stack, ready func()) error {
 	}
 	defer bus.Close()
 	config := s.auditConfig(bus, s.secret)
-	config.First, config.Ready = s.embedded != nil, ready
+	config.Ready = ready
 	return audit.Run(ctx, config)
 }
 
@@ -32,12 +32,8 @@ func (c *Config) auditConfig(bus *eventlog.Bus, shared secret) audit.Config {
 
 // RebuildLog is audit.Rebuild.
 func RebuildLog(ctx context.Context, config Config, segment uint64) (end api.Seal, err error) {
-	shared, err := loadSecret(ctx, config.Home)
-	if err != nil {
-		return end, err
-	}
-	err = WithBus(ctx, config, func(ctx context.Context, bus *eventlog.Bus) (err error) {
-		end, err = audit.Rebuild(ctx, config.auditConfig(bus, shared), segment)
+	err = withStack(ctx, config, func(ctx context.Context, s *Stack, bus *eventlog.Bus) (err error) {
+		end, err = audit.Rebuild(ctx, config.auditConfig(bus, s.secret), segment)
 		return err
 	})
 	return end, err

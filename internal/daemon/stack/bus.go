@@ -1,14 +1,13 @@
 package stack
 
 import (
-	"context"
 	"crypto/x509"
 	"errors"
 	"fmt"
 	"log/slog"
-	"net"
 	"net/netip"
 	"net/url"
+	"slices"
 	"strings"
 
 	"github.com/nats-io/nats.go"
@@ -16,38 +15,6 @@ import (
 	"godel.dev/godel/internal/daemon/natsd"
 	"godel.dev/godel/internal/service/eventlog"
 )
-
-func embeddedNATS(ctx context.Context, s *Stack, ready func()) error {
-	unlock, err := s.lock(ctx, "bus")
-	if err != nil {
-		return err
-	}
-	defer unlock()
-	exposed, err := s.expose("--nats-listen", s.NATSListen)
-	if err != nil {
-		return err
-	}
-	teams, err := readRoster(s.Home)
-	if err != nil {
-		return err
-	}
-	err = bind(s.Home, "bus", s.NATSListen, func(address string) (net.Addr, error) {
-		if s.embedded, err = natsd.StartTLS(address, s.Home.Path("nats"), s.secret.accounts(teams), exposed.tls); err != nil {
-			return nil, err
-		}
-		return s.embedded.Addr(), nil
-	})
-	if s.embedded != nil {
-		defer s.embedded.Stop()
-	}
-	if err != nil {
-		return err
-	}
-	s.NATSURL, s.NATSAccounts = exposed.url("nats", "tls", s.embedded.Addr()), true
-	ready()
-	<-ctx.Done()
-	return nil
-}
 
 // natsURL is the URL for one login. Without accounts, everyone has the URL's own.
 func (s *Stack) natsURL(user natsd.User) string {
@@ -76,10 +43,23 @@ func (s *Stack) connect() (*eventlog.Bus, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := checkNATSVersion(bus.JetStream().Conn().ConnectedServerVersion()); err != nil {
+		bus.Close()
+		return nil, err
+	}
 	if _, err := bus.JetStream().Conn().TLSConnectionState(); errors.Is(err, nats.ErrConnectionNotTLS) && isElsewhere(bus) {
 		slog.Warn("NATS is on another host without TLS, so passwords and requests cross the network in the clear; give it a certificate and use tls://")
 	}
 	return bus, nil
+}
+
+// checkNATSVersion refuses a server that would ignore the fence which lets only one scheduler decide.
+func checkNATSVersion(version string) error {
+	var major, minor int
+	if _, err := fmt.Sscanf(version, "%d.%d", &major, &minor); err == nil && slices.Compare([]int{major, minor}, []int{2, 12}) < 0 {
+		return fmt.Errorf("--nats-url: the server is NATS %s, and Godel needs 2.12 or later; upgrade it", version)
+	}
+	return nil
 }
 
 // isElsewhere reports whether the NATS server is on another host.

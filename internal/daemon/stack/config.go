@@ -2,6 +2,7 @@ package stack
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -186,6 +187,23 @@ func (c *Config) Complete(flags *pflag.FlagSet) (err error) {
 	}
 	c.Guest = filepath.Join(filepath.Dir(self), "godel-guest")
 	return nil
+}
+
+// UseSavedSettings has Complete fall back on the settings that the home's stack last had. It is for the
+// commands that work on that stack.
+func UseSavedSettings() error {
+	local, err := home.Find()
+	if err != nil {
+		return err
+	}
+	settings, err := local.Settings()
+	for _, setting := range settings {
+		name, value, _ := strings.Cut(setting, "=")
+		if _, given := os.LookupEnv(name); !given {
+			err = errors.Join(err, os.Setenv(name, value))
+		}
+	}
+	return err
 }
 
 func (c *Config) snapshotStore() string { return cmp.Or(c.SnapshotStore, blob.SnapshotDir(c.BlobDir)) }

@@ -4,14 +4,13 @@ import (
 	"fmt"
 	"net"
 	"net/http"
-	"sync/atomic"
 	"time"
 
 	"godel.dev/godel/internal/service/telemetry"
 )
 
 // serveProbes answers an orchestrator. It has no TLS and no token, and changes nothing.
-func serveProbes(address string, ready *atomic.Bool) (stop func(), err error) {
+func serveProbes(address string, ready func() bool) (stop func(), err error) {
 	if address == "" {
 		return func() {}, nil
 	}
@@ -22,7 +21,7 @@ func serveProbes(address string, ready *atomic.Bool) (stop func(), err error) {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /healthz", func(http.ResponseWriter, *http.Request) {})
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
-		if !ready.Load() {
+		if !ready() {
 			w.WriteHeader(http.StatusServiceUnavailable)
 		}
 	})

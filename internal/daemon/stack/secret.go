@@ -24,7 +24,8 @@ type secret string
 
 const secretPrefix = "godel-secret-v1-"
 
-func loadSecret(ctx context.Context, state home.Home) (secret, error) {
+// loadSecret makes a secret only if asked to: one that a process made up for itself would match no other's.
+func loadSecret(ctx context.Context, state home.Home, mayCreate bool) (secret, error) {
 	if err := state.Create(); err != nil {
 		return "", err
 	}
@@ -35,7 +36,9 @@ func loadSecret(ctx context.Context, state home.Home) (secret, error) {
 	defer unlock()
 	path := state.Path("secret")
 	content, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
+	if errors.Is(err, fs.ErrNotExist) && !mayCreate {
+		return "", fmt.Errorf("%s is missing, and every process of an installation needs the same; copy it from another's GODEL_HOME, or for a new installation make it with `godeld nats-config`", path)
+	} else if errors.Is(err, fs.ErrNotExist) {
 		content = []byte(secretPrefix + rand.Text() + rand.Text() + "\n")
 		err = durable.WriteFile(path, content)
 	}

@@ -18,7 +18,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"godel.dev/godel/internal/base/home"
-	"godel.dev/godel/internal/daemon/natsd"
+	"godel.dev/godel/internal/base/retry"
 	"godel.dev/godel/internal/daemon/otlp"
 	"godel.dev/godel/internal/node"
 	"godel.dev/godel/internal/service/eventlog"
@@ -38,31 +38,49 @@ type Stack struct {
 	Config
 	secret   secret
 	identity identity
-	whole    bool
+	role     Role
 	// embedded is nil with an external NATS server.
-	embedded  *natsd.Server
+	embedded  *embeddedServer
+	guard     *guard
 	enrolling sync.Mutex
+	// suspicious says that the services have just been stopped for a doubt, and repaired that the log has just been rebuilt.
+	suspicious, repaired bool
+	// halting has a driver's service do what Halt says, in place of running a node.
+	halting bool
 }
 
 // RunAll runs every service, with an embedded NATS server unless the configuration names another.
 func RunAll(ctx context.Context, config Config, drivers ...Service) error {
 	// RLM stops before the gateway, through which it stops its workers.
-	services := slices.Concat([]Service{Audit, Scheduler, Billing, Snapshot, Health, Rollout}, drivers, []Service{Gateway, RLM})
+	services := slices.Concat([]Service{runGuard, Audit, Scheduler, Billing, Snapshot, Health, Rollout}, drivers, []Service{Gateway, RLM})
 	if config.NATSURL == "" && config.Cell != api.DefaultCell {
 		return fmt.Errorf("--cell: the cell %s joins a stack that has the cell %s; give --nats-url that stack's NATS", config.Cell, api.DefaultCell)
 	}
 	if config.NATSURL == "" {
 		services = append([]Service{embeddedNATS}, services...)
 	}
-	return run(ctx, &Stack{Config: config, whole: true}, services)
+	return serve(ctx, config, everything, services)
 }
 
 // RunOne runs one service against an external NATS server.
-func RunOne(ctx context.Context, config Config, service Service) error {
+func RunOne(ctx context.Context, config Config, role Role, service Service) error {
 	if config.NATSURL == "" {
 		return errors.New("a single service needs --nats-url; `godeld` alone runs everything with NATS embedded")
 	}
-	return run(ctx, &Stack{Config: config}, []Service{service})
+	return serve(ctx, config, role, []Service{runGuard, service})
+}
+
+// serve starts the services anew whenever the guard has a doubt. Sandboxes run on meanwhile.
+func serve(ctx context.Context, config Config, role Role, services []Service) error {
+	for suspicious := false; ; suspicious = true {
+		err := run(ctx, &Stack{Config: config, role: role, suspicious: suspicious}, services)
+		if !errors.Is(err, errInDoubt) {
+			return err
+		} else if ctx.Err() != nil {
+			return nil
+		}
+		slog.Error(err.Error())
+	}
 }
 
 // run starts each service when the one before is ready, and stops them in the opposite order.
@@ -75,14 +93,19 @@ func run(ctx context.Context, s *Stack, services []Service) (err error) {
 		return err
 	}
 	defer stopTracing()
-	if s.secret, err = loadSecret(ctx, s.Home); err != nil {
+	if _, err := os.Stat(string(s.reserve())); err == nil && s.role != "" {
+		s.reserve().Anticipate(0)
+	}
+	// Only a process that can be the whole installation is its first.
+	isFirst := s.NATSURL == "" || (s.role == everything && !s.NATSAccounts && s.Cell == api.DefaultCell)
+	if s.secret, err = loadSecret(ctx, s.Home, isFirst); err != nil {
 		return err
 	}
 	if s.identity, err = loadIdentity(s.Config); err != nil {
 		return err
 	}
 	var serving atomic.Bool
-	stopProbes, err := serveProbes(s.ProbeListen, &serving)
+	stopProbes, err := serveProbes(s.ProbeListen, func() bool { return serving.Load() && (s.embedded == nil || !s.embedded.failed.Load()) })
 	if err != nil {
 		return err
 	}
@@ -137,10 +160,24 @@ func Scheduler(ctx context.Context, s *Stack, ready func()) error {
 	if err != nil {
 		return err
 	}
-	return scheduler.Run(ctx, scheduler.Config{
+	group, ctx := errgroup.WithContext(ctx)
+	if s.role != everything {
+		// Budgets must hold while the billing service is down.
+		ledger, err := s.connect()
+		if err != nil {
+			return err
+		}
+		defer ledger.Close()
+		group.Go(func() error {
+			return retry.Until(ctx, "watching budgets", func() error { return billing.Watch(ctx, ledger) })
+		})
+	}
+	config := scheduler.Config{
 		Bus: bus, Cell: s.Cell, Sealer: sealer, Ready: ready,
 		ConnectTeam: func(team api.Team) (*eventlog.Bus, error) { return s.connectTeam(ctx, team) },
-	})
+	}
+	group.Go(func() error { return scheduler.Run(ctx, config) })
+	return group.Wait()
 }
 
 // Billing is the billing service.
@@ -160,7 +197,7 @@ func Snapshot(ctx context.Context, s *Stack, ready func()) error {
 		return err
 	}
 	defer bus.Close()
-	return snapshot.Run(ctx, snapshot.Config{Bus: bus, Store: s.snapshotStore(), Ready: ready})
+	return snapshot.Run(ctx, snapshot.Config{Bus: bus, Store: s.snapshotStore(), Guard: s.guard.mayRemove, Ready: ready})
 }
 
 // Driver is the service that runs a backend as a node.
@@ -180,7 +217,7 @@ func VMDriver(backend driver.Factory) Service { return SuffixedDriver(VMNode, ba
 func SuffixedDriver(suffix string, backend driver.Factory) Service {
 	return func(ctx context.Context, s *Stack, ready func()) error {
 		listen := s.NodeListen
-		if s.whole {
+		if s.role == everything {
 			// Its gateway is in this process.
 			listen = ""
 		}
@@ -198,17 +235,28 @@ func (s *Stack) runNode(ctx context.Context, backend driver.Factory, name, liste
 		return err
 	}
 	defer unlock()
+	if err := s.checkNotCopied(name); err != nil {
+		return err
+	}
+	if s.halting {
+		return s.haltNode(ctx, backend, name)
+	}
 	bus, err := s.connect()
 	if err != nil {
 		return err
 	}
 	defer bus.Close()
+	release, err := s.claimNode(ctx, bus, name)
+	if err != nil {
+		return err
+	}
+	defer release()
 	listener, address, err := s.listen(role, "--node-listen", listen)
 	if err != nil {
 		return err
 	}
 	defer listener.Close()
-	if !s.whole && isElsewhere(bus) && !strings.HasPrefix(address, "https:") {
+	if s.role != everything && isElsewhere(bus) && !strings.HasPrefix(address, "https:") {
 		slog.Warn("the driver listens on loopback, where a gateway on another host cannot reach it; for that, give --node-listen and a certificate")
 	}
 	network, err := s.network(bus)
@@ -219,14 +267,18 @@ func (s *Stack) runNode(ctx context.Context, backend driver.Factory, name, liste
 	if err != nil {
 		return err
 	}
-	return node.Run(ctx, backend, node.Config{
+	config := node.Config{
 		Bus: bus, Cell: s.Cell, Node: name, Dir: s.Home.NodeDir(name), BlobDir: s.BlobDir,
 		SnapshotStore: s.snapshotStore(), Guest: s.Guest, Private: s.private(), Shared: s.shared,
 		Keyring: s.keyring(), Sealer: sealer, Network: network,
 		Listener: listener, Address: address, Token: s.secret.nodeToken(),
 		WarmPool: s.WarmPool, MaxSandboxes: s.MaxSandboxes, CPUOvercommit: s.CPUOvercommit, MemoryOvercommit: s.MemoryOvercommit,
 		Ready: ready,
-	})
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return s.keepNode(ctx, bus, name) })
+	group.Go(func() error { return node.Run(ctx, backend, config) })
+	return group.Wait()
 }
 
 // Gateway is the gateway service.
@@ -251,18 +303,26 @@ func Gateway(ctx context.Context, s *Stack, ready func()) error {
 		return err
 	}
 	defer release()
+	sealer, err := s.sealer()
+	if err != nil {
+		return err
+	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	announced := home.Stack{URL: address, Token: s.secret.adminToken(), CAFile: s.identity.caFile, Whole: s.whole, Settings: s.settings}
+	announced := home.Stack{URL: address, Token: s.secret.adminToken(), CAFile: s.identity.caFile, Whole: s.role == everything}
 	if strings.HasPrefix(address, "https:") {
 		announced.Certificate = s.identity.certificatePEM()
 	}
 	err = gateway.Run(ctx, gateway.Config{
 		Bus: bus, Listener: listener, Token: announced.Token, NodeToken: s.secret.nodeToken(), BlobDir: s.BlobDir,
-		Keyring: s.keyring(), PreviewListener: previews, PreviewURL: previewURL, Spool: spool,
+		Keyring: s.keyring(), Sealer: sealer, PreviewListener: previews, PreviewURL: previewURL, Spool: spool,
 		SnapshotStore: s.snapshotStore(), TeamAccess: s.teamAccess, RunToken: s.secret.runToken, WebhookSecret: s.secret.webhookSecret, NodeTLS: s.identity.dialing(),
 		Ready: func() {
-			if err := s.Home.Announce(announced); err != nil {
+			err := s.Home.SaveSettings(s.settings)
+			if err == nil {
+				err = s.Home.Announce(announced)
+			}
+			if err != nil {
 				cancel(err)
 				return
 			}

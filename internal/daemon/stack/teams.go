@@ -103,7 +103,7 @@ func (s *Stack) enrol(ctx context.Context, team api.Team) error {
 	if err != nil || s.embedded == nil {
 		return err
 	}
-	return s.embedded.Reload(s.secret.accounts(teams))
+	return s.embedded.reload(s.secret.accounts(teams))
 }
 
 func (s *Stack) teamAccess(team api.Team) api.BusAccess {
@@ -124,7 +124,7 @@ func NATSConfig(ctx context.Context, config Config, ahead, logins []string) (str
 			return "", fmt.Errorf("--team: %q must be at most 63 lower-case letters, digits and dashes", name)
 		}
 	}
-	shared, err := loadSecret(ctx, config.Home)
+	shared, err := loadSecret(ctx, config.Home, true)
 	if err != nil {
 		return "", err
 	}

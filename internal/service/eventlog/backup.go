@@ -107,8 +107,10 @@ func (b *Bus) RestoreLog(ctx context.Context, from io.Reader) (uint64, error) {
 			return 0, err
 		}
 		var restored jetstream.StreamInfo
-		if err := b.callAPI(ctx, upload.Subject, chunk[:size], &restored); err != nil || size == 0 {
-			return restored.State.LastSeq, err
+		if err := b.callAPI(ctx, upload.Subject, chunk[:size], &restored); err != nil {
+			return 0, err
+		} else if size == 0 {
+			return restored.State.LastSeq, b.MarkRestored(ctx, restored.State.LastTime)
 		}
 	}
 }

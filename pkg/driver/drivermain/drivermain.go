@@ -46,5 +46,5 @@ func run(name string, factory driver.Factory) error {
 	}
 	ctx, stop := stack.NotifyContext()
 	defer stop()
-	return stack.RunOne(ctx, config, stack.Driver(factory))
+	return stack.RunOne(ctx, config, stack.DriverRole, stack.Driver(factory))
 }

@@ -1,0 +1,238 @@
+package stack
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"godel.dev/godel/internal/service/eventlog"
+	"godel.dev/godel/internal/store/auditlog"
+	"godel.dev/godel/pkg/api"
+	"godel.dev/godel/services/audit"
+)
+
+// admit comes before any service. It makes sure that the stores are this installation's and that the
+// log is sound, and rebuilds an embedded log that is not. Until both are sure it changes no store.
+func (s *Stack) admit(ctx context.Context, stores []store) error {
+	for {
+		bus, err := s.connect()
+		if err != nil {
+			return err
+		}
+		err = s.tryAdmit(ctx, bus, stores)
+		if bus.Close(); !errors.Is(err, eventlog.ErrChanged) {
+			return err
+		}
+	}
+}
+
+// tryAdmit fails with eventlog.ErrChanged if it must begin again.
+func (s *Stack) tryAdmit(ctx context.Context, bus *eventlog.Bus, stores []store) (err error) {
+	// Another service may be starting too. It writes the record, then the owner, then data, so they
+	// are read in the opposite order.
+	empty, owners := make([]bool, len(stores)), make([]owner, len(stores))
+	for index, store := range stores {
+		if empty[index], err = store.IsEmpty(ctx); err != nil {
+			return err
+		}
+		if owners[index], err = store.owner(ctx); err != nil {
+			return err
+		}
+	}
+	stored, mine, err := s.identify(ctx, bus)
+	if err != nil {
+		return err
+	}
+	for index, store := range stores {
+		unclaimed := owners[index].ID == "" && (empty[index] || mine.Origin == eventlog.Upgraded)
+		if !unclaimed && !owners[index].is(mine) && !s.isInHome(store.location) {
+			return s.refusal(store, owners[index], mine)
+		}
+	}
+	if err := s.checkLog(ctx, bus); errors.Is(err, eventlog.ErrDamaged) {
+		return s.repair(ctx, bus, mine, err)
+	} else if err != nil {
+		return err
+	}
+	for index, store := range stores {
+		if mine.Origin == eventlog.Begun && !empty[index] && (stored.ID == "" || !owners[index].is(mine)) {
+			return s.refusal(store, owners[index], mine)
+		}
+	}
+	if mine != stored {
+		if err := bus.SetInstallation(ctx, mine); err != nil {
+			return err
+		}
+	}
+	for index, store := range stores {
+		if owners[index].ID != mine.ID || owners[index].Home != mine.Home {
+			if err := store.claim(ctx, mine, s.place()); err != nil {
+				return fmt.Errorf("%s: %w", store.flag, err)
+			}
+		}
+	}
+	return nil
+}
+
+// identify returns the installation's record as it is stored, and as it should be.
+func (s *Stack) identify(ctx context.Context, bus *eventlog.Bus) (stored, mine eventlog.Installation, err error) {
+	if s.embedded != nil {
+		// NATS passes over a stream whose settings are damaged, and finds its entries when it is made again.
+		if blank, err := bus.IsBlank(ctx); err != nil {
+			return stored, mine, err
+		} else if !blank {
+			if err := bus.SetUp(ctx); err != nil {
+				return stored, mine, err
+			}
+		}
+	}
+	if stored, err = bus.Installation(ctx); err != nil {
+		return stored, mine, err
+	}
+	if mine = stored; stored.ID == "" {
+		end, err := bus.End(ctx)
+		if err != nil {
+			return stored, mine, err
+		}
+		if mine.ID, mine.Origin = rand.Text(), eventlog.Begun; end.Sequence > 0 {
+			mine.Origin = eventlog.Upgraded
+		}
+	}
+	if s.embedded == nil {
+		return stored, mine, nil
+	}
+	if mine.Home, err = s.homeID(); stored.Home != "" && stored.Home != mine.Home {
+		mine.ID, mine.Origin = rand.Text(), eventlog.Restored
+	}
+	return stored, mine, err
+}
+
+func (s *Stack) checkLog(ctx context.Context, bus *eventlog.Bus) error {
+	if !s.role.usesBlobs() {
+		return bus.Check(ctx)
+	}
+	if err := audit.Check(ctx, bus, auditlog.Dir(s.BlobDir), s.readLastSeen()); err != nil || !s.role.scansLog() {
+		return err
+	}
+	if !s.suspicious {
+		return bus.ScanRecent(ctx)
+	}
+	_, err := bus.Scan(ctx, 0)
+	return err
+}
+
+// repair rebuilds an embedded log, and then has the admission begin again.
+func (s *Stack) repair(ctx context.Context, bus *eventlog.Bus, mine eventlog.Installation, damage error) error {
+	if s.embedded == nil {
+		return fmt.Errorf("%w. Stop every service, start NATS with empty storage, and run `godeld log-rebuild`, or `godeld log-restore` with a backup", damage)
+	}
+	refuse := func(why error) error {
+		return fmt.Errorf("%w, and cannot be rebuilt from the archive: %w. Check --blob-dir. Or move %s away, and run `godeld log-rebuild --segment N` for the part of the archive that is sound, or `godeld log-restore` with a backup",
+			damage, why, s.Home.Path("nats"))
+	}
+	switch {
+	case s.repaired:
+		return refuse(errors.New("it has just been"))
+	case mine.MayBranch:
+		return refuse(errors.New("it was restored, and the archive still has the log before"))
+	}
+	blank, err := bus.IsBlank(ctx)
+	if err != nil {
+		return err
+	}
+	trim, err := audit.Salvage(ctx, s.auditConfig(bus, s.secret))
+	if err != nil {
+		return refuse(err)
+	}
+	slog.Error("the log is rebuilt from the archive", "cause", damage, "entries", trim.Through, "until", trim.Until)
+	s.repaired = true
+	err = s.embedded.rebuild(ctx, trim, !blank, func(bus *eventlog.Bus) error {
+		rebuilt, err := bus.Installation(ctx)
+		if err != nil {
+			return err
+		}
+		// It is the installation that it was, and goes on from the archive's head.
+		if rebuilt.ID, rebuilt.Home, rebuilt.MayBranch = mine.ID, mine.Home, false; mine.Origin == eventlog.Upgraded {
+			rebuilt.Origin = mine.Origin
+		}
+		if time.Since(mine.Lost.Until) < api.Retention {
+			rebuilt.Lost.From = mine.Lost.From
+		}
+		return bus.SetInstallation(ctx, rebuilt)
+	})
+	if err != nil {
+		return refuse(err)
+	}
+	s.writeLastSeen(eventlog.Position{})
+	return eventlog.ErrChanged
+}
+
+// TakeOver makes this installation the owner of its stores, and returns where they are. Whichever had
+// them stops, and the archive goes on with this one's log.
+func TakeOver(ctx context.Context, config Config) (locations []string, err error) {
+	err = withStack(ctx, config, func(ctx context.Context, s *Stack, bus *eventlog.Bus) error {
+		s.role = everything
+		stores, err := s.openStores(ctx)
+		if err != nil {
+			return err
+		}
+		defer closeStores(stores)
+		mine, err := s.succeed(ctx, bus, stores)
+		if err != nil {
+			return err
+		}
+		for _, store := range stores {
+			if err := store.claim(ctx, mine, s.place()); err != nil {
+				return fmt.Errorf("%s: %w", store.flag, err)
+			}
+			locations = append(locations, store.location)
+		}
+		return nil
+	})
+	return locations, err
+}
+
+// succeed readies the installation's record for stores that another has written to until now.
+func (s *Stack) succeed(ctx context.Context, bus *eventlog.Bus, stores []store) (mine eventlog.Installation, err error) {
+	stored, mine, err := s.identify(ctx, bus)
+	if err != nil {
+		return mine, err
+	}
+	if err := bus.Check(ctx); err != nil {
+		return mine, fmt.Errorf("%w; rebuild or restore it first", err)
+	}
+	owns := stored == mine
+	for _, store := range stores {
+		found, err := store.owner(ctx)
+		if err != nil {
+			return mine, err
+		}
+		owns = owns && found.is(mine)
+	}
+	if owns {
+		return mine, nil
+	}
+	end, err := bus.End(ctx)
+	if err != nil {
+		return mine, err
+	}
+	if head, _ := auditlog.Peek(auditlog.Dir(s.BlobDir)); end.Sequence == 0 && head.Segment > 0 {
+		return mine, fmt.Errorf("the log is empty, and %s has an archive; run `godeld log-rebuild` first, or move the archive away to begin anew", auditlog.Dir(s.BlobDir))
+	}
+	if !stored.MayBranch {
+		if err := bus.SetUp(ctx); err != nil {
+			return mine, err
+		}
+		if err := bus.MarkRestored(ctx, end.Time); err != nil {
+			return mine, err
+		}
+		if _, mine, err = s.identify(ctx, bus); err != nil {
+			return mine, err
+		}
+	}
+	mine.Lost.Until = time.Now().UTC()
+	return mine, bus.SetInstallation(ctx, mine)
+}
