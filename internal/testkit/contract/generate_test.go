@@ -69,8 +69,23 @@ func generateSchema(t *testing.T, name string, defined eventwire.Definition) *js
 	if defined.Kind != eventwire.KindRequest {
 		schema.Required = append(schema.Required, "time", "traceparent", "data")
 		allowNewFields(data)
+	} else {
+		allowUnlimited(data)
 	}
 	return schema
+}
+
+// allowUnlimited lets a request lift the one cap that is no quantity, and so could not be a string.
+func allowUnlimited(schema *jsonschema.Schema) {
+	if schema == nil {
+		return
+	}
+	for name, property := range schema.Properties {
+		if allowUnlimited(property); name == "max_sandboxes" {
+			property.Type, property.Types, property.Pattern = "", []string{"integer", "string"}, "^"+api.Unlimited+"$"
+		}
+	}
+	allowUnlimited(schema.Items)
 }
 
 // allowNewFields keeps a reader's schema valid when a later version adds to an event.
