@@ -5,7 +5,6 @@ import (
 	"net/http"
 	"time"
 
-	"godel.dev/godel/internal/service/eventlog"
 	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/internal/wire/httpapi"
 	"godel.dev/godel/pkg/api"
@@ -64,14 +63,14 @@ func (g *gateway) streamEvents(w http.ResponseWriter, r *http.Request) error {
 		return http.NewResponseController(w).Flush()
 	}
 	if !follow {
-		_, err := g.Bus.Replay(r.Context(), eventlog.LogSubjects, start.entry-1, send)
+		_, err := g.readers.replay(r.Context(), callerOf(r), start.entry-1, send)
 		return unreadable(err)
 	}
 	w.WriteHeader(http.StatusOK)
 	if err := send(events.Entry{}); err != nil {
 		return err
 	}
-	return g.Bus.Follow(r.Context(), eventlog.LogSubjects, start.entry-1, send)
+	return g.readers.follow(r.Context(), callerOf(r), start.entry-1, send)
 }
 
 // startOfEvents reads the query parameter "after", or else "since".

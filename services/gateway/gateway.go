@@ -72,6 +72,7 @@ type gateway struct {
 	// replays has a channel for each, which is full while a replay of theirs runs.
 	replays sync.Map
 	facts   *spool.Spool
+	readers logReaders
 }
 
 // Run serves until ctx ends.
@@ -97,6 +98,7 @@ func Run(ctx context.Context, config Config) error {
 		return err
 	}
 	g := &gateway{Config: config, view: view, blobs: blobs, snapshots: snapshots, vault: secrets, nodes: nodeTransport(config.NodeTLS)}
+	g.readers.log = config.Bus
 	defer g.nodes.CloseIdleConnections()
 	if g.facts, err = spool.Open(config.Spool, config.Bus, eventlog.NodeFactSubject(api.DefaultCell, "_gateway")); err != nil {
 		return err

@@ -35,5 +35,8 @@ func paced(pattern string, serve httpapi.Handler) httpapi.Handler {
 }
 
 func admitFor(ctx context.Context, caller api.Caller) error {
-	return httpapi.Admit(ctx, caller.Organisation+"/"+caller.Team, httpapi.TeamBudget)
+	return httpapi.Admit(ctx, teamOf(caller), httpapi.TeamBudget)
 }
+
+// teamOf names whose share a caller's calls count towards: its team's, its organisation's or the operator's.
+func teamOf(caller api.Caller) string { return caller.Organisation + "/" + caller.Team }
