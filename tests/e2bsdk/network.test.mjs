@@ -2,8 +2,8 @@ import assert from 'node:assert/strict'
 import { once } from 'node:events'
 import http from 'node:http'
 import { test } from 'node:test'
-import { ALL_TRAFFIC, Secret, SecretError, SecretNotFoundError } from 'e2b'
-import { all, create, godel, serve, sh, unique, visit } from './support.mjs'
+import { ALL_TRAFFIC, Sandbox, Secret, SecretError, SecretNotFoundError } from 'e2b'
+import { all, create, godel, nativeId, serve, sh, unique, visit } from './support.mjs'
 
 const routed = (sandbox, port, headers) =>
   fetch(process.env.E2B_SANDBOX_URL, { headers: { 'E2b-Sandbox-Id': sandbox.sandboxId, 'E2b-Sandbox-Port': port, ...headers } })
@@ -26,6 +26,33 @@ test('ports answer by name and by header', async (t) => {
   assert.deepEqual([closed.status, closed.body.includes('port is not open')], [502, true])
   await sandbox.kill()
   assert.match((await visit(sandbox.getHost(3000))).body, /was not found/)
+})
+
+test("Godel's id opens no port, and a viewer gets neither the address nor a value", async (t) => {
+  const value = `value-${unique()}`
+  const sandbox = await create(t, { envs: { GIVEN: value }, metadata: { own: value.slice(-8) } })
+  await serve(sandbox, 3000)
+  const [bare, secret] = sandbox.sandboxId.split('x')
+  const other = (await create(t)).sandboxId.split('x')[1]
+  for (const sandboxId of [bare, `${bare}x`, `${bare}x${other}`]) {
+    assert.equal((await routed({ sandboxId }, 3000)).status, 403)
+    assert.equal((await visit(sandbox.getHost(3000).replace(sandbox.sandboxId, sandboxId))).status, 403)
+  }
+  const query = { metadata: { own: value.slice(-8) } }
+  const [listed] = await all(Sandbox.list({ query }))
+  assert.equal((await visit((await Sandbox.connect(listed.sandboxId)).getHost(3000))).status, 200)
+  assert.equal((await Sandbox.getInfo(bare)).sandboxId, sandbox.sandboxId)
+
+  const command = await sandbox.commands.run('sleep 1000', { background: true, envs: { OWN: value } })
+  const apiKey = await godel('token', 'create', '--team', 'default', '--user', unique(), '--role', 'viewer')
+  const viewer = await Sandbox.connect(bare, { apiKey })
+  assert.ok(await viewer.isRunning())
+  await assert.rejects(viewer.files.read(`/proc/${command.pid}/environ`), /viewer/)
+  assert.equal((await routed(viewer, 3000, { 'X-Access-Token': viewer.envdAccessToken })).status, 403)
+  const told = JSON.stringify([
+    await all(Sandbox.list({ query, apiKey })), await viewer.getInfo(), await viewer.commands.list(), await godel('events', nativeId(sandbox), '--json'),
+  ])
+  assert.deepEqual([told.includes(bare), told.includes('OWN'), told.includes(secret), told.includes(value)], [true, true, false, false])
 })
 
 test('private ports need the token', async (t) => {

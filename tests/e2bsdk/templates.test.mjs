@@ -3,7 +3,7 @@ import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from 'node:fs'
 import { tmpdir } from 'node:os'
 import { test } from 'node:test'
 import { BuildError, Sandbox, Template, Volume, VolumeError, VolumeNotFoundError, VolumePathNotFoundError, waitForFile } from 'e2b'
-import { control, create, sh, unique, until } from './support.mjs'
+import { control, create, godel, sh, unique, until } from './support.mjs'
 
 test('a template is built from an image, with files and a start command', async (t) => {
   const [context, name, lines] = [mkdtempSync(`${tmpdir()}/context-`), `My_${unique()}`, []]
@@ -15,6 +15,7 @@ test('a template is built from an image, with files and a start command', async 
     .runCmd('echo "$WORD" > built; echo progress').setStartCmd('echo "$WORD" > /tmp/started', waitForFile('/tmp/started'))
   const built = await Template.build(template, name, { memoryMB: 512, onBuildLogs: (entry) => lines.push(entry.message) })
   assert.equal(lines.filter((line) => line === 'progress').length, 1)
+  assert.doesNotMatch(await godel('events', '--json'), /s \\*"\$HOME/, 'the value is in no fact')
   const sandbox = await create(t, name)
   assert.equal(await sh(sandbox, 'echo $PWD $(id -u) $(cat inner/deep .hidden texts/b.txt renamed) $(stat -c %a renamed)'), '/app 0 src/inner/deepsrc/.hiddenb.txta.txt 600')
   assert.equal(await sandbox.files.read('/app/built'), `it's "/root"\n`)
