@@ -2,9 +2,9 @@ package placement
 
 import "godel.dev/godel/pkg/api"
 
-// spareDivisor sets how much room a team leaves for the others: an eighth of what it holds. So however
-// many sandboxes it asks for, it gets no more than eight ninths of what the others have left.
-const spareDivisor = 8
+// reserveDivisor keeps a ninth of each node for teams that hold little there. It is the same for all others,
+// so that it does not change their shares.
+const reserveDivisor = 9
 
 // TakeFor is Take for sandboxes that count towards a team's share of the node.
 func (n *NodeInfo) TakeFor(team string, count int, size api.Resources) {
@@ -17,11 +17,15 @@ func (n *NodeInfo) TakeFor(team string, count int, size api.Resources) {
 	}
 }
 
+// Holds reports whether a team has a sandbox on the node.
+func (n *NodeInfo) Holds(team string) bool { return n.usedBy[team].Sandboxes > 0 }
+
 func plus(used api.Capacity, count int, size api.Resources) api.Capacity {
 	return api.Capacity{Sandboxes: used.Sandboxes + count, CPU: used.CPU + api.CPU(count)*size.CPU, Memory: used.Memory + api.Size(count)*size.Memory}
 }
 
-// IsOverShare reports whether the sandbox would take room that its team must leave for the others.
+// IsOverShare reports whether the sandbox would take room that its team must leave for the others: as
+// much as it holds itself, up to the node's reserve.
 func (c *Cluster) IsOverShare(n *NodeInfo, w *Workload) bool {
 	if len(c.Directory.Teams) < 2 {
 		return false
@@ -29,7 +33,7 @@ func (c *Cluster) IsOverShare(n *NodeInfo, w *Workload) bool {
 	own, all := plus(n.usedBy[w.View.Team], 1, w.Request.Resources), plus(n.Used, 1, w.Request.Resources)
 	// Less room than a default sandbox takes would be of no use to anyone, and a team's first sandbox may have any size.
 	isOver := func(own, all, capacity, unit int64) bool {
-		spare := own / spareDivisor / unit * unit
+		spare := min(own, capacity/reserveDivisor) / unit * unit
 		return spare > 0 && all+spare > capacity
 	}
 	unit := n.Capabilities.DefaultResources()

@@ -68,12 +68,12 @@ func slots(count int) api.Capacity {
 }
 
 func TestOneRequestGoesBeforeAnotherTeamsBacklog(t *testing.T) {
-	c := newCluster(t, slots(10), `[{"name":"red"},{"name":"blue"}]`)
-	c.spawn("red", `{}`, 510)
+	c := newCluster(t, slots(8), `[{"name":"red"},{"name":"blue"}]`)
+	c.spawn("red", `{}`, 508)
 	c.spawn("blue", `{}`, 1)
 	c.endNext(nil)
 	c.endNext(nil)
-	assert.Equal(t, append(slices.Repeat([]string{"red"}, 10), "blue"), c.started)
+	assert.Equal(t, append(slices.Repeat([]string{"red"}, 8), "blue"), c.started)
 }
 
 func TestSharesFollowTheWeights(t *testing.T) {
@@ -82,10 +82,11 @@ func TestSharesFollowTheWeights(t *testing.T) {
 		weights  []int
 		requests []string
 	}{
-		"ten slots":          {slots(10), []int{1, 2, 4}, []string{`{}`, `{}`, `{}`}},
-		"fewer than teams":   {slots(3), []int{1, 1, 1, 2}, []string{`{}`, `{}`, `{}`, `{}`}},
-		"different sizes":    {api.Capacity{Sandboxes: 1000, CPU: 40 * api.Core, Memory: api.TiB}, []int{1, 1, 2}, []string{`{"cpu":1}`, `{"cpu":4}`, `{"cpu":2}`}},
-		"different resource": {api.Capacity{Sandboxes: 1000, CPU: 36 * api.Core, Memory: 72 * api.GiB}, []int{1, 1}, []string{`{"cpu":1,"memory":"4Gi"}`, `{"cpu":3,"memory":"1Gi"}`}},
+		"ten slots":             {slots(10), []int{1, 2, 4}, []string{`{}`, `{}`, `{}`}},
+		"less than the reserve": {slots(90), []int{1, 2, 6}, []string{`{}`, `{}`, `{}`}},
+		"fewer than teams":      {slots(3), []int{1, 1, 1, 2}, []string{`{}`, `{}`, `{}`, `{}`}},
+		"different sizes":       {api.Capacity{Sandboxes: 1000, CPU: 40 * api.Core, Memory: api.TiB}, []int{1, 1, 2}, []string{`{"cpu":1}`, `{"cpu":4}`, `{"cpu":2}`}},
+		"different resource":    {api.Capacity{Sandboxes: 1000, CPU: 36 * api.Core, Memory: 72 * api.GiB}, []int{1, 1}, []string{`{"cpu":1,"memory":"4Gi"}`, `{"cpu":3,"memory":"1Gi"}`}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			teams := make([]api.Team, len(scenario.weights))

@@ -26,21 +26,19 @@ type round struct {
 	// free are the nodes that nobody holds.
 	free       []*placement.NodeInfo
 	heldScopes map[api.Scope]bool
-	// heldShares are the nodes on which a team's earlier sandbox waits for that team to hold less.
-	heldShares map[teamNode]bool
+	// atReserve are the nodes on which an earlier sandbox waits, since only the reserve is left.
+	atReserve map[string]bool
 	// holder is the first sandbox to hold something that teams share.
 	holder *Sandbox
 	total  api.Capacity
 }
-
-type teamNode struct{ team, node string }
 
 // placeNext starts the next queued sandbox, or fails one that can no longer ever start.
 func (s *step) placeNext() bool {
 	if len(s.queues) == 0 {
 		return false
 	}
-	r := &round{step: s, heldScopes: map[api.Scope]bool{}, heldShares: map[teamNode]bool{}}
+	r := &round{step: s, heldScopes: map[api.Scope]bool{}, atReserve: map[string]bool{}}
 	r.free = slices.Clone(r.cluster.Nodes)
 	for _, node := range r.cluster.Nodes {
 		if !node.Silent {
@@ -98,14 +96,14 @@ func (r *round) offer(sandbox *Sandbox) {
 	}
 }
 
-// withinShare drops the nodes on which the sandbox's team has all that it may. There the sandbox holds
-// back its own team's later ones, and no other team's.
+// withinShare drops the nodes on which the sandbox's team has all that it may. It holds those against
+// the teams that come after it, so that the turns stay fair, but never against one that has nothing there.
 func (r *round) withinShare(nodes []*placement.NodeInfo, sandbox *Sandbox) []*placement.NodeInfo {
 	team := sandbox.View.Team
-	isHeld := func(node *placement.NodeInfo) bool { return r.heldShares[teamNode{team, node.Name}] }
+	isHeld := func(node *placement.NodeInfo) bool { return r.atReserve[node.Name] && node.Holds(team) }
 	for _, node := range nodes {
 		if r.cluster.IsOverShare(node, &sandbox.Workload) {
-			r.heldShares[teamNode{team, node.Name}] = true
+			r.atReserve[node.Name] = true
 		}
 	}
 	if !slices.ContainsFunc(r.free, func(node *placement.NodeInfo) bool { return !isHeld(node) }) {

@@ -25,7 +25,7 @@ func TestNoTeamsIdleLimitsShutOutAnother(t *testing.T) {
 			c.spawn("red", size, most+5)
 			assert.Equal(t, most, c.placed("red"))
 			c.spawn("blue", `{}`, 200)
-			assert.Greater(t, c.placed("blue"), 100)
+			assert.Greater(t, c.placed("blue"), 70)
 			c.spawn("green", `{}`, 10)
 			assert.Equal(t, 10, c.placed("green"))
 		})
