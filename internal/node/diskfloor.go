@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"godel.dev/godel/internal/base/diskspace"
+	"godel.dev/godel/internal/state/placement"
 	"godel.dev/godel/pkg/api"
 )
 
@@ -68,12 +69,16 @@ func (f *diskFloor) isReached() bool {
 	return err == nil && space.Level() < 1
 }
 
-// checkStart refuses a new sandbox of a team that must give way.
+// checkStart refuses a new sandbox of a team that must give way. One that stores nothing may be needed to pull
+// work, or to empty a volume.
 func (f *diskFloor) checkStart(spec *spec) error {
 	if f.countsStored {
 		f.mutex.Lock()
 		f.stored[spec.Team] = spec.Stored
 		f.mutex.Unlock()
+	}
+	if !placement.Stores(&spec.Request) {
+		return f.checkWrite(spec)
 	}
 	for _, dir := range f.dirs {
 		if space, err := diskspace.Of(dir); err == nil && space.Level() < 1 && f.largest(space) == spec.Team {

@@ -57,8 +57,10 @@ type diskWriter struct {
 	// assumed adds up the growth that was put down to those.
 	written, assumed int64
 	// growth is what it has written lately, in floors. Each round halves it.
-	growth   float64
+	growth float64
+	// stopping is set while its commands are being killed, and stopped until it is next measured afresh.
 	stopping atomic.Bool
+	stopped  bool
 }
 
 func (n *node) guardDisk(ctx context.Context) error {
@@ -111,7 +113,7 @@ func (g *diskGuard) round(ctx context.Context, space diskspace.Space) {
 	// What no sandbox explains is put down to the task that has run the longest, if it has run all the while.
 	if tasks := g.floor.runningTasks(); len(tasks) > 0 && tasks[0].began.Before(previous) && explained < fall/2 {
 		for s, writer := range g.writers {
-			if s.spec == tasks[0].spec {
+			if s.spec == tasks[0].spec && !writer.stopped {
 				writer.growth += fall - explained
 			}
 		}
@@ -133,7 +135,8 @@ func (g *diskGuard) measureAll(ctx context.Context, space diskspace.Space) (tota
 	writers := map[*sandbox]*diskWriter{}
 	for _, s := range g.node.sandboxes.all() {
 		writer := g.writers[s]
-		if writer == nil {
+		// What it wrote before it was stopped must not count against it again.
+		if writer == nil || (writer.stopped && !writer.stopping.Load() && writer.pending == nil) {
 			writer = &diskWriter{output: s.job.size()}
 		}
 		if writers[s] = writer; writer.pending == nil {
@@ -152,7 +155,7 @@ func (g *diskGuard) measureAll(ctx context.Context, space diskspace.Space) (tota
 			}
 		}
 		grown := max(space.Floors(g.update(s, writer)), 0)
-		if total, writer.growth = total+grown, writer.growth/2+grown; writer.stopping.Load() {
+		if total, writer.growth = total+grown, writer.growth/2+grown; writer.stopped {
 			writer.growth = 0
 		}
 	}
@@ -219,7 +222,7 @@ func (g *diskGuard) stopTeam(ctx context.Context, team string) {
 		if place := slices.IndexFunc(tasks, func(task *diskTask) bool { return task.spec == s.spec }); place >= 0 && writesMuch {
 			tasks[place].cancel(diskFull(s.spec, "this sandbox was filling it"))
 		}
-		writer.growth = 0
+		writer.growth, writer.stopped = 0, true
 		g.workers.Go(func() {
 			s.stopWriting(ctx, writesMuch && stops > maxStops)
 			writer.stopping.Store(false)
