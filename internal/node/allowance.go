@@ -60,7 +60,7 @@ func (n *node) askForAllowances(ctx context.Context, answers mailbox[*allowanceA
 	defer ticker.Stop()
 	for ctx.Err() == nil {
 		answer := &allowanceAnswer{asked: time.Now(), ends: map[string]time.Time{}}
-		bounded, cancel := context.WithTimeout(ctx, control.AllowanceInterval)
+		bounded, cancel := context.WithTimeout(ctx, 2*control.AllowanceInterval)
 		allowances, err := n.Bus.QueryAllowances(bounded, control.AllowanceQuery{Node: n.Node, DownSince: n.lastAlive})
 		cancel()
 		for _, allowance := range allowances {
@@ -101,6 +101,7 @@ func (s *sandbox) holdToAllowance(ctx context.Context, answer *allowanceAnswer, 
 	switch {
 	case !held && !a.end.IsZero() && !now.Before(a.end):
 		a.heldSince = now
+		s.logger().Info("pausing a sandbox whose allowance has ended")
 		s.freezer.forBudget.Store(true)
 		s.orderPause(true)
 	// An end that has only moved by the jitter of an answer is no renewal.

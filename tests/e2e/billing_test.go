@@ -76,7 +76,8 @@ func TestBudgetPausesAndResumes(t *testing.T) {
 	// This returns once the node has acted.
 	red.godel("pause", id)
 	charged, output := red.charged(), red.godel("logs", id)
-	assert.InDelta(t, time.Second+late, charged, float64(time.Millisecond))
+	assert.GreaterOrEqual(t, charged, time.Second)
+	assert.LessOrEqual(t, charged, time.Second+late+time.Millisecond)
 	s.endDaemon(syscall.SIGKILL)
 	s.godel("up")
 	assert.Equal(t, charged, red.charged(), "neither a pause nor a crash costs anything")

@@ -228,7 +228,7 @@ func TestTeamQuotas(t *testing.T) {
 		red.godel("rm", first)
 		red.awaitState(urgent, api.Running)
 		assert.Equal(t, 1, red.get(second).Queue.Position)
-		s.godel("team", "set", "red", "--max-sandboxes", "0")
+		s.godel("team", "set", "red", "--max-sandboxes", "unlimited")
 		red.awaitState(second, api.Running)
 	})
 

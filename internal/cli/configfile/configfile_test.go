@@ -139,3 +139,15 @@ func TestAServersRefusalGetsItsLine(t *testing.T) {
 	require.NoError(t, err)
 	assert.EqualError(t, file.Locate(api.Invalidf("teams[0].organisation", "unknown")), "f:3: teams[0].organisation: unknown")
 }
+
+func TestNoCapIsWrittenUnlimited(t *testing.T) {
+	for _, key := range []string{"max_sandboxes", "max_cpu", "max_memory", "max_disk", "budget", "max_storage"} {
+		assert.Equal(t, api.Team{Name: "a"}, read(t, "f", "teams:\n- name: a\n  "+key+": unlimited\n").Teams[0])
+		_, err := Read("f", strings.NewReader("teams:\n- name: a\n  "+key+": 0\n"))
+		assert.EqualError(t, err, "f:3: teams[0]."+key+": "+api.ErrZeroCap.Error())
+	}
+	_, err := Read("f", strings.NewReader("teams: [{name: a, max_rate: 0}]"))
+	assert.ErrorContains(t, err, api.ErrZeroLimit.Error())
+	_, err = Read("f", strings.NewReader("teams: [{name: a, sandboxes: 5}]"))
+	assert.ErrorContains(t, err, `did you mean "max_sandboxes"`, "only what get has printed may have such a key")
+}
