@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"errors"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -47,6 +48,10 @@ func priceSetCommand() *cobra.Command {
 			return err
 		}
 		applied, err := server.Apply(ctx, api.Config{Prices: []api.Price{price}})
+		if fault, ok := errors.AsType[*api.Error](err); ok {
+			// There is no file for the field's path to be in.
+			fault.Message = strings.TrimPrefix(fault.Message, "prices[0].")
+		}
 		if err != nil {
 			return err
 		}

@@ -59,7 +59,7 @@ type Team struct {
 	// goes by RepoRoots.
 	Images []string `json:"images,omitempty"`
 	// Allow has network rules for all of its sandboxes. MaxAllow is the ceiling within which its members
-	// may add others: none if it is empty, but any in the administrator's team.
+	// may add others: none if it is empty, but in the administrator's team the internet, or any with the host grant.
 	Allow    []string `json:"allow,omitempty"`
 	MaxAllow []string `json:"max_allow,omitempty"`
 	// MaxStorage bounds its snapshots, templates and volumes together.

@@ -91,6 +91,10 @@ func (a *agent) callModel(ctx context.Context, model api.Model, c call) (*rlmsto
 		if errors.Is(err, models.ErrCutOff) {
 			// What it cost is never learnt, so the limits assume the worst.
 			failure.Most = most
+			// Short timeouts must not spend a key's money past every budget. A restart is not the caller's doing.
+			if tokens := size/bytesPerToken + 1; !errors.Is(context.Cause(ctx), errSuspended) {
+				failure.Sent = &rlmstore.Call{Model: model.Name, RLMUsage: api.RLMUsage{Calls: 1, InputTokens: tokens, Cost: model.Cost(tokens, 0)}}
+			}
 		} else if ctx.Err() == nil {
 			failure.Error = api.AsError(err)
 		}

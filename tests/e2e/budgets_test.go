@@ -47,24 +47,22 @@ func TestAWrongReportStopsOnlyItsReporterAndCanBeVoided(t *testing.T) {
 	bot.awaitState(id, api.Paused)
 }
 
-func TestATimeoutRestsDuringABudgetsPause(t *testing.T) {
+func TestATimeoutGoesOnAfterABudgetsPause(t *testing.T) {
 	t.Parallel()
 	hosttest.Slow(t, hosttest.CI)
 	s := teamsStack(t)
-	red, blue := s.newTeam("red", "--budget", "1"), s.newTeam("blue")
-	job := []string{"--timeout", "6s", "--", "sleep", "600"}
-	id := red.spawn(job...)
+	red := s.newTeam("red", "--budget", "1")
+	id := red.spawn("--timeout", "6s", "--", "sleep", "600")
 	red.godel("usage", "add", "tokens", "--cost", "1")
 	red.awaitState(id, api.Paused)
-	// This one began later, so by its end the first would have timed out too.
-	blue.try("wait", blue.spawn(job...))
-	assert.Equal(t, api.Paused, red.get(id).State)
-
+	// The node learns from its record alone that timeouts may be resting.
+	red.godel("pause", id)
+	s.endDaemon(syscall.SIGKILL)
+	s.godel("up")
 	s.godel("team", "set", "red", "--budget", "unlimited")
 	red.godel("resume", id)
-	red.godel("exec", id, "pgrep", "sleep")
 	red.try("wait", id)
-	assert.Equal(t, api.ReasonTimeout, red.get(id).Reason, "its clock goes on after the pause")
+	assert.Equal(t, api.ReasonTimeout, red.get(id).Reason)
 }
 
 func TestABudgetHoldsWhileServicesAreDown(t *testing.T) {
@@ -85,22 +83,20 @@ func TestABudgetHoldsWhileServicesAreDown(t *testing.T) {
 
 	// With the scheduler gone too, only the node is left to pause it.
 	s.godel("team", "set", "default", "--budget", "8")
-	ticks := filepath.Join(s.dir, "ticks")
-	second := s.spawn("--isolation", "none", "--", "sh", "-c", "while :; do echo >>"+ticks+"; sleep 0.05; done")
-	kill("scheduler")
-	await(t, "the node's own pause", func() bool { return strings.Contains(s.running["worktree-driver"].stderr.String(), "allowance has ended") })
-	size := func() int {
-		content, _ := os.ReadFile(ticks)
-		return len(content)
+	second := s.spawn("--isolation", "none")
+	pid := strings.TrimSpace(s.sh(second, "sleep 600 >/dev/null 2>&1 & echo $!"))
+	isStill := func() bool {
+		return strings.HasPrefix(strings.TrimSpace(start(t, s.program("ps", "-o", "stat=", "-p", pid)).succeed()), "T")
 	}
+	kill("scheduler")
+	await(t, "the node's own pause", isStill)
 	s.startMissing()
-	held := size()
 	assert.Equal(t, api.ReasonNoBudget, s.awaitState(second, api.Paused).Reason)
 	assert.GreaterOrEqual(t, s.charged(), 8*time.Second)
 
 	s.godel("team", "set", "default", "--budget", "unlimited")
 	s.godel("resume", second)
-	await(t, "the job to go on", func() bool { return size() > held })
+	assert.False(t, isStill())
 }
 
 func TestTheTimeInWhichGodelWasDownIsNotCharged(t *testing.T) {

@@ -107,6 +107,7 @@ func TestRLM(t *testing.T) {
 		// This takes longer than the block may, had its wait counted.
 		late := s.ask("llm_query('hold never')", "--timeout", "3100ms")
 		assert.Equal(t, api.CodeTimeout, late.Error.Code)
+		assert.EqualValues(t, 2, late.Calls, "the call that was cut off is billed too")
 		close(m.hold("patient"))
 		assert.Equal(t, "timeout: agent 1.1 has no answer after 500ms\n", s.godel("rlm", "wait", id))
 		printed := s.outputs(id)

@@ -190,7 +190,7 @@ func TestTeamRepositories(t *testing.T) {
 	for _, url := range []string{"/other/app.git", "/acme-evil/app.git", "/acme/../other/app.git"} {
 		red.fails(1, "repo_urls", "spawn", "--repo", "http://127.0.0.1:1"+url)
 	}
-	red.fails(1, "only the administrator's team", "spawn", "--mount", private.Dir)
+	red.fails(1, "needs the host grant", "spawn", "--mount", private.Dir)
 	assert.Equal(t, api.IsolationProcess, red.get(red.spawn("--isolation", "none")).Isolation)
 	s.as("--agent", "bot").fails(1, "repo_roots", "spawn", "--repo", private.Dir)
 }

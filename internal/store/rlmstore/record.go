@@ -52,6 +52,8 @@ type Failure struct {
 	Error *api.Error `json:"error,omitempty"`
 	// Most is what it may have cost, which counts towards the run's limits but is not billed.
 	Most api.Money `json:"most,omitempty"`
+	// Sent is billed: an estimate of the prompt of a call that was cut off.
+	Sent *Call `json:"sent,omitempty"`
 }
 
 // End is how an agent ended.

@@ -50,19 +50,29 @@ func (t *Tree) apply(record Record) {
 	case record.Place != nil:
 		agent.Sandbox, agent.Borrowed, agent.ReadyAt = record.Place.Sandbox, record.Place.Borrowed, record.At
 	case record.Call != nil:
-		agent.Turns, t.models[record.Call.Model] = max(agent.Turns, record.Turn), t.models[record.Call.Model].Plus(record.Call.RLMUsage)
-		for ; agent != nil; agent = t.agents[parentOf(agent.ID)] {
-			agent.RLMUsage = agent.Plus(record.Call.RLMUsage)
-		}
+		agent.Turns = max(agent.Turns, record.Turn)
+		t.bill(agent, record.Call)
 	case record.Failure != nil:
+		unbilled := api.RLMUsage{Calls: 1, Cost: record.Failure.Most}
+		if sent := record.Failure.Sent; sent != nil {
+			t.bill(agent, sent)
+			unbilled = api.RLMUsage{Cost: record.Failure.Most - sent.Cost}
+		}
 		for id := agent.ID; id != ""; id = parentOf(id) {
-			t.failures[id] = t.failures[id].Plus(api.RLMUsage{Calls: 1, Cost: record.Failure.Most})
+			t.failures[id] = t.failures[id].Plus(unbilled)
 		}
 	case record.End != nil:
 		if agent.State, agent.Answer, agent.EndedAt = record.End.State, brief(record.End.Answer), record.At; record.End.Error != nil {
 			agent.Error = record.End.Error.Message
 		}
 		t.abandon(agent.ID, record.At)
+	}
+}
+
+func (t *Tree) bill(agent *api.RLMAgent, call *Call) {
+	t.models[call.Model] = t.models[call.Model].Plus(call.RLMUsage)
+	for ; agent != nil; agent = t.agents[parentOf(agent.ID)] {
+		agent.RLMUsage = agent.Plus(call.RLMUsage)
 	}
 }
 
