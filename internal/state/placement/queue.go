@@ -73,7 +73,7 @@ func (q *Queues) enqueue(admission events.Admission) {
 		order = q.Admitted
 	}
 	// These can be large, and have no bearing on placement.
-	admission.Request.Command, admission.Request.Env = nil, nil
+	admission.Request.Command, admission.Request.Env, admission.Request.Note, admission.Request.Label = nil, nil, nil, nil
 	q.Tickets[admission.ID] = Ticket{Order: order, Request: &admission.Request, Provision: admission.Provision, Attempts: admission.Attempts}
 }
 

@@ -107,6 +107,8 @@ func (s *State) Apply(event events.Event) error {
 
 // applyQueued puts a sandbox into its team's queue. A later generation replaces the one before, and keeps its order.
 func (s *State) applyQueued(admission events.Admission, cause api.Cause) {
+	// They are equal, and can be large.
+	admission.Request.Note, admission.Request.Label = admission.Notes, admission.Labels
 	sandbox := &Sandbox{
 		Workload: placement.Workload{View: admission.Sandbox, Request: &admission.Request, Provision: admission.Provision, Attempts: admission.Attempts, Order: s.Applied},
 		Access:   admission.Access, StayPaused: admission.StayPaused, SpawnCause: cause,
