@@ -83,7 +83,7 @@ func TestSharesFollowTheWeights(t *testing.T) {
 		requests []string
 	}{
 		"ten slots":             {slots(10), []int{1, 2, 4}, []string{`{}`, `{}`, `{}`}},
-		"less than the reserve": {slots(90), []int{1, 2, 6}, []string{`{}`, `{}`, `{}`}},
+		"less than the reserve": {slots(18), []int{1, 3, 5}, []string{`{}`, `{}`, `{}`}},
 		"fewer than teams":      {slots(3), []int{1, 1, 1, 2}, []string{`{}`, `{}`, `{}`, `{}`}},
 		"different sizes":       {api.Capacity{Sandboxes: 1000, CPU: 40 * api.Core, Memory: api.TiB}, []int{1, 1, 2}, []string{`{"cpu":1}`, `{"cpu":4}`, `{"cpu":2}`}},
 		"different resource":    {api.Capacity{Sandboxes: 1000, CPU: 36 * api.Core, Memory: 72 * api.GiB}, []int{1, 1}, []string{`{"cpu":1,"memory":"4Gi"}`, `{"cpu":3,"memory":"1Gi"}`}},
