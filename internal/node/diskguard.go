@@ -23,6 +23,8 @@ const (
 	watchLevel = 2.0
 	// levelStep is how far the free room must change for them to be measured again.
 	levelStep = 1.0 / 64
+	// flushLevel is as far as a VM that was stopped may take the disk, before it counts as writing on.
+	flushLevel = 0.625
 	// measureWait is how long a decision waits for measurements. A slower sandbox is judged by its count of writes.
 	measureWait     = 10 * time.Millisecond
 	parallelMeasure = 8
@@ -136,7 +138,7 @@ func (g *diskGuard) measureAll(ctx context.Context, space diskspace.Space) (tota
 	for _, s := range g.node.sandboxes.all() {
 		writer := g.writers[s]
 		// What it wrote before it was stopped must not count against it again.
-		if writer == nil || (writer.stopped && !writer.stopping.Load() && writer.pending == nil) {
+		if writer == nil || (writer.stopped && !writer.stopping.Load() && writer.pending == nil && !g.mayBeFlushing(s)) {
 			writer = &diskWriter{output: s.job.size()}
 		}
 		if writers[s] = writer; writer.pending == nil {
@@ -160,6 +162,11 @@ func (g *diskGuard) measureAll(ctx context.Context, space diskspace.Space) (tota
 		}
 	}
 	return total
+}
+
+// mayBeFlushing is about a sandbox that was stopped. A VM goes on to write what its commands left in its memory.
+func (g *diskGuard) mayBeFlushing(s *sandbox) bool {
+	return g.node.backend.runsVMs() && !s.executions.isBusy() && g.level > flushLevel
 }
 
 // measure returns nil for a sandbox that has no files here.
