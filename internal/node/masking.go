@@ -26,6 +26,9 @@ func (r request) variablesToMask() (map[string]string, error) {
 	if !r.isViewer() {
 		return nil, nil
 	}
+	if r.sandbox.secrets.incomplete.Load() {
+		return nil, api.Errorf(api.CodeForbidden, "a secret that sandbox %s holds can no longer be read, so its output cannot be masked for a viewer", r.sandbox.ID)
+	}
 	return r.sandbox.opener.Env(r.Context(), r.sandbox.Request.Env)
 }
 
@@ -43,9 +46,6 @@ func (r request) maskOf(process api.Process) *mask.Set {
 
 // attachEarly attaches before offset if the output may be masked, since offset may lie inside a secret.
 func (r request) attachEarly(offset int64) (*guestclient.Output, error) {
-	if r.isViewer() && r.sandbox.secrets.incomplete.Load() {
-		return nil, api.Errorf(api.CodeForbidden, "a secret that sandbox %s holds has been removed, so its output cannot be masked for a viewer", r.sandbox.ID)
-	}
 	if offset > 0 && (r.isViewer() || r.sandbox.secrets.mask.Load() != nil) {
 		for _, earlier := range []int64{max(offset-mask.Lookback, 0), guestwire.OldestKept} {
 			output, err := r.guest.Attach(r.Context(), r.process(), earlier)

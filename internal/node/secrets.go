@@ -22,6 +22,8 @@ import (
 type givenSecret struct {
 	api.Secret
 	Delivery api.Delivery `json:"delivery"`
+	// Copy is the encrypted value of one that is inside the sandbox. It stays masked after the secret is removed.
+	Copy []byte `json:"copy,omitempty"`
 }
 
 // secrets gives a sandbox its secrets, and keeps their values out of what is stored about it.
@@ -55,9 +57,40 @@ func (s *secrets) choose() (given []givenSecret, err error) {
 		case delivery == "":
 			delivery = api.AsFile
 		}
-		given = append(given, givenSecret{secret, delivery})
+		chosen := givenSecret{Secret: secret, Delivery: delivery}
+		if delivery != api.AsPlaceholder {
+			if chosen.Copy, err = s.copyOf(secret); err != nil {
+				return nil, err
+			}
+		}
+		given = append(given, chosen)
 	}
 	return given, nil
+}
+
+func (s *secrets) copyOf(secret api.Secret) ([]byte, error) {
+	_, value, err := s.vault.Get(s.spec.Team, secret.Name, secret.Version)
+	if err != nil {
+		return nil, err
+	}
+	copies, err := s.vault.CopyCipher(s.spec.Team)
+	if err != nil {
+		return nil, err
+	}
+	return copies.Seal(nil, nil, value, []byte(secret.Name)), nil
+}
+
+// valueOf asks the vault about a secret whose record has no copy.
+func (s *secrets) valueOf(secret givenSecret) ([]byte, error) {
+	if secret.Copy == nil {
+		_, value, err := s.vault.Get(s.spec.Team, secret.Name, secret.Version)
+		return value, err
+	}
+	copies, err := s.vault.CopyCipher(s.spec.Team)
+	if err != nil {
+		return nil, err
+	}
+	return copies.Open(nil, nil, secret.Copy, []byte(secret.Name))
 }
 
 // deliver puts each secret into a new guest, or into the variables that it is about to get.
@@ -68,7 +101,7 @@ func (s *secrets) deliver(ctx context.Context, guest *guestclient.Client, given 
 			s.logUse(secret.Secret, string(secret.Delivery))
 			continue
 		}
-		_, value, err := s.vault.Get(s.spec.Team, secret.Name, secret.Version)
+		value, err := s.valueOf(secret)
 		switch {
 		case err != nil:
 		case secret.Delivery == api.AsFile:
@@ -91,11 +124,10 @@ func (s *secrets) logUse(secret api.Secret, as string) {
 }
 
 // loadMask prepares to keep the values that are inside the sandbox out of its output and its facts.
-// After a restart, one that has been removed from the vault is no longer known.
 func (s *secrets) loadMask(given []givenSecret) {
 	var masked []mask.Secret
 	for _, secret := range given {
-		if _, value, err := s.vault.Get(s.spec.Team, secret.Name, secret.Version); err != nil {
+		if value, err := s.valueOf(secret); err != nil {
 			s.spec.logger().Warn("a secret is no longer masked in a sandbox's output", "secret", secret.Name, "error", err)
 			s.incomplete.Store(true)
 		} else {

@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"encoding/json"
 	"fmt"
 	"net/http"
 	"time"
@@ -49,7 +50,7 @@ func (g *gateway) streamEvents(w http.ResponseWriter, r *http.Request) error {
 			if !selected || (here.entry == start.entry && here.events <= start.events) {
 				continue
 			}
-			line, err := api.Marshal(sequenced{control.Redact(event), here.String()})
+			line, err := api.Marshal(sequenced{shownTo(callerOf(r), event), here.String()})
 			if err != nil {
 				return err
 			}
@@ -71,6 +72,19 @@ func (g *gateway) streamEvents(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	return g.readers.follow(r.Context(), callerOf(r), start.entry-1, send)
+}
+
+// shownTo returns a fact without what its reader may not see. A webhook's URL is often a secret itself.
+func shownTo(caller api.Caller, fact events.Event) events.Event {
+	fact = control.Redact(fact)
+	if caller.Role == api.RoleAdmin || (fact.Type != events.TeamConfigured.Name && fact.Type != events.OrganisationConfigured.Name) {
+		return fact
+	}
+	var settings map[string]json.RawMessage
+	_ = json.Unmarshal(fact.Data, &settings)
+	delete(settings, "webhook")
+	fact.Data, _ = api.Marshal(settings)
+	return fact
 }
 
 // startOfEvents reads the query parameter "after", or else "since".

@@ -31,9 +31,9 @@ type pacedCall struct {
 	reading, writing, holding atomic.Int64
 	written                   atomic.Int64
 	patient, brokenOff        atomic.Bool
-	// needsNoReadDeadline says that the body has ended, or that the handler has set a deadline.
-	needsNoReadDeadline atomic.Bool
-	hijacked, isLarge   bool
+	// hasReadDeadline says that the handler has set one.
+	bodyEnded, hasReadDeadline atomic.Bool
+	hijacked, isLarge          bool
 
 	// The pacer's mutex guards the rest.
 	team            *teamLoad
@@ -69,7 +69,7 @@ func (p *pacer) pace(handler http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		call := &pacedCall{ResponseWriter: w, body: r.Body, pacer: p}
 		r = r.WithContext(context.WithValue(r.Context(), callKey{}, call))
-		if call.needsNoReadDeadline.Store(r.ContentLength == 0); r.ContentLength != 0 {
+		if call.bodyEnded.Store(r.ContentLength == 0); r.ContentLength != 0 {
 			r.Body = pacedBody{call}
 		}
 		p.add(call)
@@ -83,9 +83,27 @@ func (c *pacedCall) end() {
 	if c.pacer.remove(c); c.hijacked || c.brokenOff.Load() {
 		return
 	}
+	if c.Header().Get("Connection") == "close" && c.Header().Get("Content-Length") != "" && !c.bodyEnded.Load() {
+		c.linger()
+		return
+	}
 	deadline := time.Now().Add(min(lastWords, c.pacer.progress))
-	if _ = c.control().SetWriteDeadline(deadline.Add(lastWords)); !c.needsNoReadDeadline.Load() {
+	if _ = c.control().SetWriteDeadline(deadline.Add(lastWords)); !c.bodyEnded.Load() && !c.hasReadDeadline.Load() {
 		_ = c.control().SetReadDeadline(deadline)
+	}
+}
+
+// linger ends the connection of a whole answer that came before the end of its request. Closing it with
+// unread bytes would reset it, and the client would get that error in place of the answer.
+func (c *pacedCall) linger() {
+	deadline := time.Now().Add(time.Second)
+	if c.control().SetWriteDeadline(deadline.Add(lastWords)) != nil || c.control().Flush() != nil {
+		return
+	}
+	if conn, _, err := c.control().Hijack(); err == nil {
+		defer conn.Close()
+		_ = conn.SetDeadline(deadline)
+		_, _ = io.Copy(io.Discard, conn)
 	}
 }
 
@@ -160,7 +178,7 @@ func (c *pacedCall) FlushError() error {
 }
 
 func (c *pacedCall) SetReadDeadline(deadline time.Time) error {
-	c.needsNoReadDeadline.Store(true)
+	c.hasReadDeadline.Store(true)
 	return c.control().SetReadDeadline(deadline)
 }
 
@@ -180,7 +198,7 @@ func (b pacedBody) Read(into []byte) (int, error) {
 	count, err := c.body.Read(into)
 	switch {
 	case errors.Is(err, io.EOF):
-		c.needsNoReadDeadline.Store(true)
+		c.bodyEnded.Store(true)
 	case err != nil && c.brokenOff.Load():
 		err = api.FieldErrorf(api.CodeTimeout, "body", "stood still for %s, or for %s while the team had many slow clients", c.pacer.progress, c.pacer.crowded)
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"net"
 	"net/http"
 	"sync/atomic"
@@ -19,7 +20,7 @@ import (
 
 const testBudget = 3 * callCost
 
-// pacedServer has /endless and /patient, which send for ever, /short, and /read, which takes a body.
+// pacedServer has /endless and /patient, which send for ever, /short, /read, which takes a body, and /refuse.
 type pacedServer struct {
 	*testing.T
 	address         string
@@ -49,6 +50,11 @@ func (s *pacedServer) serve(w http.ResponseWriter, r *http.Request) (err error) 
 	switch r.URL.Path {
 	case "/short":
 		return nil
+	case "/refuse":
+		upload := BeginUpload(w, r)
+		_, _ = io.CopyN(io.Discard, upload, int64(api.MiB))
+		upload.End()
+		return api.Errorf(api.CodeForbidden, "enough")
 	case "/read":
 		_, err = ReadBody(r)
 		return err
@@ -137,4 +143,16 @@ func TestACallWaitsForItsTeamsBudgetOnlySoLong(t *testing.T) {
 	s.until("the team's calls are refused", func() bool { return s.status(s.ask("/endless?loud", "")) == http.StatusTooManyRequests })
 	assert.Equal(t, http.StatusOK, s.status(s.ask("/short?quiet", "")))
 	assert.Zero(t, s.brokenOff.Load())
+}
+
+func TestARefusalReachesAClientThatIsStillSending(t *testing.T) {
+	s := newPacedServer(t, defaultLimits)
+	for range 10 {
+		request, err := http.NewRequestWithContext(t.Context(), http.MethodPut, "http://"+s.address+"/refuse?a", rand.NewChaCha8([32]byte{}))
+		require.NoError(t, err)
+		response, err := new(http.Transport).RoundTrip(request)
+		require.NoError(t, err)
+		assert.EqualError(t, api.ReadError(response.StatusCode, response.Body), "enough")
+		require.NoError(t, response.Body.Close())
+	}
 }

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -24,6 +25,7 @@ var viewerCases = []Case{
 	{Name: "ViewerHoldsUpNoCommand", Run: viewerHoldsUpNoCommand},
 	{Name: "ViewerWakesNothing", Run: viewerWakesNothing},
 	{Name: "ExecOutputIsMaskedFromEveryOffset", Run: execOutputIsMasked},
+	{Name: "RemovedSecretStaysMaskedAcrossKill9", Alone: true, Run: removedSecretStaysMasked},
 	{Name: "MaskingHoldsUpNoTerminal", Run: maskingHoldsUpNoTerminal},
 }
 
@@ -247,6 +249,15 @@ func execOutputIsMasked(t *T) {
 	_, err := t.Client.Attach(t.ctx, id, process.ID, int64(len(masked)+1), client.Streams{})
 	t.Refused(err, api.CodeInvalid, "offset")
 	assert.Equal(t, secretValue, t.Sh(t.Spawn(api.Spawn{}), "echo "+secretValue), "a sandbox without the secret")
+}
+
+func removedSecretStaysMasked(t *T) {
+	name := t.setSecret(secretValue, nil)
+	id := t.Spawn(api.Spawn{Secret: []string{name + ":env"}})
+	require.NoError(t, t.Client.RemoveSecret(t.ctx, "", name))
+	t.Restart(syscall.SIGKILL)
+	process := t.detach(id, api.Exec{Command: Script("printf %s $" + name)})
+	assert.Equal(t, stars(secretValue), t.attached(t.viewer(), id, process.ID, 0))
 }
 
 func maskingHoldsUpNoTerminal(t *T) {
