@@ -30,13 +30,17 @@ type allowanceAnswer struct {
 	ends  map[string]time.Time
 }
 
-// holdToAllowances never waits for the bus, so it goes on when nobody answers.
 func (n *node) holdToAllowances(ctx context.Context) error {
 	if !n.info.Capabilities.Pause {
 		return nil
 	}
 	answers := newMailbox[*allowanceAnswer]()
 	n.goroutines.Go(func() { n.askForAllowances(ctx, answers) })
+	return n.enforceAllowances(ctx, answers)
+}
+
+// enforceAllowances never waits for the bus, so it goes on when nobody answers.
+func (n *node) enforceAllowances(ctx context.Context, answers mailbox[*allowanceAnswer]) error {
 	for wait := time.Duration(0); ; {
 		var answer *allowanceAnswer
 		select {
