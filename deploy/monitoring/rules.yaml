@@ -37,10 +37,30 @@ groups:
         labels: {severity: page}
         annotations: {summary: "No gateway reports that it can read the log."}
       - alert: GodelServiceMissing
-        expr: absent(godel_consumer_lag{service="billing"}) or absent(godel_consumer_lag{service="health"}) or absent(godel_consumer_lag{service="rollout"}) or absent(godel_consumer_lag{service="snapshot"})
+        expr: max by (service) (godel_service_up{service!="scheduler"}) == 0
         for: 5m
         labels: {severity: ticket}
-        annotations: {summary: "No {{ $labels.service }} service reports that it can read the log."}
+        annotations: {summary: "No {{ $labels.service }} service answers."}
+      - alert: GodelSchedulerMissing
+        expr: max by (cell) (godel_service_up{service="scheduler"}) == 0
+        for: 1m
+        labels: {severity: page}
+        annotations: {summary: "No scheduler of the cell {{ $labels.cell }} answers."}
+      - alert: GodelLogDown
+        expr: max(godel_log_up) == 0
+        for: 1m
+        labels: {severity: page}
+        annotations: {summary: "The log cannot be read, or its disk is full."}
+      - alert: GodelRequestsWait
+        expr: max(godel_requests_oldest_seconds) > 30
+        for: 1m
+        labels: {severity: page}
+        annotations: {summary: "Requests wait for their answers for longer than callers do."}
+      - alert: GodelLogUnsealed
+        expr: min(godel_audit_unsealed_seconds) > 300
+        for: 5m
+        labels: {severity: ticket}
+        annotations: {summary: "The log's new entries do not reach the archive."}
       - alert: GodelServiceLags
         expr: max by (service) (godel_consumer_lag) > 5000
         for: 5m

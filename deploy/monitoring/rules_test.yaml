@@ -23,3 +23,53 @@ tests:
       - {eval_time: 65m, alertname: GodelErrorBudgetBurnsFast}
       - {eval_time: 65m, alertname: GodelErrorBudgetBurns}
       - {eval_time: 65m, alertname: GodelSpawnsFail}
+  - name: a dead scheduler and a dead audit service
+    interval: 1m
+    input_series:
+      - {series: 'godel_service_up{service="scheduler", cell="main"}', values: 1 0x15}
+      - {series: 'godel_service_up{service="scheduler", cell="east"}', values: 1x16}
+      - {series: 'godel_service_up{service="audit"}', values: 1 0x15}
+      - {series: 'godel_service_up{service="billing"}', values: 1x16}
+      - {series: godel_requests_oldest_seconds, values: 0+60x16}
+      - {series: godel_audit_unsealed_seconds, values: 0+60x16}
+    alert_rule_test:
+      - eval_time: 3m
+        alertname: GodelSchedulerMissing
+        exp_alerts:
+          - exp_labels: {severity: page, cell: main}
+            exp_annotations: {summary: "No scheduler of the cell main answers."}
+      - eval_time: 3m
+        alertname: GodelRequestsWait
+        exp_alerts:
+          - exp_labels: {severity: page}
+            exp_annotations: {summary: "Requests wait for their answers for longer than callers do."}
+      - eval_time: 7m
+        alertname: GodelServiceMissing
+        exp_alerts:
+          - exp_labels: {severity: ticket, service: audit}
+            exp_annotations: {summary: "No audit service answers."}
+      - eval_time: 12m
+        alertname: GodelLogUnsealed
+        exp_alerts:
+          - exp_labels: {severity: ticket}
+            exp_annotations: {summary: "The log's new entries do not reach the archive."}
+  - name: a full disk pages
+    interval: 1m
+    input_series:
+      - {series: godel_log_up, values: 1 0x3}
+    alert_rule_test:
+      - eval_time: 3m
+        alertname: GodelLogDown
+        exp_alerts:
+          - exp_labels: {severity: page}
+            exp_annotations: {summary: "The log cannot be read, or its disk is full."}
+  - name: an idle log is not an unsealed one, and one gateway that is cut off finds no service missing
+    interval: 1m
+    input_series:
+      - {series: godel_audit_seal_age_seconds, values: 0+60x30}
+      - {series: godel_audit_unsealed_seconds, values: 0x30}
+      - {series: 'godel_service_up{service="audit", instance="a"}', values: 1x30}
+      - {series: 'godel_service_up{service="audit", instance="b"}', values: 0x30}
+    alert_rule_test:
+      - {eval_time: 30m, alertname: GodelLogUnsealed}
+      - {eval_time: 30m, alertname: GodelServiceMissing}

@@ -6,6 +6,7 @@ import (
 	"crypto/ed25519"
 	"crypto/rand"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -310,6 +311,76 @@ func TestAnOlderBackupBranchesTheArchive(t *testing.T) {
 		assert.Equal(t, append([]string{"trimmed", "backed up"}, want...), texts(rebuilt.read(eventlog.LogSubjects, 0)))
 		_, err = Rebuild(ctx, rebuilt.Config, segment)
 		assert.ErrorContains(t, err, "has Godel's streams already")
+	}
+}
+
+func TestALogThatWentBackByItselfDoesNotBranchTheArchive(t *testing.T) {
+	t.Parallel()
+	r, ctx := freshRig(t), t.Context()
+	r.add("sealed")
+	head := r.seal()
+	require.NoError(t, Check(ctx, r.Bus, r.Dir, eventlog.Position{}))
+
+	other := newRig(t, bustest.Start(t).Services(), r.Dir)
+	for range 3 {
+		require.ErrorIs(t, Check(ctx, other.Bus, r.Dir, eventlog.Position{}), eventlog.ErrDamaged)
+		_, err := other.Seal(ctx)
+		require.ErrorIs(t, err, eventlog.ErrDamaged)
+		other.add("another log's")
+	}
+	trim, err := Salvage(ctx, other.Config)
+	require.NoError(t, err)
+	assert.Equal(t, head.Segment, trim.Segment, "nothing of that log is added")
+}
+
+func TestSalvageSealsUpToTheFirstGap(t *testing.T) {
+	t.Parallel()
+	r, ctx := newRig(t, blankBus(t), t.TempDir()), t.Context()
+	// Unlike the real one, this log lets entries be deleted.
+	stream, err := r.Bus.JetStream().CreateStream(ctx, jetstream.StreamConfig{Name: eventlog.LogStream, Subjects: []string{eventlog.LogSubjects}})
+	require.NoError(t, err)
+	r.add("first")
+	early := r.add("sealed and lost")
+	r.seal()
+	sound, late := r.add("sound"), r.add("lost")
+	r.add("beyond")
+	require.NoError(t, errors.Join(stream.DeleteMsg(ctx, early), stream.DeleteMsg(ctx, late)))
+	require.ErrorIs(t, Check(ctx, r.Bus, r.Dir, eventlog.Position{}), eventlog.ErrDamaged)
+
+	trim, err := Salvage(ctx, r.Config)
+	require.NoError(t, err)
+	assert.Equal(t, sound, trim.Through)
+	_, err = r.Seal(ctx)
+	require.ErrorIs(t, err, eventlog.ErrDamaged, "a gap is never sealed over")
+	rebuilt := newRig(t, blankBus(t), r.Dir)
+	require.NoError(t, rebuilt.Bus.RebuildLog(ctx, trim))
+	assert.Equal(t, []string{"first", "sealed and lost", "sound"}, texts(rebuilt.read(eventlog.LogSubjects, 0)))
+}
+
+func TestARestoreIsReportedInEachCell(t *testing.T) {
+	t.Parallel()
+	r, ctx := freshRig(t), t.Context()
+	for _, cell := range []string{"main", "east"} {
+		_, err := r.Bus.Commit(ctx, cell, 0, []events.Event{fact("decided")})
+		require.NoError(t, err)
+	}
+	head := r.seal()
+	var backup bytes.Buffer
+	_, err := r.Bus.BackUpLog(ctx, &backup)
+	require.NoError(t, err)
+	restored, rebuilt := newRig(t, blankBus(t), r.Dir), newRig(t, blankBus(t), r.Dir)
+	_, err = restored.Bus.RestoreLog(ctx, &backup)
+	require.NoError(t, err)
+	_, err = Rebuild(ctx, rebuilt.Config, 0)
+	require.NoError(t, err)
+	for _, copied := range []rig{restored, rebuilt} {
+		for _, cell := range []string{"main", "east"} {
+			marks := copied.read(eventlog.ObservationSubject(cell, "*"), 0)
+			require.Len(t, marks, 1)
+			report, err := control.ObservedRestore.Data(marks[0].Events[0])
+			require.NoError(t, err)
+			assert.Equal(t, head.Until, report.Until)
+		}
 	}
 }
 

@@ -103,6 +103,7 @@ func TestTheLogSaysWhoDidWhat(t *testing.T) {
 	}
 	assert.Empty(t, ada.export("--until", "2020-01-01"))
 	ada.fails(1, "neither a duration", "audit", "export", "--until", "soon")
+	ada.fails(1, `did you mean "exec"?`, "audit", "export", "--type", "file.read,execs")
 }
 
 func TestReplayShowsThingsAsTheyWere(t *testing.T) {

@@ -89,7 +89,7 @@ func TestTheRulesAndDashboardsNameMetricsThatExist(t *testing.T) {
 	require.NoError(t, os.WriteFile(filepath.Join(s.dir, "all.yaml"), []byte(all), 0o600))
 	promtool(t, "", "check", "rules", filepath.Join(s.dir, "all.yaml"))
 	for _, name := range regexp.MustCompile(`godel[_:][\w:]+`).FindAllString(all, -1) {
-		assert.True(t, strings.Contains(scraped, "\n"+name+"{") || strings.Contains(all, "record: "+name+"\n"), "there is no %s", name)
+		assert.True(t, regexp.MustCompile(`(?m)^`+name+`[{ ]`).MatchString(scraped) || strings.Contains(all, "record: "+name+"\n"), "there is no %s", name)
 	}
 
 	log, err := os.ReadFile(s.home.LogFile())

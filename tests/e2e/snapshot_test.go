@@ -159,7 +159,7 @@ func TestAnIdleSandboxResumesOnAnotherNode(t *testing.T) {
 	other := s.godeld(append([]string{"worktree-driver", "--node", "other", "--nats-url", "nats://" + s.natsAddress}, s.flags...)...)
 	second := start(t, other)
 	second.says("serving")
-	await(t, "the first node to be missed", func() bool { return strings.Contains(s.godel("doctor", "--json"), `"silent": true`) })
+	await(t, "the first node to be missed", func() bool { return strings.Contains(s.try("doctor", "--json").stdout, `"silent": true`) })
 
 	assert.Equal(t, "work\n M work\n", s.sh(id, "git log -1 --format=%s; git status --porcelain; git fsck --no-dangling 2>/dev/null; echo moved >> work"))
 	assert.Equal(t, "other", s.get(id).Node)

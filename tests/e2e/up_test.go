@@ -6,6 +6,8 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -16,6 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"godel.dev/godel/internal/testkit/gittest"
+	"godel.dev/godel/internal/testkit/hosttest"
 	"godel.dev/godel/pkg/api"
 )
 
@@ -194,4 +197,59 @@ func TestEnvPointsAnotherShellAtTheStack(t *testing.T) {
 	script := exports + `echo "$NATS_URL"; "$0" ls -q`
 	assert.Equal(t, server.access()["NATS_URL"]+"\n"+id+"\n", start(t, elsewhere.program("sh", "-ec", script, filepath.Join(programs, "godel"))).succeed())
 	assert.NoDirExists(t, string(elsewhere.home))
+}
+
+func TestSettingsAreKeptUntilTheyAreChanged(t *testing.T) {
+	t.Parallel()
+	s := newStack(t)
+	room := func() int { return s.doctor().Nodes[0].Capacity.Sandboxes }
+	s.with("GODEL_MAX_SANDBOXES=7").godel("up", "--", "--snapshot-store", "store")
+	s.keep("moment")
+	s.godel("down")
+	require.NoError(t, os.RemoveAll(s.home.Path("run")))
+	assert.Contains(t, s.try("up").stderr, "max-sandboxes, snapshot-store")
+	assert.Equal(t, 7, room())
+
+	id := s.spawn("--from", "moment", "--", "sh", "-c", untilReleased+"; cat notes")
+	before, _ := s.home.Stack()
+	s.godel("restart", "--", "--max-sandboxes", "8")
+	assert.False(t, before.Process.Alive())
+	assert.Equal(t, 8, room())
+	s.fails(1, "runs again, with the settings that it had", "restart", "--", "--max-sandboxes", "0")
+	s.fails(1, "is not one of the settings that are kept", "restart", "--reset", "max-sandbox")
+	assert.Equal(t, 8, room())
+	s.godel("restart", "--reset", "max-sandboxes")
+	assert.Greater(t, room(), 1000)
+	s.release(id)
+	s.godel("wait", id)
+	assert.Equal(t, "moment\n", s.godel("logs", id), "the job has run through every restart")
+}
+
+func TestDoctorFailsWhileAServiceIsMissing(t *testing.T) {
+	hosttest.Slow(t, hosttest.CI)
+	t.Parallel()
+	s := newSplit(t, true)
+	failing := func() (names []string) {
+		ended := s.try("doctor")
+		for _, line := range regexp.MustCompile(`(?m)^failing +(\S+)`).FindAllStringSubmatch(ended.stdout, -1) {
+			names = append(names, line[1])
+		}
+		assert.Equal(t, min(len(names), 1), ended.code, ended.stderr)
+		return names
+	}
+	assert.Subset(t, failing(), []string{"audit", "rlm"})
+	for _, name := range []string{"audit", "rlm"} {
+		start(t, s.service(name)).says("serving")
+	}
+	await(t, "all to be well", func() bool { return len(failing()) == 0 })
+
+	for _, name := range []string{"scheduler", "billing", "snapshot", "health", "rollout"} {
+		s.running[name].kill()
+		await(t, name+" to be missed", func() bool { return slices.Contains(failing(), name) })
+	}
+	s.start("team", "set", "red")
+	await(t, "the request to show", func() bool {
+		_, scraped := s.call(s.access()["GODEL_TOKEN"], "GET", "/v1/metrics", "")
+		return regexp.MustCompile(`(?s)godel_requests_waiting [1-9].*godel_service_up{cell="main",service="scheduler"} 0`).MatchString(scraped)
+	})
 }

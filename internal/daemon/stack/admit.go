@@ -51,6 +51,11 @@ func (s *Stack) tryAdmit(ctx context.Context, bus *eventlog.Bus, stores []store)
 		if !unclaimed && !owners[index].is(mine) && !s.isInHome(store.location) {
 			return s.refusal(store, owners[index], mine)
 		}
+		if owners[index].ID == "" {
+			if err := s.checkNotAstray(ctx, store, mine); err != nil {
+				return err
+			}
+		}
 	}
 	if err := s.checkLog(ctx, bus); errors.Is(err, eventlog.ErrDamaged) {
 		return s.repair(ctx, bus, mine, err)
@@ -74,7 +79,22 @@ func (s *Stack) tryAdmit(ctx context.Context, bus *eventlog.Bus, stores []store)
 			}
 		}
 	}
-	return nil
+	return s.noteStores(ctx, bus, stores)
+}
+
+// noteStores puts on record that the stores have been claimed.
+func (s *Stack) noteStores(ctx context.Context, bus *eventlog.Bus, stores []store) error {
+	stored, err := bus.Installation(ctx)
+	changed := stored
+	for _, store := range stores {
+		if noted := store.noted(&changed); *noted == "" || s.embedded != nil {
+			*noted = store.location
+		}
+	}
+	if err != nil || changed == stored {
+		return err
+	}
+	return bus.SetInstallation(ctx, changed)
 }
 
 // identify returns the installation's record as it is stored, and as it should be.
@@ -111,7 +131,7 @@ func (s *Stack) identify(ctx context.Context, bus *eventlog.Bus) (stored, mine e
 }
 
 func (s *Stack) checkLog(ctx context.Context, bus *eventlog.Bus) error {
-	if !s.role.usesBlobs() {
+	if !s.role.usesBlobs() && !s.role.usesSnapshots() {
 		return bus.Check(ctx)
 	}
 	if err := audit.Check(ctx, bus, auditlog.Dir(s.BlobDir), s.readLastSeen()); err != nil || !s.role.scansLog() {

@@ -25,6 +25,16 @@ type store struct {
 	flag, location string
 }
 
+const blobFlag, snapshotFlag = "--blob-dir", "--snapshot-store"
+
+// noted is where an installation's record has this kind of store.
+func (s store) noted(installation *eventlog.Installation) *string {
+	if s.flag == blobFlag {
+		return &installation.BlobDir
+	}
+	return &installation.SnapshotStore
+}
+
 type ownedStore interface {
 	// Owner is nil if there is no record.
 	Owner(context.Context) ([]byte, error)
@@ -52,14 +62,14 @@ func (o owner) is(installation eventlog.Installation) bool {
 // openStores opens those that this process uses.
 func (s *Stack) openStores(ctx context.Context) (stores []store, err error) {
 	if s.role.usesBlobs() {
-		stores = append(stores, store{blobFolder(s.BlobDir), "--blob-dir", s.BlobDir})
+		stores = append(stores, store{blobFolder(s.BlobDir), blobFlag, s.BlobDir})
 	}
 	if s.role.usesSnapshots() {
 		snapshots, err := snapstore.Open(ctx, s.snapshotStore())
 		if err != nil {
 			return nil, err
 		}
-		stores = append(stores, store{snapshots, "--snapshot-store", s.snapshotStore()})
+		stores = append(stores, store{snapshots, snapshotFlag, s.snapshotStore()})
 	}
 	return stores, nil
 }
@@ -103,13 +113,35 @@ func (s *Stack) refusal(refused store, found owner, installation eventlog.Instal
 	if installation.Origin == eventlog.Restored {
 		remedy = "This one was restored or copied, so for a drill give it a copy of the store, and take that over"
 	}
+	return fmt.Errorf("%s: %s %s. %s. If nothing else needs the store any more, run `%s`", refused.flag, refused.location, whose, remedy, s.takeOverCommand())
+}
+
+// checkNotAstray refuses a store without an owner where the installation has one already: work that is
+// saved to a forgotten setting's default, or to a mount point that is not mounted, is found by nobody.
+func (s *Stack) checkNotAstray(ctx context.Context, unowned store, installation eventlog.Installation) error {
+	noted := *unowned.noted(&installation)
+	// A whole stack keeps its settings, so there a new location is meant.
+	if noted == "" || (s.embedded != nil && (noted != unowned.location || s.isInHome(unowned.location))) {
+		return nil
+	}
+	// Another service may have claimed it just now.
+	if found, err := unowned.owner(ctx); err != nil {
+		return err
+	} else if found.ID != "" {
+		return eventlog.ErrChanged
+	}
+	return fmt.Errorf("%s: %s is not the store that this installation has used, which was at %s. Give every service the same one, and check that it is mounted. To go on without what that store holds, run `%s`",
+		unowned.flag, unowned.location, noted, s.takeOverCommand())
+}
+
+func (s *Stack) takeOverCommand() string {
 	command := "godeld take-over"
-	for _, setting := range [][2]string{{"--blob-dir", s.BlobDir}, {"--snapshot-store", s.SnapshotStore}} {
+	for _, setting := range [][2]string{{blobFlag, s.BlobDir}, {snapshotFlag, s.SnapshotStore}} {
 		if setting[1] != "" && setting[1] != s.Home.Path("blobs") {
 			command += fmt.Sprintf(" %s '%s'", setting[0], setting[1])
 		}
 	}
-	return fmt.Errorf("%s: %s %s. %s. If nothing else needs the store any more, run `%s`", refused.flag, refused.location, whose, remedy, command)
+	return command
 }
 
 // isInHome reports whether a store is a part of the home, so that a copy of the home has a copy of it.

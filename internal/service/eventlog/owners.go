@@ -44,6 +44,9 @@ type Installation struct {
 	// Home is the identity of the home whose embedded NATS has the log, if one does.
 	Home   string `json:"home,omitempty"`
 	Origin Origin `json:"origin"`
+	// BlobDir and SnapshotStore are where a process first found them. Other hosts may have other paths to them.
+	BlobDir       string `json:"blob_dir,omitempty"`
+	SnapshotStore string `json:"snapshot_store,omitempty"`
 	// MayBranch says that an operator has replaced the log, and that none of the new one is sealed yet.
 	MayBranch bool `json:"may_branch,omitempty"`
 	// Lost is the time of which the log knows nothing, since it was restored.
