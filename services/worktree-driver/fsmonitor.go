@@ -1,6 +1,7 @@
 package worktree
 
 import (
+	"bytes"
 	"errors"
 	"os"
 	"path/filepath"
@@ -19,6 +20,10 @@ func (w *worktree) installFSMonitor() error {
 	}
 	for name, content := range map[string][]byte{fsmonitor.Program: program, fsmonitor.Config: []byte(fsmonitor.Settings)} {
 		path := filepath.Join(w.fsmonitorDir(), name)
+		// A restart must not need room on a disk that is full.
+		if installed, err := os.ReadFile(path); err == nil && bytes.Equal(installed, content) {
+			continue
+		}
 		if err := errors.Join(os.WriteFile(path+".new", content, 0o755), os.Chmod(path+".new", 0o755), os.Rename(path+".new", path)); err != nil {
 			return err
 		}

@@ -20,7 +20,7 @@ func (l *load) loseTheCluster() {
 	t, ctx := l.t, l.t.Context()
 	operator := func(command string, input []byte) []byte {
 		var complaint bytes.Buffer
-		godeld := l.godeld(filepath.Join(l.dir, "operator"), command, "--nats-accounts", "--nats-url", strings.Join(l.servers, ","))
+		godeld := l.godeld(filepath.Join(l.dir, "operator"), command, "--blob-dir", l.blobs.dir, "--nats-accounts", "--nats-url", strings.Join(l.servers, ","))
 		godeld.Stdin, godeld.Stderr = bytes.NewReader(input), &complaint
 		output, err := godeld.Output()
 		require.NoError(t, err, "%s", &complaint)
@@ -41,6 +41,7 @@ func (l *load) loseTheCluster() {
 	}
 	l.serve(l.of(natsService)...)
 	operator("log-restore", backup)
+	operator("take-over", nil)
 	l.serve(l.processes...)
 
 	log, err := l.bus.JetStream().Stream(ctx, eventlog.LogStream)

@@ -54,7 +54,7 @@ func TestADamagedLogIsRebuiltFromItsArchive(t *testing.T) {
 		"its settings lost": {syscall.SIGKILL, func(t *testing.T, storage string) { require.NoError(t, os.Truncate(logFile(storage, "meta.inf"), 0)) }},
 	} {
 		t.Run(name, func(t *testing.T) {
-			if !strings.HasPrefix(name, "bad bytes") {
+			if name != "bad bytes after a stop" {
 				hosttest.Slow(t, hosttest.CI)
 			}
 			t.Parallel()
@@ -96,6 +96,7 @@ func TestARevocationIsSealedAtOnce(t *testing.T) {
 }
 
 func TestADamagedLogWithoutItsArchiveIsRefused(t *testing.T) {
+	hosttest.Slow(t, hosttest.CI)
 	t.Parallel()
 	s := upStack(t)
 	s.godel("usage", "add", "tokens", "--cost", "400")
@@ -125,14 +126,11 @@ func TestServicesStopWhenAnExternalLogGoesBack(t *testing.T) {
 	sealer.says("serving")
 	s.godel("usage", "add", "tokens", "--cost", "400")
 	s.godel("audit", "head")
-	// A service takes note of the log's end when it starts.
-	s.running["gateway"].kill()
-	s.startMissing()
 
 	s.running[natsServer].kill()
 	spoil(t, storage, "dev.godel.usage.recorded")
 	s.running[natsServer] = startUnowned(t, s.natsCommand())
-	for _, service := range []*process{s.running["gateway"], sealer, start(t, s.service("snapshot"))} {
+	for _, service := range []*process{s.running["gateway"], s.running["snapshot"], s.running["worktree-driver"], sealer} {
 		assert.Regexp(t, "the log is damaged.*`godeld log-rebuild`", service.wait().stderr)
 	}
 

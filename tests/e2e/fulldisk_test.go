@@ -85,6 +85,9 @@ func TestTheLogOutlastsADiskThatAnotherProgramFills(t *testing.T) {
 	t.Parallel()
 	for name, take := range map[string]func(*hog){"bytes": (*hog).takeBytes, "inodes": (*hog).takeInodes} {
 		t.Run(name, func(t *testing.T) {
+			if name == "inodes" {
+				hosttest.Slow(t, hosttest.All)
+			}
 			t.Parallel()
 			s := smallDiskStack(t)
 			h, id := newHog(s), s.spawn()

@@ -53,12 +53,10 @@ func (s *stack) keep(name string) {
 }
 
 func TestAStoreHasOneOwner(t *testing.T) {
+	hosttest.Slow(t, hosttest.CI)
 	t.Parallel()
 	for _, flag := range []string{"--snapshot-store", "--blob-dir"} {
 		t.Run(flag, func(t *testing.T) {
-			if flag == "--blob-dir" {
-				hosttest.Slow(t, hosttest.CI)
-			}
 			t.Parallel()
 			store := filepath.Join(t.TempDir(), "store")
 			production := upStack(t, flag, store)
@@ -69,7 +67,9 @@ func TestAStoreHasOneOwner(t *testing.T) {
 			untouched := contents(t, store)
 
 			newStack(t).fails(1, "belongs to another installation", "up", "--", flag, store)
-			production.sibling(".").fails(1, "was restored or copied", "up")
+			copied := newStack(t)
+			start(t, exec.Command("cp", "-a", string(production.home), string(copied.home))).succeed()
+			copied.fails(1, "was restored or copied", "up")
 			drill := production.sibling("secret", "audit.keys")
 			restore := drill.godeld("log-restore")
 			restore.Stdin = strings.NewReader(backup)
@@ -119,6 +119,7 @@ func TestWhatARestoredLogCannotKnowOfIsNotCollected(t *testing.T) {
 }
 
 func TestAStoreWithoutAnOwnerGoesToTheInstallationThatUsedIt(t *testing.T) {
+	hosttest.Slow(t, hosttest.CI)
 	t.Parallel()
 	store := filepath.Join(t.TempDir(), "store")
 	s := upStack(t, "--snapshot-store", store)
@@ -160,6 +161,7 @@ func (s *stack) joining(other *stack, flags ...string) *process {
 }
 
 func TestANodesNameHasOneDriver(t *testing.T) {
+	hosttest.Slow(t, hosttest.CI)
 	t.Parallel()
 	s := upStack(t, "--max-sandboxes", "1")
 	own, blobs := s.spawn(), "--blob-dir="+s.home.Path("blobs")

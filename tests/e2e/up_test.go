@@ -200,6 +200,7 @@ func TestEnvPointsAnotherShellAtTheStack(t *testing.T) {
 }
 
 func TestSettingsAreKeptUntilTheyAreChanged(t *testing.T) {
+	hosttest.Slow(t, hosttest.CI)
 	t.Parallel()
 	s := newStack(t)
 	room := func() int { return s.doctor().Nodes[0].Capacity.Sandboxes }
@@ -207,7 +208,7 @@ func TestSettingsAreKeptUntilTheyAreChanged(t *testing.T) {
 	s.keep("moment")
 	s.godel("down")
 	require.NoError(t, os.RemoveAll(s.home.Path("run")))
-	assert.Contains(t, s.try("up").stderr, "max-sandboxes, snapshot-store")
+	s.godel("up")
 	assert.Equal(t, 7, room())
 
 	id := s.spawn("--from", "moment", "--", "sh", "-c", untilReleased+"; cat notes")

@@ -36,6 +36,7 @@ func embeddedNATS(ctx context.Context, s *Stack, ready func()) error {
 		return err
 	}
 	defer unlock()
+	go natsd.BoundMemory(ctx)
 	e := &embeddedServer{Stack: s}
 	if e.exposed, err = s.expose("--nats-listen", s.NATSListen); err != nil {
 		return err

@@ -19,7 +19,7 @@ import (
 
 const (
 	logCheckInterval   = 2 * time.Second
-	ownerCheckInterval = 10 * time.Second
+	storeCheckInterval = 10 * time.Second
 	// The whole log is read a while after the start, and then daily.
 	firstScanAfter, scanInterval = time.Minute, 24 * time.Hour
 )
@@ -65,7 +65,7 @@ func runGuard(ctx context.Context, s *Stack, ready func()) error {
 	ready()
 	group, watching := errgroup.WithContext(ctx)
 	group.Go(func() error { return watch(watching, bus, logCheckInterval, g.checkLog) })
-	group.Go(func() error { return watch(watching, bus, ownerCheckInterval, g.checkOwners) })
+	group.Go(func() error { return watch(watching, bus, storeCheckInterval, g.checkStores) })
 	if s.role == everything || s.role == "audit" {
 		group.Go(func() error { return g.scanLog(watching) })
 	}
@@ -135,6 +135,14 @@ func (g *guard) checkOwners(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// checkStores also finds an external log that went back before this process had seen its end.
+func (g *guard) checkStores(ctx context.Context) error {
+	if g.embedded != nil || len(g.stores) == 0 {
+		return g.checkOwners(ctx)
+	}
+	return g.doubt(g.mayRemove(ctx))
 }
 
 // scanLog finds damage in the part of the log that no service reads at its start.

@@ -92,7 +92,7 @@ func (s *Stack) keepNode(ctx context.Context, bus *eventlog.Bus, name string) er
 	if err != nil {
 		return err
 	}
-	return watch(ctx, bus, ownerCheckInterval, func(ctx context.Context) error {
+	return watch(ctx, bus, storeCheckInterval, func(ctx context.Context) error {
 		owner, err := bus.NodeOwner(ctx, name)
 		if err == nil && owner.Home != home {
 			return fmt.Errorf("%w: the node %q is no longer this driver", errInDoubt, name)
