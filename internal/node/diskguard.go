@@ -28,6 +28,8 @@ const (
 	// measureWait is how long a decision waits for measurements. A slower sandbox is judged by its count of writes.
 	measureWait     = 10 * time.Millisecond
 	parallelMeasure = 8
+	// idleInterval is how often a sandbox without commands is measured, while the others explain where the room goes.
+	idleInterval = 10 * time.Second
 	// stopTimeout is how long a guest gets to kill its commands, before it counts as writing on.
 	stopTimeout = 2 * time.Second
 )
@@ -38,14 +40,17 @@ type diskGuard struct {
 	node  *node
 	floor *diskFloor
 	// meter is nil if the backend keeps files elsewhere, so that only job output is on this disk.
-	meter     driver.DiskMeter
-	measuring *slots
-	workers   sync.WaitGroup
-	writers   map[*sandbox]*diskWriter
+	meter driver.DiskMeter
+	// Idle sandboxes are measured one at a time, so that a thousand of them do not delay the others.
+	busySlots, idleSlots *slots
+	workers              sync.WaitGroup
+	writers              map[*sandbox]*diskWriter
 	// level and measured are as of the last round of measurements.
 	level    float64
 	measured time.Time
-	pruned   time.Time
+	// unexplained counts the rounds in a row in which the sandboxes that were measured did not explain the fall.
+	unexplained int
+	pruned      time.Time
 }
 
 // diskWriter is what the guard knows of one sandbox.
@@ -53,6 +58,10 @@ type diskWriter struct {
 	// files is the last measurement, or nil. output is the size of the job's output.
 	files  *diskspace.Amount
 	output int64
+	// suspect says that it is measured in every round.
+	suspect bool
+	// asked is when the last measurement was begun.
+	asked time.Time
 	// pending gets the measurement that is under way, or nil if that fails.
 	pending chan *diskspace.Amount
 	// written is the count of writes at the last round that this measurement was late for, or else 0.
@@ -66,7 +75,7 @@ type diskWriter struct {
 }
 
 func (n *node) guardDisk(ctx context.Context) error {
-	g := &diskGuard{node: n, floor: n.storage.floor, measuring: newSlots(parallelMeasure)}
+	g := &diskGuard{node: n, floor: n.storage.floor, busySlots: newSlots(parallelMeasure), idleSlots: newSlots(1)}
 	g.meter, _ = n.backend.driver.(driver.DiskMeter)
 	defer g.workers.Wait()
 	for {
@@ -112,8 +121,11 @@ func (g *diskGuard) round(ctx context.Context, space diskspace.Space) {
 	}
 	g.level, g.measured = space.Level(), time.Now()
 	explained := g.measureAll(ctx, space)
+	if g.unexplained++; explained >= fall/2 {
+		g.unexplained = 0
+	}
 	// What no sandbox explains is put down to the task that has run the longest, if it has run all the while.
-	if tasks := g.floor.runningTasks(); len(tasks) > 0 && tasks[0].began.Before(previous) && explained < fall/2 {
+	if tasks := g.floor.runningTasks(); len(tasks) > 0 && tasks[0].began.Before(previous) && g.unexplained > 0 {
 		for s, writer := range g.writers {
 			if s.spec == tasks[0].spec && !writer.stopped {
 				writer.growth += fall - explained
@@ -141,15 +153,21 @@ func (g *diskGuard) measureAll(ctx context.Context, space diskspace.Space) (tota
 		if writer == nil || (writer.stopped && !writer.stopping.Load() && writer.pending == nil && !g.mayBeFlushing(s)) {
 			writer = &diskWriter{output: s.job.size()}
 		}
-		if writers[s] = writer; writer.pending == nil {
-			writer.pending = g.measure(ctx, s)
+		// An idle sandbox may have left a writer in the background.
+		writer.suspect = s.isJob() || s.executions.isBusy() || writer.growth >= leastGrowth || g.unexplained > 1
+		switch writers[s] = writer; {
+		case writer.pending != nil:
+		case writer.suspect:
+			writer.pending, writer.asked = g.measure(ctx, s, g.busySlots), g.measured
+		case g.measured.Sub(writer.asked) > idleInterval:
+			writer.pending, writer.asked = g.measure(ctx, s, g.idleSlots), g.measured
 		}
 	}
 	g.writers = writers
 	waiting, cancel := context.WithTimeout(ctx, measureWait)
 	defer cancel()
 	for s, writer := range writers {
-		if len(writer.pending) == 0 && writer.pending != nil && writer.written == 0 {
+		if writer.suspect && writer.pending != nil && writer.written == 0 {
 			select {
 			case files := <-writer.pending:
 				writer.pending <- files
@@ -170,7 +188,7 @@ func (g *diskGuard) mayBeFlushing(s *sandbox) bool {
 }
 
 // measure returns nil for a sandbox that has no files here.
-func (g *diskGuard) measure(ctx context.Context, s *sandbox) chan *diskspace.Amount {
+func (g *diskGuard) measure(ctx context.Context, s *sandbox, turns *slots) chan *diskspace.Amount {
 	instance := s.record.get().Instance
 	if g.meter == nil || instance == "" {
 		return nil
@@ -178,7 +196,7 @@ func (g *diskGuard) measure(ctx context.Context, s *sandbox) chan *diskspace.Amo
 	result := make(chan *diskspace.Amount, 1)
 	g.workers.Go(func() {
 		var files *diskspace.Amount
-		if release, err := g.measuring.acquire(ctx, s.Team); err == nil {
+		if release, err := turns.acquire(ctx, s.Team); err == nil {
 			if bytes, inodes, err := g.meter.DiskUse(instance); err == nil {
 				files = &diskspace.Amount{Bytes: bytes, Inodes: inodes}
 			}
@@ -203,6 +221,9 @@ func (g *diskGuard) update(s *sandbox, writer *diskWriter) (grown diskspace.Amou
 		}
 		writer.files, writer.pending, writer.written, writer.assumed = files, nil, 0, 0
 	default:
+		if !writer.suspect {
+			break
+		}
 		written := max(g.meter.BytesWritten(s.record.get().Instance), 1)
 		if more := written - writer.written; writer.written > 0 && more > 0 {
 			grown.Bytes, writer.assumed = grown.Bytes+more, writer.assumed+more
