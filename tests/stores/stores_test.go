@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"gocloud.dev/blob"
@@ -194,5 +195,27 @@ func TestCollection(t *testing.T) {
 		require.NoError(t, m.restoreElsewhere("again", dropped))
 		require.Zero(t, m.collect())
 		require.Empty(t, m.keys("objects"))
+	})
+}
+
+func TestTheOwnersRecordIsNoTeamsData(t *testing.T) {
+	inEachCloud(t, func(t *testing.T, m machine) {
+		ctx, began := t.Context(), time.Now()
+		record, err := m.store.Owner(ctx)
+		require.NoError(t, err)
+		require.Nil(t, record)
+		require.NoError(t, m.store.SetOwner(ctx, []byte("first")))
+		empty, err := m.store.IsEmpty(ctx)
+		require.NoError(t, err)
+		require.True(t, empty)
+
+		m.capture("late", workspace(t, 1))
+		ids, err := m.store.WrittenBetween(ctx, team, began, time.Now())
+		require.NoError(t, err)
+		require.Equal(t, []string{"late"}, ids)
+		require.Zero(t, m.collect())
+		record, err = m.store.Owner(ctx)
+		require.NoError(t, err)
+		require.Equal(t, "first", string(record))
 	})
 }
