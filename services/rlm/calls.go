@@ -17,6 +17,7 @@ import (
 	"godel.dev/godel/pkg/events"
 	"godel.dev/godel/services/rlm/internal/llm"
 	"godel.dev/godel/services/rlm/internal/models"
+	"godel.dev/godel/services/rlm/internal/repl"
 )
 
 // call is one call of a model.
@@ -91,8 +92,9 @@ func (a *agent) callModel(ctx context.Context, model api.Model, c call) (*rlmsto
 		if errors.Is(err, models.ErrCutOff) {
 			// What it cost is never learnt, so the limits assume the worst.
 			failure.Most = most
-			// Short timeouts must not spend a key's money past every budget. A restart is not the caller's doing.
-			if tokens := size/bytesPerToken + 1; !errors.Is(context.Cause(ctx), errSuspended) {
+			// Short timeouts must not spend a key's money past every budget. A restart or a loss is Godel's own doing.
+			if cause := context.Cause(ctx); !errors.Is(cause, errSuspended) && !errors.Is(cause, repl.ErrLost) {
+				tokens := size/bytesPerToken + 1
 				failure.Sent = &rlmstore.Call{Model: model.Name, RLMUsage: api.RLMUsage{Calls: 1, InputTokens: tokens, Cost: model.Cost(tokens, 0)}}
 			}
 		} else if ctx.Err() == nil {

@@ -117,11 +117,11 @@ func (r *rig) up(ctx context.Context) error {
 func (r *rig) makeTeams(ctx context.Context) error {
 	for index := range r.teams {
 		name := fmt.Sprint("team-", index)
-		settings := client.Changes{
-			"repo_roots": []string{r.repo}, "backends": []string{r.backend, hollowBackend},
-			"max_sandboxes": r.sandboxes + r.burst + r.controlled, "budget": 1_000_000,
+		team := api.Team{
+			Name: name, RepoRoots: []string{r.repo}, Backends: []string{r.backend, hollowBackend},
+			Caps: api.Caps{MaxSandboxes: r.sandboxes + r.burst + r.controlled, Budget: 1_000_000 * api.Dollar},
 		}
-		if _, err := r.admin.SetTeam(ctx, name, settings); err != nil {
+		if _, err := r.admin.Apply(ctx, api.Config{Backends: []string{hollowBackend}, Teams: []api.Team{team}}); err != nil {
 			return err
 		}
 		token, err := r.admin.CreateToken(ctx, api.NewToken{Team: name, User: "load"})
