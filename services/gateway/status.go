@@ -53,6 +53,13 @@ type serviceState struct {
 	err        error
 }
 
+// surveys lets callers share one, so that asking often costs the bus no more than asking once a second.
+type surveys struct {
+	mutex sync.Mutex
+	last  survey
+	ended time.Time
+}
+
 func (g *gateway) survey(ctx context.Context) (found survey) {
 	ctx, cancel := context.WithTimeout(ctx, surveyTimeout)
 	defer cancel()
