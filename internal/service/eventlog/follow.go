@@ -18,7 +18,7 @@ import (
 const (
 	pullBatch = 128
 	// pullBytes bounds what a reader holds. A message that does not fit is pulled alone.
-	pullBytes = 1 << 20
+	pullBytes     = 1 << 20
 	pullExpiry    = 30 * time.Second
 	pullHeartbeat = time.Second
 )

@@ -6,7 +6,7 @@ import (
 
 // MaxQueuedSize bounds the requests in one team's queue, since every service holds them in memory.
 // Long commands and variables are in the log, and do not count.
-const MaxQueuedSize = 16 * api.MiB
+const MaxQueuedSize = 8 * api.MiB
 
 func requestSize(spawn *api.Spawn) api.Size {
 	encoded, _ := api.Marshal(spawn)
