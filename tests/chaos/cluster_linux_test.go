@@ -10,7 +10,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -85,8 +84,7 @@ func startCluster(t *testing.T) *cluster {
 
 	announced, _ := home.Home(c.of("gateway")[0].home).Stack()
 	c.admin = client.New("http://"+new(link).to(t, gateways...), announced.Token)
-	login := regexp.MustCompile(`user: "godel", password: "(\w+)"`).FindSubmatch(accounts)
-	c.bus = c.connect(url.UserPassword("godel", string(login[1])), c.servers)
+	c.bus = c.connect(servicesLogin(accounts), c.servers)
 	c.configure()
 	return c
 }
@@ -158,6 +156,9 @@ func (c *cluster) addService(service, cell, replica string, flags ...string) {
 	}, flags...)
 	p.command = func() *exec.Cmd { return c.godeld(p.home, args...) }
 	if service == driverService {
+		p.double = func(ctx context.Context) error {
+			return c.double(ctx, p.home, "--cell", cell, "--node", cell+"-"+replica, "--blob-dir", c.blobs.dir, "--nats-accounts", "--nats-url", strings.Join(c.servers, ","))
+		}
 		p.drain = func(ctx context.Context, undo bool) error {
 			_, err := c.admin.Drain(ctx, api.Drain{Node: cell + "-" + replica, Undo: undo})
 			return err

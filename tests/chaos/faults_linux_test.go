@@ -16,7 +16,7 @@ import (
 // A harm lasts until ctx ends, and is then undone.
 type harm func(ctx context.Context, p *process) error
 
-const kill, freeze, cut, duplicate, fill, drain = "kill", "freeze", "cut", "duplicate", "fill", "drain"
+const kill, freeze, cut, duplicate, fill, drain, double = "kill", "freeze", "cut", "duplicate", "fill", "drain", "double"
 
 var harms = map[string]harm{
 	kill: func(ctx context.Context, p *process) error {
@@ -52,6 +52,7 @@ var harms = map[string]harm{
 		}
 		return err
 	},
+	double: func(ctx context.Context, p *process) error { return p.double(context.WithoutCancel(ctx)) },
 	// This is no failure, but it has the rollout service move sandboxes among the failures.
 	drain: func(ctx context.Context, p *process) error {
 		set := func(undo bool) error {
@@ -75,7 +76,7 @@ func (p *process) suffers(kind string) bool {
 		return len(p.links) == 1
 	case fill:
 		return p.disk != nil
-	case drain:
+	case drain, double:
 		return p.drain != nil
 	case cut:
 		return len(p.links) > 0
@@ -91,7 +92,7 @@ func (c *cluster) plan(random *rand.Rand, count int) []fault {
 	for seen := map[string]bool{}; len(planned)+len(rest) < count; {
 		var deck []fault
 		for _, target := range targets {
-			for _, kind := range []string{kill, freeze, cut, duplicate, fill, drain} {
+			for _, kind := range []string{kill, freeze, cut, duplicate, fill, drain, double} {
 				if !target.suffers(kind) {
 					continue
 				}

@@ -17,12 +17,13 @@ import (
 )
 
 var (
-	seed      = flag.Uint64("seed", 1, "chooses the faults and the requests")
-	faults    = flag.Int("faults", 16, "how many faults to cause")
-	requests  = flag.Int("requests", 200, "how many requests to have acknowledged, at least")
-	pace      = flag.Int("rate", 12, "the most calls a second")
-	takeovers = flag.Int("takeovers", 1, "how many takeovers of each kind to measure")
-	logDir    = flag.String("logs", "", "a folder in which to keep each process's log")
+	seed       = flag.Uint64("seed", 1, "chooses the faults and the requests")
+	faults     = flag.Int("faults", 16, "how many faults to cause")
+	hostFaults = flag.Int("host-faults", 16, "how many faults to cause on one host")
+	requests   = flag.Int("requests", 200, "how many requests to have acknowledged, at least")
+	pace       = flag.Int("rate", 12, "the most calls a second")
+	takeovers  = flag.Int("takeovers", 1, "how many takeovers of each kind to measure")
+	logDir     = flag.String("logs", "", "a folder in which to keep each process's log")
 )
 
 // The test binary runs itself in these roles. The tests have PID, mount and network namespaces of their

@@ -42,8 +42,9 @@ type process struct {
 	command       func() *exec.Cmd
 	links         []*link
 	disk          *disk
-	// drain is set for a driver.
-	drain func(ctx context.Context, undo bool) error
+	// double and drain are set for a driver.
+	double func(context.Context) error
+	drain  func(ctx context.Context, undo bool) error
 	// faulted is held during a fault.
 	faulted sync.Mutex
 

@@ -1,0 +1,158 @@
+package chaos
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
+
+	"godel.dev/godel/internal/testkit/hosttest"
+	"godel.dev/godel/pkg/api"
+	"godel.dev/godel/pkg/client"
+	"godel.dev/godel/pkg/events"
+)
+
+// TestNeighbours has a hostile team and an operator's slips beside a quiet team, on one host with the default settings.
+func TestNeighbours(t *testing.T) {
+	hosttest.Slow(t, hosttest.All)
+	h, began := startHost(t), time.Now()
+	remembers := h.leaveMarks()
+	h.workers.Go(h.workQuietly)
+	h.workers.Go(func() {
+		for ; !h.stopping.Load() && t.Context().Err() == nil; time.Sleep(50 * time.Millisecond) {
+			h.noteMemory()
+		}
+	})
+	ofHost := max(*hostFaults/4, len(slips))
+	var lanes errgroup.Group
+	var caused sync.Map
+	lanes.Go(func() error { return h.inflict(slips, ofHost, 1, &caused) })
+	lanes.Go(func() error { return h.inflict(abuses, max(*hostFaults-ofHost, len(abuses)), 2, &caused) })
+	assert.NoError(t, lanes.Wait())
+	h.stop()
+
+	assert.NoError(t, errors.Join(h.failures...), "the quiet team's jobs")
+	assert.NoError(t, remembers())
+	c := &checker{h.load, newHistory()}
+	assert.NoError(t, eventually(func() error { return errors.Join(c.outcomes().err(), c.orphans().err()) }))
+	assert.NoError(t, c.history.oneAuthor().err())
+	assert.NoError(t, c.history.billedOnce(c.ledger()).err())
+	assert.NoError(t, c.history.quietJobsRanOnce().err())
+	assert.NoError(t, c.logIsKept().err())
+	t.Logf("seed %d: %d jobs of the quiet team and %d log entries in %.0f s; godeld took at most %d MiB", *seed, h.calls.Load(), c.history.last, time.Since(began).Seconds(), h.peak.Load())
+	for name, count := range caused.Range {
+		t.Logf("%7d %s", count, name)
+	}
+}
+
+// inflict causes count faults, so many at once, from shuffled decks that have each of the acts.
+func (h *host) inflict(acts map[string]act, count, atOnce int, caused *sync.Map) error {
+	random, began := rand.New(rand.NewPCG(*seed, uint64(atOnce))), time.Now()
+	group, ctx := errgroup.WithContext(h.t.Context())
+	group.SetLimit(atOnce)
+	counts := map[string]int{}
+	for index, deck := 0, []string(nil); index < count && ctx.Err() == nil; index, deck = index+1, deck[1:] {
+		if len(deck) == 0 {
+			deck = slices.Sorted(maps.Keys(acts))
+			random.Shuffle(len(deck), func(i, j int) { deck[i], deck[j] = deck[j], deck[i] })
+		}
+		name, own := deck[0], rand.New(rand.NewPCG(random.Uint64(), 0))
+		counts[name]++
+		caused.Store(name, counts[name])
+		group.Go(func() error {
+			bounded, cancel := context.WithTimeout(h.t.Context(), patience)
+			defer cancel()
+			start := time.Now()
+			err := acts[name](h, bounded, own)
+			if err == nil && atOnce == 1 {
+				// Faults of the host that came back to back would leave no time in which a job could run.
+				err = h.during(bounded)(nil)
+			}
+			h.t.Logf("%s, %5.1f s: %s for %.1f s", start.Format(time.TimeOnly), start.Sub(began).Seconds(), name, time.Since(start).Seconds())
+			if err != nil {
+				return fmt.Errorf("%s: %w", name, err)
+			}
+			return nil
+		})
+	}
+	return group.Wait()
+}
+
+func (h *host) workQuietly() {
+	for ctx := h.t.Context(); !h.stopping.Load() && ctx.Err() == nil; time.Sleep(200 * time.Millisecond) {
+		bounded, cancel := context.WithTimeout(ctx, patience)
+		h.succeeded(h.quietJob(bounded, fmt.Sprint("r", h.serial.Add(1))))
+		cancel()
+	}
+}
+
+// quietJob changes a file of a repository, and must succeed with its output and its work. The
+// job waits out a write that fails, since nobody can give it room while another program has every block.
+func (h *host) quietJob(ctx context.Context, name string) error {
+	h.calls.Add(1)
+	quiet := h.teams[quietTeam].client
+	script := `until echo "$NAME" >result; do sleep 0.1; done 2>/dev/null; cat result`
+	job, err := submit(ctx, quiet, api.Spawn{Repo: h.repo, Env: map[string]string{"NAME": name}, Command: []string{"sh", "-c", script}})
+	if err != nil {
+		return fmt.Errorf("the quiet job %s was refused: %w", name, err)
+	}
+	id := job.ID
+	if job, err = repeat(ctx, func() (api.Sandbox, error) { return quiet.Wait(ctx, id) }); err != nil {
+		return fmt.Errorf("waiting for the quiet job %s: %w", id, err)
+	}
+	if job.State != api.Stopped || job.ExitCode != 0 || job.Stdout != name+"\n" {
+		return fmt.Errorf("the quiet job %s is %s (%s, %v), with exit code %d and the output %q", id, job.State, job.Reason, job.Error, job.ExitCode, job.Stdout)
+	}
+	diff, err := repeat(ctx, func() (string, error) {
+		var diff bytes.Buffer
+		err := quiet.Diff(ctx, id, &diff)
+		return diff.String(), err
+	})
+	if err != nil || !strings.Contains(diff, "+"+name+"\n") {
+		return errors.Join(fmt.Errorf("the work of the quiet job %s is %.200q", id, diff), err)
+	}
+	return nil
+}
+
+func (h *history) quietJobsRanOnce() (broken violations) {
+	runs := map[string]int{}
+	for _, event := range h.events {
+		if event.Type == events.SandboxRunning.Name && event.Team == quietTeam {
+			runs[event.Subject]++
+			broken.unless(runs[event.Subject] == 1, "the job %s ran again", event.Subject)
+		}
+	}
+	return broken
+}
+
+// leaveMarks revokes a token and names a snapshot. The function that it returns checks that both still hold.
+func (h *host) leaveMarks() func() error {
+	t, ctx, quiet := h.t, h.t.Context(), h.teams[quietTeam].client
+	token, err := h.admin.CreateToken(ctx, api.NewToken{Team: quietTeam, User: "leaver"})
+	require.NoError(t, err)
+	_, err = h.admin.RevokeToken(ctx, token.Token)
+	require.NoError(t, err)
+	sandbox, err := quiet.Spawn(ctx, api.Spawn{}, client.SpawnOptions{})
+	require.NoError(t, err)
+	require.NoError(t, quiet.WriteFile(ctx, sandbox.ID, "note", 0o644, strings.NewReader("kept\n")))
+	snapshot, err := quiet.CreateSnapshot(ctx, sandbox.ID, "kept")
+	require.NoError(t, errors.Join(err, h.remove(ctx, sandbox.ID)))
+	h.notes = map[string]string{snapshot.ID: "kept\n"}
+	return func() error {
+		broken := (&checker{load: h.load}).snapshotsRestore([]api.Snapshot{snapshot})
+		_, err := client.New(h.admin.URL, token.Secret).Caller(ctx)
+		broken.unless(api.HasCode(err, api.CodeUnauthenticated), "a revoked token gets %v", err)
+		return broken.err()
+	}
+}
