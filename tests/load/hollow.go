@@ -29,7 +29,8 @@ type hollowNode struct {
 // withHollowNode does work while the stack has such a node.
 func (r *rig) withHollowNode(ctx context.Context, work func(context.Context, hollowNode) error) error {
 	return stack.WithBus(ctx, stack.Config{Home: r.home}, func(_ context.Context, bus *eventlog.Bus) error {
-		room := r.controlled
+		// A ninth of a node is a reserve, which teams that hold much cannot use.
+		room := r.controlled + r.controlled/8 + 1
 		h := hollowNode{bus, api.Node{
 			Name: hollowBackend, Backend: hollowBackend,
 			Capabilities: api.Capabilities{Isolations: map[api.Isolation]api.Limits{api.IsolationProcess: {}}},

@@ -40,7 +40,7 @@ func TestAFullNode(t *testing.T) {
 		require.ErrorContains(t, err, "node's disk is full")
 	}
 	require.True(t, api.HasCode(f.Write(t.Context(), team, f.tree("large").Layers, disk+"/copy", ""), api.CodeExhausted))
-	fits := largeFile(t, 3<<20)
+	fits := largeFile(t, 2<<20)
 	f.capture("fits", plain(fits))
 	requireSame(t, fits, f.layers("fits")[0])
 }
