@@ -80,12 +80,26 @@ func (f *diskFloor) checkStart(spec *spec) error {
 	if !placement.Stores(&spec.Request) {
 		return f.checkWrite(spec)
 	}
+	return f.checkStore(spec)
+}
+
+// checkStore refuses what would add to the storage of a team that must give way.
+func (f *diskFloor) checkStore(spec *spec) error {
 	for _, dir := range f.dirs {
 		if space, err := diskspace.Of(dir); err == nil && space.Level() < 1 && f.largest(space) == spec.Team {
 			return diskFull(spec, "team "+spec.Team+" takes the most of it")
 		}
 	}
 	return f.checkWrite(spec)
+}
+
+// countStored adds a snapshot to what the team's last start order said.
+func (f *diskFloor) countStored(team string, added api.Size) {
+	if f.countsStored {
+		f.mutex.Lock()
+		defer f.mutex.Unlock()
+		f.stored[team] += added
+	}
 }
 
 // checkWrite refuses new commands and files to a team that has been stopped too often.

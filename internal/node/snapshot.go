@@ -126,6 +126,12 @@ func (s *snapshotter) take(ctx context.Context, order control.Capture) (report c
 	report.Snapshot = order.Snapshot
 	ctx, cancel := context.WithTimeout(ctx, snapshotTimeout)
 	defer cancel()
+	// A migration or a restore may be what frees the room.
+	if order.Departure == nil && order.Restores == "" {
+		if err := s.storage.floor.checkStore(s.spec); err != nil {
+			return report, err
+		}
+	}
 	if err := s.hibernation.awaitAwake(ctx); err != nil {
 		return report, err
 	}
@@ -206,6 +212,7 @@ func (s *snapshotter) store(ctx context.Context, order control.Capture, hold fun
 		defer done()
 	}
 	summary, err := s.storage.layers.Capture(ctx, capture)
+	s.storage.floor.countStored(s.spec.Team, summary.Added)
 	if err == nil && order.Departure != nil && order.Departure.Rebase != nil {
 		err = s.rebase(ctx, order.Snapshot, own, order.Departure.Rebase)
 	}

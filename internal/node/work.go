@@ -160,6 +160,9 @@ func (e *exporter) storeFrom(ctx context.Context, guest *guestclient.Client, req
 	defer bundle.Abandon()
 	defer patch.Abandon()
 	sink, room := gitwork.Sink{Bundle: bundle, Patch: patch}, &spareRoom{left: e.spec.storageLeft()}
+	if e.storage.floor.isReached() {
+		room.left = min(room.left, api.MiB)
+	}
 	if optional {
 		sink = gitwork.Sink{Bundle: room.writer(bundle), Patch: room.writer(patch)}
 	}

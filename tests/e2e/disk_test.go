@@ -120,6 +120,23 @@ func TestTheTeamThatFillsTheDiskIsStoppedAndOthersGoOn(t *testing.T) {
 		s.awaitRoom()
 		s.godel("rm", "-f", id)
 	})
+	s.run("snapshots", func(t *testing.T, s *stack) {
+		id := s.spawn("--team", "red")
+		var taken []string
+		for {
+			s.sh(id, "dd if=/dev/urandom of=/tmp/file bs=1M count=20 conv=notrunc")
+			ended := s.try("snapshot", "create", id)
+			if ended.code != 0 {
+				require.Contains(t, ended.stderr, "team red takes the most")
+				break
+			}
+			taken = append(taken, strings.TrimSpace(ended.stdout))
+		}
+		blueGoesOn(s)
+		s.godel(append([]string{"snapshot", "rm", "--team", "red"}, taken...)...)
+		s.godel("rm", "-f", id)
+		discard(s, id)
+	})
 	s.run("again and again", func(_ *testing.T, s *stack) {
 		id := s.spawn("--team", "red")
 		for range 3 {
@@ -133,6 +150,23 @@ func TestTheTeamThatFillsTheDiskIsStoppedAndOthersGoOn(t *testing.T) {
 	})
 	s.release(bystander)
 	patient.succeed()
+}
+
+func TestRemovingFreesRoomOnADiskThatIsFull(t *testing.T) {
+	t.Parallel()
+	hosttest.Slow(t, hosttest.CI)
+	s := smallDiskStack(t)
+	id := s.spawn()
+	s.sh(id, "head -c 20M /dev/urandom > file")
+	ballast := filepath.Join(filepath.Dir(string(s.home)), "ballast")
+	// It keeps what it got when it fails.
+	require.Error(t, exec.Command("fallocate", "-l", "2G", ballast).Run())
+	t.Cleanup(func() { assert.NoError(t, os.Remove(ballast)) })
+
+	s.fails(1, "rm --discard "+id, "rm", "-f", id)
+	before := s.space().Free.Bytes
+	s.godel("rm", "--discard", id)
+	await(t, "its room to be free", func() bool { return s.space().Free.Bytes > before+int64(15*api.MiB) })
 }
 
 func TestATeamCannotStoreFarBeyondItsQuota(t *testing.T) {
