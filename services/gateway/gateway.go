@@ -73,6 +73,7 @@ type gateway struct {
 	replays sync.Map
 	facts   *spool.Spool
 	readers logReaders
+	surveys surveys
 }
 
 // Run serves until ctx ends.
