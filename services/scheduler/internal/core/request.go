@@ -40,12 +40,14 @@ func (s *step) answer(request decision.Request) {
 		return
 	}
 	event := request.Event
-	use := control.KeyUse{
-		Key:    eventwire.DeriveID(request.Team, event.Source, event.ID),
-		Digest: eventwire.DeriveID(event.Type, event.Subject, request.Actor.Member, request.Intake.Conceal(canonical(event.Data))),
+	data := canonical(event.Data)
+	digest := func(data string) string {
+		return eventwire.DeriveID(event.Type, event.Subject, request.Actor.Member, data)
 	}
+	use := control.KeyUse{Key: eventwire.DeriveID(request.Team, event.Source, event.ID), Digest: digest(request.Intake.Conceal(data))}
 	if first := s.Keys[use.Key]; first != nil && !first.expired(s.now) {
-		if fault := s.repeat(first, use.Digest, request); fault != nil {
+		// The log has keys from before the data was concealed.
+		if fault := s.repeat(first, first.Digest == use.Digest || first.Digest == digest(data), request); fault != nil {
 			s.reject(request, fault)
 		}
 		return
@@ -149,9 +151,9 @@ func (s *step) authorise(request decision.Request) *api.Error {
 }
 
 // repeat answers a request whose idempotency key has been used.
-func (s *step) repeat(first *Key, digest string, request decision.Request) *api.Error {
+func (s *step) repeat(first *Key, isSame bool, request decision.Request) *api.Error {
 	switch sandbox := s.Sandboxes[first.Sandbox]; {
-	case first.Digest != digest:
+	case !isSame:
 		return api.FieldErrorf(api.CodeKeyReused, "id", "%q was used for a different request in the last 24 hours; choose a new one", request.Event.ID)
 	case first.Error != nil:
 		return first.Error
