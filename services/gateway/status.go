@@ -60,7 +60,17 @@ type surveys struct {
 	ended time.Time
 }
 
-func (g *gateway) survey(ctx context.Context) (found survey) {
+func (g *gateway) survey(ctx context.Context) survey {
+	g.surveys.mutex.Lock()
+	defer g.surveys.mutex.Unlock()
+	if time.Since(g.surveys.ended) > time.Second {
+		g.surveys.last = g.takeSurvey(context.WithoutCancel(ctx))
+		g.surveys.ended = time.Now()
+	}
+	return g.surveys.last
+}
+
+func (g *gateway) takeSurvey(ctx context.Context) (found survey) {
 	ctx, cancel := context.WithTimeout(ctx, surveyTimeout)
 	defer cancel()
 	cells := map[string]bool{api.DefaultCell: true}

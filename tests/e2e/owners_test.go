@@ -87,6 +87,23 @@ func TestAStoreHasOneOwner(t *testing.T) {
 	}
 }
 
+func TestAHomeDoesNotTakeBackAStoreThatWasTakenFromIt(t *testing.T) {
+	hosttest.Slow(t, hosttest.CI)
+	t.Parallel()
+	s := upStack(t)
+	s.keep("moment")
+	s.godel("down")
+	// A copy has its own stores, and needs no word to use them.
+	copied := newStack(t)
+	start(t, exec.Command("cp", "-a", string(s.home), string(copied.home))).succeed()
+	assert.Equal(t, "moment\n", copied.godel("run", "--from", "moment", "--", "cat", "notes"))
+
+	daemon, _ := copied.home.Stack()
+	start(t, s.godeld("take-over", "--snapshot-store", copied.home.Path("blobs", "snapshots"))).succeed()
+	await(t, "the former owner to stop", func() bool { return !daemon.Process.Alive() })
+	copied.fails(1, "belongs to another installation", "up")
+}
+
 func TestWhatARestoredLogCannotKnowOfIsNotCollected(t *testing.T) {
 	hosttest.Slow(t, hosttest.CI)
 	t.Parallel()

@@ -48,7 +48,9 @@ func (s *Stack) tryAdmit(ctx context.Context, bus *eventlog.Bus, stores []store)
 	}
 	for index, store := range stores {
 		unclaimed := owners[index].ID == "" && (empty[index] || mine.Origin == eventlog.Upgraded)
-		if !unclaimed && !owners[index].is(mine) && !s.isInHome(store.location) {
+		// A restored or copied home has brought its own copy, unless the store was taken from it since.
+		brought := (owners[index].ID == "" || *store.noted(&mine) == "") && s.isInHome(store.location)
+		if !unclaimed && !brought && !owners[index].is(mine) {
 			return s.refusal(store, owners[index], mine)
 		}
 		if owners[index].ID == "" {
@@ -125,7 +127,7 @@ func (s *Stack) identify(ctx context.Context, bus *eventlog.Bus) (stored, mine e
 		return stored, mine, nil
 	}
 	if mine.Home, err = s.homeID(); stored.Home != "" && stored.Home != mine.Home {
-		mine.ID, mine.Origin = rand.Text(), eventlog.Restored
+		mine.ID, mine.Origin, mine.BlobDir, mine.SnapshotStore = rand.Text(), eventlog.Restored, "", ""
 	}
 	return stored, mine, err
 }
@@ -175,6 +177,7 @@ func (s *Stack) repair(ctx context.Context, bus *eventlog.Bus, mine eventlog.Ins
 			return err
 		}
 		// It is the installation that it was, and goes on from the archive's head.
+		rebuilt.BlobDir, rebuilt.SnapshotStore = mine.BlobDir, mine.SnapshotStore
 		if rebuilt.ID, rebuilt.Home, rebuilt.MayBranch = mine.ID, mine.Home, false; mine.Origin == eventlog.Upgraded {
 			rebuilt.Origin = mine.Origin
 		}

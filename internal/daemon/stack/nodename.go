@@ -61,6 +61,11 @@ func (s *Stack) checkNameIsFree(ctx context.Context, bus *eventlog.Bus, name str
 		// A home that has the log is the installation itself, also after it was moved.
 		return nil
 	}
+	if installation, err := bus.Installation(ctx); err != nil {
+		return err
+	} else if installation.Home == owner.Home {
+		return fmt.Errorf("--node: the node %q is that of the stack at %s; %s", name, owner.Place, remedy)
+	}
 	live, err := countSandboxes(ctx, bus, name)
 	if err != nil || live == 0 {
 		return err
