@@ -89,6 +89,7 @@ func TestStorageIsFreedOnlyWhenNothingNeedsIt(t *testing.T) {
 	s.godel("rm", "-f", needed, unneeded, child)
 	s.fails(1, "max_storage", "spawn", "--from", last, "--", "true")
 	s.godel("rm", "--discard", needed, unneeded, child)
+	await(t, "the discarded files to be collected", func() bool { return counted() <= 2560*api.KiB })
 	s.godel("snapshot", "get", last, "--verify")
 	assert.Equal(t, sum, s.godel("run", "--ephemeral", "--from", last, "--", "cksum", "file"))
 
