@@ -90,7 +90,7 @@ func TestTheTeamThatFillsTheDiskIsStoppedAndOthersGoOn(t *testing.T) {
 		s.awaitRoom()
 		assert.NotEmpty(t, s.get(id).Snapshot)
 	})
-	s.run("a file that there is no room to save", func(t *testing.T, s *stack) {
+	s.run("a file that there is no room to save", func(_ *testing.T, s *stack) {
 		id := s.spawn("--team", "red")
 		s.isStopped("exec", id, "--", "sh", "-c", "cat /dev/urandom > big")
 		s.fails(1, "rm --discard "+id, "rm", "-f", id)

@@ -155,7 +155,9 @@ func (w *Writer) Abandon() {
 }
 
 // Remove deletes a sandbox's blobs.
-func (s *Store) Remove(sandboxID string) error { return s.RemoveKinds(sandboxID, Bundle, Patch, Output) }
+func (s *Store) Remove(sandboxID string) error {
+	return s.RemoveKinds(sandboxID, Bundle, Patch, Output)
+}
 
 // RemoveKinds deletes some of them.
 func (s *Store) RemoveKinds(sandboxID string, kinds ...Kind) (err error) {
