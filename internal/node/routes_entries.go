@@ -33,15 +33,18 @@ func (r request) listFolder() error {
 	return r.withPath(func(path string) error {
 		listing, separator := r.newAnswerBuffer(), ""
 		defer listing.close()
-		err := cmp.Or(listing.add([]byte("[")), r.guest.List(r.Context(), path, depth, func(entry api.Entry) error {
+		listing.recent = []byte("[")
+		if err := r.guest.List(r.Context(), path, depth, func(entry api.Entry) error {
 			encoded, err := api.Marshal(entry)
-			if err == nil {
-				err = listing.add(append([]byte(separator), encoded...))
+			if err != nil {
+				return err
 			}
-			separator = ","
+			encoded, separator = append([]byte(separator), encoded...), ","
+			return listing.add(encoded)
+		}); err != nil {
 			return err
-		}))
-		if err = cmp.Or(err, listing.add([]byte("]\n"))); err != nil {
+		}
+		if err := listing.add([]byte("]\n")); err != nil {
 			return err
 		}
 		beginJSON(r.response, int(listing.size()))

@@ -134,8 +134,9 @@ func (c *Client) Cancel(ctx context.Context, id, process string) error {
 
 // WriteStdin returns when the command has taken data. With last set, it then reads end of file.
 func (c *Client) WriteStdin(ctx context.Context, id, process string, data []byte, last bool) error {
-	// Only a call that never left can be repeated, or the command might get the bytes twice.
-	return c.repeat(ctx, isUnreachable, func() error {
+	// Only a call that had no effect can be repeated, or the command might get the bytes twice.
+	hadNoEffect := func(err error) bool { return isUnreachable(err) || api.HasCode(err, api.CodeRateLimited) }
+	return c.repeat(ctx, hadNoEffect, func() error {
 		return c.once(ctx, call{
 			method: http.MethodPost, path: sandboxPath(id, "processes", process, "stdin"),
 			query: url.Values{"close": {strconv.FormatBool(last)}}, body: bytes.NewReader(data),
@@ -153,7 +154,7 @@ func (c *Client) copyStdin(ctx context.Context, id, process string, from io.Read
 			return fmt.Errorf("reading standard input: %w", readErr)
 		}
 		err := c.WriteStdin(ctx, id, process, buffer[:read], last)
-		if isUnavailable(err) {
+		if isUnavailable(err) || api.HasCode(err, api.CodeRateLimited) || api.HasCode(err, api.CodeTimeout) {
 			return errors.New("some input may not have arrived: " + err.Error())
 		}
 		// Any other refusal means that the command has ended or closed its input.

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"godel.dev/godel/internal/state/tenancy"
+	"godel.dev/godel/internal/wire/httpapi"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/client"
 	"godel.dev/godel/services/gateway/internal/e2b"
@@ -86,7 +87,9 @@ func (h e2bHost) Bearers() map[string][]string {
 	})
 }
 
-func (h e2bHost) Admit(ctx context.Context, caller api.Caller) error { return admitFor(ctx, caller) }
+func (h e2bHost) Admit(ctx context.Context, caller api.Caller) error {
+	return httpapi.Admit(ctx, teamOf(caller), httpapi.TeamBudget)
+}
 
 func (h e2bHost) Team(name string) api.Team { return h.view.team(name) }
 

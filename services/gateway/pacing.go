@@ -1,7 +1,6 @@
 package gateway
 
 import (
-	"context"
 	"net/http"
 	"slices"
 	"strings"
@@ -20,22 +19,27 @@ var smallAnswers = []string{"GET /v1/health", "GET /v1/status", "GET /v1/caller"
 // spawn, a stop or a signal, go on however many of the team's clients have stalled.
 func paced(pattern string, serve httpapi.Handler) httpapi.Handler {
 	return func(w http.ResponseWriter, r *http.Request) error {
-		if strings.HasSuffix(r.PathValue("rest"), "/stdin") {
+		pool, isInput := teamOf(callerOf(r)), strings.HasSuffix(r.PathValue("rest"), "/stdin")
+		counts := r.ContentLength < 0 || r.ContentLength > largeBody
+		switch {
+		case isInput:
+			// Input can wait for commands to read it, and connections for servers. Neither holds up other calls.
 			httpapi.BePatient(r.Context())
+			pool = "input of " + pool
+		case strings.HasSuffix(pattern, "{port}"):
+			pool, counts = "ports of "+pool, true
+		case r.Method == http.MethodGet:
+			counts = counts || !slices.Contains(smallAnswers, pattern)
+		default:
+			counts = counts || strings.HasSuffix(pattern, "/processes") || slices.Contains([]string{"exec", "sync"}, r.PathValue("operation"))
 		}
-		reads := r.Method == http.MethodGet && !slices.Contains(smallAnswers, pattern)
-		runs := strings.HasSuffix(pattern, "/processes") || slices.Contains([]string{"exec", "sync"}, r.PathValue("operation"))
-		if reads || runs || r.ContentLength < 0 || r.ContentLength > largeBody {
-			if err := admitFor(r.Context(), callerOf(r)); err != nil {
+		if counts {
+			if err := httpapi.Admit(r.Context(), pool, httpapi.TeamBudget); err != nil {
 				return err
 			}
 		}
 		return serve(w, r)
 	}
-}
-
-func admitFor(ctx context.Context, caller api.Caller) error {
-	return httpapi.Admit(ctx, teamOf(caller), httpapi.TeamBudget)
 }
 
 // teamOf names whose share a caller's calls count towards: its team's, its organisation's or the operator's.

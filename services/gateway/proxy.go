@@ -55,6 +55,9 @@ const smallBody = 64 << 10
 
 // forward returns the node's refusal as an error, with nothing written.
 func (g *gateway) forward(w http.ResponseWriter, r *http.Request, sandbox *api.Sandbox) error {
+	if r.PathValue("operation") != "exec" {
+		httpapi.ExpectAnswer(r.Context())
+	}
 	upload := httpapi.BeginUpload(w, r)
 	var kept []byte
 	if r.ContentLength >= 0 && r.ContentLength <= smallBody {

@@ -18,5 +18,6 @@ func ScanWithout(variables map[string]string, file io.Reader, offset int64, emit
 	from := max(offset-mask.Lookback, 0)
 	output := mask.New(values...).Output(mask.OutputOptions{From: from, Offset: offset, Patience: time.Second, Strict: true}, emit)
 	err := Scan(file, from, output.Write)
-	return cmp.Or(err, output.Close(err == nil))
+	closeErr := output.Close(err == nil)
+	return cmp.Or(err, closeErr)
 }

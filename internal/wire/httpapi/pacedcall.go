@@ -1,22 +1,23 @@
 package httpapi
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"io"
-	"net"
 	"net/http"
 	"slices"
 	"sync/atomic"
 	"time"
 
+	"godel.dev/godel/internal/base/relay"
 	"godel.dev/godel/pkg/api"
 )
 
 const (
 	// writePiece is the most that one write takes, so that a large answer shows its progress.
-	writePiece = 32 << 10
+	writePiece = 128 << 10
+	// muchData is what a call must have moved before its buffers can be full.
+	muchData = 32 << 10
 	// lastWords is how long a client gets for what is left to read or write when its call has ended.
 	lastWords = 30 * time.Second
 )
@@ -29,11 +30,15 @@ type pacedCall struct {
 
 	// reading and writing are when the read and the write under way began, or zero. holding is that write's size.
 	reading, writing, holding atomic.Int64
-	written                   atomic.Int64
-	patient, brokenOff        atomic.Bool
+	// digesting is when the handler got the last of its input, if it has not asked for more since.
+	digesting, moved         atomic.Int64
+	patient, brokenOff       atomic.Bool
+	expectsAnswer, answering atomic.Bool
 	// hasReadDeadline says that the handler has set one.
 	bodyEnded, hasReadDeadline atomic.Bool
-	hijacked, isLarge          bool
+	// hijacked is the connection, once the handler has taken it over.
+	hijacked atomic.Pointer[pacedConn]
+	isLarge  bool
 
 	// The pacer's mutex guards the rest.
 	team            *teamLoad
@@ -59,6 +64,14 @@ func BePatient(ctx context.Context) {
 	}
 }
 
+// ExpectAnswer starts the probation of the call of ctx only with its answer, which is about to begin.
+// On a busy host, calls would otherwise be admitted faster than they show that they are slow.
+func ExpectAnswer(ctx context.Context) {
+	if call := callOf(ctx); call != nil {
+		call.expectsAnswer.Store(true)
+	}
+}
+
 // WasBrokenOff reports whether the server has ended the call of ctx because its client stood still.
 func WasBrokenOff(ctx context.Context) bool {
 	call := callOf(ctx)
@@ -80,7 +93,7 @@ func (p *pacer) pace(handler http.Handler) http.Handler {
 
 // end bounds what the server does after the handler: it sends the rest, and reads what is left of the body.
 func (c *pacedCall) end() {
-	if c.pacer.remove(c); c.hijacked || c.brokenOff.Load() {
+	if c.pacer.remove(c); c.hijacked.Load() != nil || c.brokenOff.Load() {
 		return
 	}
 	if c.Header().Get("Connection") == "close" && c.Header().Get("Content-Length") != "" && !c.bodyEnded.Load() {
@@ -125,19 +138,41 @@ func (c *pacedCall) weigh(now time.Duration) (weight api.Size, slow bool) {
 	if c.blocked > blockedAfter {
 		c.slowUntil = now + slowFor
 	}
+	if c.expectsAnswer.Load() && (c.answering.Load() || now-c.admittedAt > maxProbation) {
+		c.expectsAnswer.Store(false)
+		c.admittedAt = now
+	}
 	age := now - c.admittedAt
 	switch share := min(float64(c.team.slow)/float64(c.team.budget), 1); {
 	case c.brokenOff.Load():
 		return 0, false
 	case now < c.slowUntil:
 		return callCost + api.Size(c.holding.Load()), true
-	case age < maxProbation && c.written.Load() > writePiece:
+	case c.isHeldUp(now):
+		return callCost, true
+	case age < maxProbation && c.moved.Load() > muchData:
 		// The kernel's buffers take the first megabytes, whether or not the client reads.
 		return callCost, true
-	case age < minProbation+time.Duration(share*float64(maxProbation)):
+	case c.expectsAnswer.Load(), age < minProbation+time.Duration(share*float64(maxProbation)):
 		return callCost, false
 	}
 	return 0, false
+}
+
+// isHeldUp reports whether the call's input waits for the sandbox. That is not the client's fault, so it is not broken off.
+func (c *pacedCall) isHeldUp(now time.Duration) bool {
+	since := time.Duration(c.digesting.Load())
+	return since != 0 && now-since > blockedAfter && c.moved.Load() > muchData
+}
+
+// take reads the call's input, and notes when the handler is slow to come for more.
+func (c *pacedCall) take(from io.Reader, into []byte) (int, error) {
+	c.digesting.Store(0)
+	count, err := from.Read(into)
+	if c.moved.Add(int64(count)); err == nil && count > 0 {
+		c.digesting.Store(int64(c.pacer.now()))
+	}
+	return count, err
 }
 
 func (c *pacedCall) setWeight(weight api.Size) {
@@ -149,6 +184,11 @@ func (c *pacedCall) breakOff() {
 	if c.brokenOff.Swap(true) {
 		return
 	}
+	if conn := c.hijacked.Load(); conn != nil {
+		// Closing a TLS connection can block.
+		go relay.Reset(conn)
+		return
+	}
 	deadline := time.Now()
 	if _ = c.control().SetReadDeadline(deadline); c.writing.Load() == 0 {
 		deadline = deadline.Add(lastWords)
@@ -157,13 +197,14 @@ func (c *pacedCall) breakOff() {
 }
 
 func (c *pacedCall) Write(data []byte) (written int, err error) {
+	c.answering.Store(true)
 	c.holding.Store(int64(len(data)))
 	defer c.holding.Store(0)
 	defer c.writing.Store(0)
 	for piece := range slices.Chunk(data, writePiece) {
 		c.writing.Store(int64(c.pacer.now()))
 		count, err := c.ResponseWriter.Write(piece)
-		c.written.Add(int64(count))
+		c.moved.Add(int64(count))
 		if written += count; err != nil {
 			return written, err
 		}
@@ -172,6 +213,7 @@ func (c *pacedCall) Write(data []byte) (written int, err error) {
 }
 
 func (c *pacedCall) FlushError() error {
+	c.answering.Store(true)
 	c.writing.Store(int64(c.pacer.now()))
 	defer c.writing.Store(0)
 	return c.control().Flush()
@@ -182,11 +224,6 @@ func (c *pacedCall) SetReadDeadline(deadline time.Time) error {
 	return c.control().SetReadDeadline(deadline)
 }
 
-func (c *pacedCall) Hijack() (net.Conn, *bufio.ReadWriter, error) {
-	c.hijacked = true
-	return c.control().Hijack()
-}
-
 func (c *pacedCall) Unwrap() http.ResponseWriter { return c.ResponseWriter }
 
 type pacedBody struct{ call *pacedCall }
@@ -195,7 +232,7 @@ func (b pacedBody) Read(into []byte) (int, error) {
 	c := b.call
 	c.reading.Store(int64(c.pacer.now()))
 	defer c.reading.Store(0)
-	count, err := c.body.Read(into)
+	count, err := c.take(c.body, into)
 	switch {
 	case errors.Is(err, io.EOF):
 		c.bodyEnded.Store(true)

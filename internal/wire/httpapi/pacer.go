@@ -14,7 +14,7 @@ const (
 	// callCost is about what the buffers of one stream hold once its client has stopped reading.
 	callCost = 512 * api.KiB
 	// TeamBudget is what a team's slow clients may hold in a gateway.
-	TeamBudget = 64 * callCost
+	TeamBudget = 48 * callCost
 	// maxWaiting bounds a team's calls that wait for its budget.
 	maxWaiting = 1024
 

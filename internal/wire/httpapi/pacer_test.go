@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"net/http"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -20,7 +21,7 @@ import (
 
 const testBudget = 3 * callCost
 
-// pacedServer has /endless and /patient, which send for ever, /short, /read, which takes a body, and /refuse.
+// pacedServer has /endless, /patient and /hijack, which send for ever; /read, /hold and /refuse, which take a body; and /short.
 type pacedServer struct {
 	*testing.T
 	address         string
@@ -57,6 +58,17 @@ func (s *pacedServer) serve(w http.ResponseWriter, r *http.Request) (err error) 
 		return api.Errorf(api.CodeForbidden, "enough")
 	case "/read":
 		_, err = ReadBody(r)
+		return err
+	case "/hold":
+		_, _ = io.CopyN(io.Discard, r.Body, 2*muchData)
+		<-r.Context().Done()
+		return nil
+	case "/hijack":
+		conn, _, err := http.NewResponseController(w).Hijack()
+		if err == nil {
+			defer conn.Close()
+			_, _ = io.Copy(conn, rand.NewChaCha8([32]byte{}))
+		}
 		return err
 	case "/patient":
 		BePatient(r.Context())
@@ -129,8 +141,9 @@ func TestStalledClientsMakeRoomOnlyInTheirOwnTeam(t *testing.T) {
 	s := newPacedServer(t, limits{progress: time.Hour, crowded: 50 * time.Millisecond, wait: time.Hour})
 	quiet := s.ask("/patient?quiet", "")
 	const flood = 12
-	for range flood {
+	for range flood / 2 {
 		s.ask("/patient?loud", "")
+		s.ask("/hijack?loud", "")
 	}
 	s.until("the flood is within its budget", func() bool { return s.brokenOff.Load() >= flood-int64(testBudget/callCost) })
 	assert.Equal(t, http.StatusOK, s.status(s.ask("/short?loud", "")))
@@ -155,4 +168,12 @@ func TestARefusalReachesAClientThatIsStillSending(t *testing.T) {
 		assert.EqualError(t, api.ReadError(response.StatusCode, response.Body), "enough")
 		require.NoError(t, response.Body.Close())
 	}
+}
+
+func TestInputThatNobodyTakesCounts(t *testing.T) {
+	s := newPacedServer(t, limits{progress: time.Hour, crowded: time.Hour, wait: 100 * time.Millisecond})
+	s.until("the team's calls are refused", func() bool {
+		s.ask("/hold?loud", fmt.Sprint("Content-Length: 1000000\r\n\r\n", strings.Repeat(" ", 2*muchData)))
+		return s.status(s.ask("/short?loud", "")) == http.StatusTooManyRequests
+	})
 }

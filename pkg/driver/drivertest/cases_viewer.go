@@ -224,13 +224,15 @@ func viewerWakesNothing(t *T) {
 	}
 	before := resumes()
 	if t.Node.Capabilities.Memory {
+		memory := filepath.Join(t.home().NodeDir(nodeName), "asleep", id+"-1")
 		t.Until("it hibernates although a viewer reads", func() bool {
 			_, err := viewer.Processes(t.ctx, id)
-			return api.HasCode(err, api.CodeConflict)
+			_, missing := os.Stat(memory)
+			return api.HasCode(err, api.CodeConflict) && missing == nil
 		})
-		defer func() { assert.FileExists(t, filepath.Join(t.home().NodeDir(nodeName), "asleep", id+"-1")) }()
+		read()
+		assert.FileExists(t, memory)
 	}
-	read()
 	read()
 	// The scheduler has heard from the node by the time that it has started another sandbox there.
 	t.Spawn(api.Spawn{})

@@ -118,7 +118,10 @@ func (c *call) readMessage(into any) error {
 		}
 		message, err = io.ReadAll(io.MultiReader(bytes.NewReader(message), body))
 	}
-	if err := cmp.Or(err, json.Unmarshal(message, into)); err != nil {
+	if err == nil {
+		err = json.Unmarshal(message, into)
+	}
+	if err != nil {
 		return api.Errorf(api.CodeInvalid, "the request cannot be read: %v", err)
 	}
 	return nil
