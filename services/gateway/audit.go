@@ -103,7 +103,7 @@ func (p pastState) apply(event events.Event) {
 	case sandbox.State.Ended():
 		delete(p.Sandboxes, sandbox.ID)
 	default:
-		sandbox.Headers = control.RedactHeaders(sandbox.Headers)
+		sandbox.Headers, sandbox.JobResult = control.RedactHeaders(sandbox.Headers), nil
 		p.Sandboxes[sandbox.ID] = &sandbox
 	}
 }

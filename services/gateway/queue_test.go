@@ -1,8 +1,6 @@
 package gateway
 
 import (
-	"encoding/json"
-	"os"
 	"testing"
 	"time"
 
@@ -51,22 +49,4 @@ func TestOnlyTheTeamsOwnCellExplainsAWait(t *testing.T) {
 	require.Equal(t, api.ReasonNoCapacity, reason())
 	openBreaker(api.DefaultCell)
 	require.Equal(t, api.ReasonBreakerOpen, reason())
-}
-
-func TestACheckpointOfReleaseC550128ExplainsItsQueues(t *testing.T) {
-	stored, err := os.ReadFile("testdata/c550128.json")
-	require.NoError(t, err)
-	var checkpoint *known
-	require.NoError(t, json.Unmarshal(stored, &checkpoint))
-	k := restoreKnown(checkpoint)
-	require.Len(t, k.RLM.Runs, 1)
-	(&view{}).apply(k, queuedFact(api.Sandbox{ID: "sb-new"}))
-
-	reasons := map[api.Reason]int{}
-	for _, sandbox := range k.Sandboxes {
-		if sandbox.State == api.Queued {
-			reasons[k.withQueuePlaces([]*api.Sandbox{sandbox})[0].Reason]++
-		}
-	}
-	require.Equal(t, map[api.Reason]int{api.ReasonNoQuota: 1, api.ReasonAwaitsRestart: 1, api.ReasonNoSnapshot: 3, api.ReasonNoCapacity: 3}, reasons)
 }

@@ -131,5 +131,9 @@ func (g *gateway) list(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	selector := api.Selector{Team: team, Labels: r.URL.Query()["label"], All: httpapi.Flag(r, "all")}
-	return httpapi.WriteJSON(w, http.StatusOK, g.view.withQueuePlaces(g.view.selected(callerOf(r), selector)...))
+	sandboxes := g.view.withQueuePlaces(g.view.selected(callerOf(r), selector)...)
+	for index, sandbox := range sandboxes {
+		sandboxes[index] = g.withoutTail(r, sandbox)
+	}
+	return httpapi.WriteJSON(w, http.StatusOK, sandboxes)
 }

@@ -21,7 +21,7 @@ import (
 	"godel.dev/godel/pkg/events"
 )
 
-const viewVersion = 2
+const viewVersion = 3
 
 // known is the gateway's checkpoint.
 type known struct {
@@ -32,7 +32,7 @@ type known struct {
 	Breakers  map[string]cellBreaker  `json:"breakers"`
 	RLM       *rlmruns.Registry       `json:"book"`
 	Queues    *placement.Queues       `json:"queues"`
-	// NodeCells has the cell of each node that has joined or changed since the view began to keep it.
+	// NodeCells has the cell of each node.
 	NodeCells map[string]string `json:"node_cells"`
 	// Headers are those of the live sandboxes, as the log has them.
 	Headers map[string][]api.Header `json:"headers"`
@@ -60,25 +60,15 @@ func loadView(ctx context.Context, bus *eventlog.Bus) (v *view, err error) {
 	return v, err
 }
 
-// restoreKnown fills in what a checkpoint lacks, or with nil everything.
+// restoreKnown returns a checkpoint's state, or for nil that of an empty log.
 func restoreKnown(stored *known) known {
-	k := *cmp.Or(stored, &known{
+	if stored != nil {
+		return *stored
+	}
+	return known{
 		Sandboxes: map[string]*api.Sandbox{}, Nodes: map[string]api.Node{}, Directory: tenancy.New(), Catalog: catalog.New(), Breakers: map[string]cellBreaker{},
-	})
-	k.RLM, k.Queues = cmp.Or(k.RLM, &rlmruns.Registry{}), cmp.Or(k.Queues, placement.NewQueues())
-	if k.NodeCells == nil {
-		k.NodeCells = map[string]string{}
+		RLM: &rlmruns.Registry{}, Queues: placement.NewQueues(), NodeCells: map[string]string{}, Headers: map[string][]api.Header{}, Env: map[string]map[string]string{},
 	}
-	if k.Env == nil {
-		k.Env = map[string]map[string]string{}
-	}
-	if k.Headers == nil {
-		k.Headers = map[string][]api.Header{}
-		for _, sandbox := range k.Sandboxes {
-			k.keep(sandbox)
-		}
-	}
-	return k
 }
 
 func (v *view) apply(k known, event events.Event) {

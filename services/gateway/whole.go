@@ -1,7 +1,9 @@
 package gateway
 
 import (
+	"bytes"
 	"context"
+	"encoding/json"
 	"net/http"
 
 	"godel.dev/godel/internal/service/eventlog"
@@ -52,5 +54,29 @@ func (g *gateway) writeWhole(w http.ResponseWriter, r *http.Request, status int,
 			sandbox.Headers = opened
 		}
 	}
-	return httpapi.WriteJSON(w, status, sandbox)
+	return httpapi.WriteJSON(w, status, g.withoutTail(r, &sandbox))
+}
+
+// hidesTail reports whether the caller must not see the end of a job's output, which may have its variables' values
+// or a part of one. The logs' route masks them. Of a job that is forgotten it cannot tell.
+func (g *gateway) hidesTail(r *http.Request, id string) bool {
+	return isViewer(r) && read(g.view, func(k known) bool { return k.Sandboxes[id] == nil || len(k.Env[id]) > 0 })
+}
+
+func (g *gateway) withoutTail(r *http.Request, sandbox *api.Sandbox) *api.Sandbox {
+	if sandbox.JobResult == nil || !g.hidesTail(r, sandbox.ID) {
+		return sandbox
+	}
+	shown, result := *sandbox, *sandbox.JobResult
+	result.Stdout, result.Stderr, shown.JobResult = "", "", &result
+	return &shown
+}
+
+func (g *gateway) factWithoutTail(r *http.Request, fact events.Event) events.Event {
+	var data map[string]json.RawMessage
+	if isViewer(r) && bytes.Contains(fact.Data, []byte(`"stdout":`)) && g.hidesTail(r, fact.Subject) && json.Unmarshal(fact.Data, &data) == nil && data["stdout"] != nil {
+		data["stdout"], data["stderr"] = json.RawMessage(`""`), json.RawMessage(`""`)
+		fact.Data, _ = api.Marshal(data)
+	}
+	return fact
 }

@@ -46,6 +46,21 @@ func TestNoVariablesValueIsShownOrStored(t *testing.T) {
 	assert.Equal(t, wanted, s.sh(s.spawn("--from", "kept"), show), "a new secret loses no value")
 }
 
+func TestAViewerReadsNoVariableInAJobsResult(t *testing.T) {
+	t.Parallel()
+	s := teamsStack(t)
+	viewer := s.as("--team", "default", "--user", "auditor", "--role", "viewer")
+	id, plain := s.spawn("-e", "KEY=planted-value", "--", "sh", "-c", "echo $KEY; echo $KEY >&2"), s.spawn("--", "echo", "plain")
+	s.godel("wait", id, plain)
+	assert.Equal(t, "planted-value\n", s.get(id).Stdout)
+	assert.Equal(t, "plain\n", viewer.get(plain).Stdout)
+	for _, reading := range [][]string{{"get", id, "--json"}, {"ls", "-a", "--json"}, {"events", "--json"}, {"audit", "export"}} {
+		shown := viewer.godel(reading...)
+		assert.Contains(t, shown, `"exit_code"`, reading)
+		assert.NotContains(t, shown, "planted", reading)
+	}
+}
+
 func TestALongCommandIsStoredOnce(t *testing.T) {
 	t.Parallel()
 	s := upStack(t)

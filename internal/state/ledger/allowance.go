@@ -27,7 +27,9 @@ const (
 // budgetEnds has the end of each budget that runs are spending, given what has been spent by now.
 func (l *Ledger) budgetEnds(now int64, until horizon, spent map[api.Scope]api.Money) map[api.Scope]int64 {
 	rates := map[api.Scope]float64{}
-	for _, run := range l.Runs {
+	// A sum of floats depends on its order, and a replay must get the same.
+	for _, id := range slices.Sorted(maps.Keys(l.Runs)) {
+		run := l.Runs[id]
 		account := l.Accounts[run.Account]
 		for _, scope := range account.scopes {
 			if _, hasBudget := spent[scope]; hasBudget && until(run) == now {

@@ -7,8 +7,8 @@ import (
 	"godel.dev/godel/pkg/api"
 )
 
-// record enters other spend. A report is its reporter's word alone, so each budget that it counts
-// towards lets no more through to the wider ones than it had left. The ledger still shows all of it.
+// record enters other spend. A report is its reporter's word alone, so each of the reporter's own
+// budgets lets no more through to the wider ones than it had left. The ledger still shows all of it.
 func (l *Ledger) record(spent api.Spent, at int64) {
 	wanted := &account{Scope: spent.Scope, Backend: spent.Backend, Labels: spent.Label}
 	if spent.Reporter != spent.Member {
@@ -18,12 +18,12 @@ func (l *Ledger) record(spent api.Spent, at int64) {
 	more := line{Day: at / day, Item: spent.Item, Quantity: uint64(max(spent.Quantity, 0)), Reported: int64(spent.Cost)}
 	whole := account.Lines.increase(more)
 	account.Lines.add(more)
-	counted := whole
+	counted, reporters := whole, api.Scopes(spent.Organisation, spent.Team, spent.Reporter)
 	for _, scope := range account.scopes {
 		left := l.Budgets[scope.String()].Amount - l.bookedIn(scope, monthStart(at))
 		l.count(scope, more, counted)
 		account.leaveUncounted(scope.String(), more, whole-counted)
-		if _, has := l.Budgets[scope.String()]; has && spent.Reporter != "" {
+		if _, has := l.Budgets[scope.String()]; has && spent.Reporter != "" && slices.Contains(reporters, scope) {
 			counted = min(counted, max(left, 0))
 		}
 	}

@@ -73,6 +73,14 @@ func TestAReportOnAnothersSandboxSpendsTheReportersBudget(t *testing.T) {
 	assert.Zero(t, h.counted(ofRed("bob"))+h.counted(ofRed("eve")))
 }
 
+func TestTheOwnersBudgetHidesNoneOfAnothersReport(t *testing.T) {
+	h := newHistory(t, "2026-03-10")
+	h.budget(redScope, 1000*api.Dollar)
+	h.budget(ofRed("bob"), api.Dollar)
+	h.reportAs("service", "bob", 300*api.Dollar)
+	assert.Equal(t, 300*api.Dollar, h.counted(redScope))
+}
+
 func TestAVoidLeavesTheHonestPartAndBudgetsBeginAnew(t *testing.T) {
 	h, bot := newHistory(t, "2026-03-10"), ofRed("sam/bot")
 	h.budget(redScope, 100*api.Dollar)

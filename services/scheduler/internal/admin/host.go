@@ -10,7 +10,7 @@ import (
 )
 
 // checkHostGrants keeps an admin without the host grant from giving a team more of the host than it has:
-// folders, or network rules beyond the public ones.
+// folders, buckets, or network rules beyond the public ones.
 func (h Handler) checkHostGrants(admin api.Caller, config api.Config) error {
 	if admin.Host {
 		return nil
@@ -23,6 +23,11 @@ func (h Handler) checkHostGrants(admin api.Caller, config api.Config) error {
 		for _, root := range team.RepoRoots {
 			if (&api.RepoAccess{Roots: old.RepoRoots}).Check(root) != nil {
 				return refuse("repo_roots", root)
+			}
+		}
+		for _, bucket := range team.Buckets {
+			if !slices.Contains(old.Buckets, bucket) {
+				return refuse("buckets", bucket)
 			}
 		}
 		if !isPublicOrHad(team.Allow, old.Allow, old) {

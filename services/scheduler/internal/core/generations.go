@@ -50,7 +50,7 @@ func (s *step) nextFromSnapshot(sandbox *Sandbox, snapshot string, origin Origin
 
 // nextFromOwnSnapshot starts from one of the generation's own snapshots, with the memory if that can run.
 func (s *step) nextFromOwnSnapshot(sandbox *Sandbox, snapshot string) *Sandbox {
-	next := s.nextFromSnapshot(sandbox, snapshot, Origin{sandbox.Request, sandbox.Provision.Image}, false)
+	next := s.nextFromSnapshot(sandbox, snapshot, sandbox.origin(sandbox.Request), false)
 	next.Provision.OrFiles = true
 	return next
 }

@@ -18,9 +18,6 @@ func (s *step) restoreRequested(request decision.Request) (outcome, error) {
 	if err != nil {
 		return outcome{}, err
 	}
-	if err := request.Actor.CheckEntry(&sandbox.View); err != nil {
-		return outcome{}, err
-	}
 	if sandbox.View.IsJob() {
 		return outcome{}, api.Errorf(api.CodeConflict, "sandbox %s is a job, which a restore would end; spawn from the snapshot instead", sandbox.View.ID)
 	}

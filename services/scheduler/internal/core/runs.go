@@ -32,7 +32,7 @@ func (s *step) checkWorkers(request decision.Request, wanted *api.RLM) error {
 		wanted.Template = api.RLMTemplate
 	}
 	// Workers are an agent's, whoever asks.
-	request.Actor.Agent = true
+	request.Actor.Agent, request.Actor.Host = true, false
 	worker := wanted.Worker("")
 	if _, err := applyTeamLimits(request, &worker); err != nil {
 		return err

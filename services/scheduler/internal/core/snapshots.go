@@ -27,6 +27,12 @@ const (
 type Origin struct {
 	Request *api.Spawn `json:"request"`
 	Image   bool       `json:"image,omitempty"`
+	// Host says that it reached the host. Its variables and files are then only for those with the host grant.
+	Host bool `json:"host,omitempty"`
+}
+
+func (s *Sandbox) origin(request *api.Spawn) Origin {
+	return Origin{Request: request, Image: s.Provision.Image, Host: api.Caller{}.CheckEntry(&s.View) != nil}
 }
 
 // Capture is a snapshot that is pending.
@@ -44,14 +50,14 @@ func (s *State) applySnapshot(event events.Event, snapshot api.Snapshot) {
 	switch sandbox := s.Sandboxes[snapshot.Sandbox]; {
 	case event.Type == events.SnapshotRequested.Name && sandbox != nil:
 		s.Captures[snapshot.ID] = &Capture{Node: sandbox.View.Node, Cause: event.Cause, Late: sandbox.View.State.Ended()}
-		s.Origins[snapshot.ID] = Origin{sandbox.Request, sandbox.Provision.Image}
+		s.Origins[snapshot.ID] = sandbox.origin(sandbox.Request)
 		switch {
 		case snapshot.Occasion == api.ForPause || snapshot.Occasion == api.ForStop:
 			sandbox.Saving = snapshot.ID
 		case snapshot.Occasion == api.ForCheckpoint:
 			sandbox.CheckpointedAt = snapshot.CreatedAt
 		case snapshot.Occasion == api.ForMigration && snapshot.Template != sandbox.View.Template:
-			s.Origins[snapshot.ID] = Origin{s.withTemplate(sandbox, snapshot.Template), sandbox.Provision.Image}
+			s.Origins[snapshot.ID] = sandbox.origin(s.withTemplate(sandbox, snapshot.Template))
 		}
 	case event.Type != events.SnapshotCreated.Name:
 		delete(s.Origins, snapshot.ID)
@@ -120,7 +126,7 @@ func (s *step) findCapturable(request decision.Request, id string) (*Sandbox, er
 	if !s.canSnapshot(sandbox) {
 		return nil, api.Errorf(api.CodeUnsupported, "node %s cannot take snapshots", sandbox.View.Node)
 	}
-	return sandbox, nil
+	return sandbox, request.Actor.CheckEntry(&sandbox.View)
 }
 
 func (s *step) snapshotRequested(request decision.Request) (outcome, error) {
@@ -159,6 +165,9 @@ func (s *step) readySnapshot(request decision.Request, field, name string) (api.
 	}
 	if snapshot.State != api.Ready {
 		return snapshot, api.FieldErrorf(api.CodeConflict, field, "snapshot %s is %s", name, snapshot.State)
+	}
+	if s.Origins[snapshot.ID].Host && !request.Actor.Host {
+		return snapshot, api.FieldErrorf(api.CodeForbidden, field, "snapshot %s is of a sandbox that reached the host, so starting from it needs the host grant", name)
 	}
 	return snapshot, nil
 }
