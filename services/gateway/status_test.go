@@ -3,6 +3,7 @@ package gateway
 import (
 	"context"
 	"errors"
+	"strings"
 	"testing"
 	"time"
 
@@ -32,13 +33,13 @@ func TestASurveyFailsWhatIsWrongAndNoMore(t *testing.T) {
 		{survey{services: []serviceState{{name: "scheduler", cell: "east", err: eventlog.ErrAbsent}}}, "scheduler east"},
 		{survey{services: []serviceState{{name: "health", err: context.DeadlineExceeded}}}, "health"},
 	} {
-		failing := ""
+		var failing []string
 		for _, check := range test.found.checks(false) {
 			if assert.NotContains(t, check.Detail, "/private"); !check.OK {
-				failing += check.Name
+				failing = append(failing, check.Name)
 			}
 		}
-		assert.Equal(t, test.failing, failing, "%+v", test.found)
+		assert.Equal(t, test.failing, strings.Join(failing, ", "), "%+v", test.found)
 	}
 }
 

@@ -47,12 +47,14 @@ func (h *hog) newFile() string {
 func (h *hog) takeBytes() {
 	// The first fails with nearly all that there is, and the second takes the last blocks.
 	_ = exec.Command("fallocate", "-l", "2G", h.newFile()).Run()
-	for os.WriteFile(h.newFile(), make([]byte, 16<<10), 0o600) == nil {
-	}
+	h.writeUntilRefused(make([]byte, 16<<10))
 }
 
-func (h *hog) takeInodes() {
-	for os.WriteFile(h.newFile(), nil, 0o600) == nil {
+func (h *hog) takeInodes() { h.writeUntilRefused(nil) }
+
+func (h *hog) writeUntilRefused(content []byte) {
+	for err := error(nil); err == nil; {
+		err = os.WriteFile(h.newFile(), content, 0o600)
 	}
 }
 

@@ -88,6 +88,13 @@ func StartTLS(address, dir string, accounts Accounts, secure *tls.Config) (*Serv
 
 // Stop returns when the server has closed its streams.
 func (s *Server) Stop() {
+	// NATS stops its streams first, and then leaves its clients' calls unanswered until they time out.
+	// A client that is cut off keeps its calls for the next server.
+	if open, err := s.Connz(&server.ConnzOptions{Limit: s.NumClients() + 1}); err == nil {
+		for _, connection := range open.Conns {
+			_ = s.DisconnectClientByID(connection.Cid)
+		}
+	}
 	s.Shutdown()
 	s.WaitForShutdown()
 }
@@ -119,7 +126,9 @@ func (*logger) Tracef(string, ...any)  {}
 
 func (l *logger) Warnf(format string, args ...any) {
 	// The passwords are generated, and never written to a configuration file.
-	if message := fmt.Sprintf(format, args...); !strings.HasPrefix(format, "Plaintext passwords") && l.note(message) {
+	// A stream's index is only a cache, which is made anew after a crash or a full disk.
+	isRoutine := strings.HasPrefix(format, "Plaintext passwords") || strings.Contains(strings.ToLower(format), "stream state")
+	if message := fmt.Sprintf(format, args...); !isRoutine && l.note(message) {
 		slog.Warn("NATS: " + message)
 	}
 }

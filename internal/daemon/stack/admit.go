@@ -132,17 +132,17 @@ func (s *Stack) identify(ctx context.Context, bus *eventlog.Bus) (stored, mine e
 	return stored, mine, err
 }
 
-func (s *Stack) checkLog(ctx context.Context, bus *eventlog.Bus) error {
-	if !s.role.usesBlobs() && !s.role.usesSnapshots() {
-		return bus.Check(ctx)
+// checkLog reads every entry only after a doubt. Otherwise each reader has its own part scanned, so that
+// a start takes no longer as the log grows.
+func (s *Stack) checkLog(ctx context.Context, bus *eventlog.Bus) (err error) {
+	if s.role.usesBlobs() || s.role.usesSnapshots() {
+		err = audit.Check(ctx, bus, auditlog.Dir(s.BlobDir), s.readLastSeen())
+	} else {
+		err = bus.Check(ctx)
 	}
-	if err := audit.Check(ctx, bus, auditlog.Dir(s.BlobDir), s.readLastSeen()); err != nil || !s.role.scansLog() {
-		return err
+	if err == nil && s.suspicious {
+		_, err = bus.Scan(ctx, 0)
 	}
-	if !s.suspicious {
-		return bus.ScanRecent(ctx)
-	}
-	_, err := bus.Scan(ctx, 0)
 	return err
 }
 

@@ -43,6 +43,9 @@ func (s *Stack) connect() (*eventlog.Bus, error) {
 	if err != nil {
 		return nil, err
 	}
+	if s.guard != nil {
+		bus.SetScanner(&s.guard.scanner)
+	}
 	if err := checkNATSVersion(bus.JetStream().Conn().ConnectedServerVersion()); err != nil {
 		bus.Close()
 		return nil, err

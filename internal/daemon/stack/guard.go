@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -32,6 +33,10 @@ type guard struct {
 	*Stack
 	bus    *eventlog.Bus
 	stores []store
+	// scanner is the services'. damage has the first that it finds, and alarm is closed then.
+	scanner eventlog.Scanner
+	damage  atomic.Pointer[error]
+	alarm   chan struct{}
 
 	mutex sync.Mutex
 	// seen is the log's end at the last check.
@@ -57,7 +62,8 @@ func runGuard(ctx context.Context, s *Stack, ready func()) error {
 		return err
 	}
 	defer stopAnswering()
-	g := &guard{Stack: s, bus: bus, stores: stores}
+	g := &guard{Stack: s, bus: bus, stores: stores, alarm: make(chan struct{})}
+	g.scanner.Found = g.raiseAlarm
 	if err := g.checkLog(ctx); err != nil {
 		return err
 	}
@@ -66,6 +72,14 @@ func runGuard(ctx context.Context, s *Stack, ready func()) error {
 	group, watching := errgroup.WithContext(ctx)
 	group.Go(func() error { return watch(watching, bus, logCheckInterval, g.checkLog) })
 	group.Go(func() error { return watch(watching, bus, storeCheckInterval, g.checkStores) })
+	group.Go(func() error {
+		select {
+		case <-g.alarm:
+			return *g.damage.Load()
+		case <-watching.Done():
+			return watching.Err()
+		}
+	})
 	if s.role == everything || s.role == "audit" {
 		group.Go(func() error { return g.scanLog(watching) })
 	}
@@ -100,6 +114,12 @@ func (g *guard) doubt(err error) error {
 		return fmt.Errorf("%w: %w", errInDoubt, err)
 	}
 	return err
+}
+
+func (g *guard) raiseAlarm(err error) {
+	if err = g.doubt(err); errors.Is(err, errInDoubt) && g.damage.CompareAndSwap(nil, &err) {
+		close(g.alarm)
+	}
 }
 
 // checkLog finds a log that has gone back, as when NATS has restarted on a damaged file.

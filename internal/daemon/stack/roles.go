@@ -25,12 +25,6 @@ func (r Role) usesBlobs() bool {
 	return slices.Contains([]Role{everything, DriverRole, "gateway", "audit", "rlm"}, r)
 }
 
-// scansLog is true of those that would serve, remove or seal by a log with a hole. A driver reads only
-// what is written after its start.
-func (r Role) scansLog() bool {
-	return slices.Contains([]Role{everything, "gateway", "audit", "snapshot"}, r)
-}
-
 // answerPresence tells the gateways that this process's services are there.
 func (s *Stack) answerPresence(bus *eventlog.Bus) (stop func(), err error) {
 	var subjects []string

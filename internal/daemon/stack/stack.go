@@ -73,11 +73,14 @@ func RunOne(ctx context.Context, config Config, role Role, service Service) erro
 // serve starts the services anew whenever the guard has a doubt. Sandboxes run on meanwhile.
 func serve(ctx context.Context, config Config, role Role, services []Service) error {
 	for suspicious := false; ; suspicious = true {
-		err := run(ctx, &Stack{Config: config, role: role, suspicious: suspicious}, services)
-		if !errors.Is(err, errInDoubt) {
+		s := &Stack{Config: config, role: role, suspicious: suspicious}
+		err := run(ctx, s, services)
+		// The service that met the damage may have failed before the guard did.
+		if s.guard != nil && s.guard.damage.Load() != nil {
+			err = *s.guard.damage.Load()
+		}
+		if !errors.Is(err, errInDoubt) || ctx.Err() != nil {
 			return err
-		} else if ctx.Err() != nil {
-			return nil
 		}
 		slog.Error(err.Error())
 	}

@@ -135,13 +135,13 @@ func (s *Stack) checkNotAstray(ctx context.Context, unowned store, installation 
 }
 
 func (s *Stack) takeOverCommand() string {
-	command := "godeld take-over"
+	words := []string{"godeld take-over"}
 	for _, setting := range [][2]string{{blobFlag, s.BlobDir}, {snapshotFlag, s.SnapshotStore}} {
 		if setting[1] != "" && setting[1] != s.Home.Path("blobs") {
-			command += fmt.Sprintf(" %s '%s'", setting[0], setting[1])
+			words = append(words, setting[0], "'"+setting[1]+"'")
 		}
 	}
-	return command
+	return strings.Join(words, " ")
 }
 
 // isInHome reports whether a store is a part of the home, so that a copy of the home has a copy of it.

@@ -27,6 +27,8 @@ type Bus struct {
 	conn *natsbus.Conn
 	// log saves a round trip on each read of its newest entry.
 	log atomic.Pointer[jetstream.Stream]
+	// scanner may be nil.
+	scanner *Scanner
 }
 
 // Connect opens a Bus that reconnects for as long as it is open.

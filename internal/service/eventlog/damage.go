@@ -2,15 +2,11 @@ package eventlog
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
-	"math"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
-
-	"godel.dev/godel/internal/wire/natsbus"
 )
 
 // ErrDamaged is wrapped by errors that say that the log has lost entries. NATS does not say so itself:
@@ -92,75 +88,4 @@ func (b *Bus) check(ctx context.Context, known []Position) error {
 		}
 	}
 	return nil
-}
-
-// Scan has NATS read, and so check, each entry after a sequence that has not been trimmed. It returns
-// the last sequence before the first that is missing, or else the log's last.
-func (b *Bus) Scan(ctx context.Context, after uint64) (sound uint64, err error) {
-	end, err := b.End(ctx)
-	for sound = after; err == nil && sound < end.Sequence; sound++ {
-		if sound, err = b.readRun(ctx, sound, end.Sequence); err != nil || sound >= end.Sequence {
-			break
-		}
-		// A run also ends where a trim does, or where its consumer was lost.
-		var stored time.Time
-		var trim Trim
-		if stored, err = b.StoredAt(ctx, sound+1); err == nil {
-			trim, err = b.Trimmed(ctx)
-		}
-		if err != nil {
-			break
-		}
-		if trim.Through > sound {
-			sound = trim.Through - 1
-		} else if stored.IsZero() {
-			return sound, fmt.Errorf("%w: entry %d cannot be read", ErrDamaged, sound+1)
-		}
-	}
-	return sound, err
-}
-
-// readRun reads headers for as long as each entry follows the one before, and returns the last of those.
-func (b *Bus) readRun(ctx context.Context, after, through uint64) (uint64, error) {
-	const batchSize = 2048
-	consumer, err := natsbus.Retry(ctx, b.conn, func(ctx context.Context) (jetstream.Consumer, error) {
-		return b.JetStream().CreateConsumer(ctx, LogStream, jetstream.ConsumerConfig{
-			Name: rand.Text(), DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: after + 1, HeadersOnly: true,
-			AckPolicy: jetstream.AckNonePolicy, Replicas: 1, MemoryStorage: true, InactiveThreshold: pullExpiry,
-		})
-	})
-	if err != nil {
-		return after, fmt.Errorf("read %s: %w", LogStream, err)
-	}
-	defer func() { _ = b.JetStream().DeleteConsumer(ctx, LogStream, consumer.CachedInfo().Name) }()
-	for after < through && ctx.Err() == nil {
-		batch, err := consumer.FetchNoWait(int(min(batchSize, through-after)))
-		if err != nil {
-			return after, fmt.Errorf("read %s: %w", LogStream, err)
-		}
-		before, broken := after, false
-		for message := range batch.Messages() {
-			if meta, err := message.Metadata(); err != nil || meta.Sequence.Stream != after+1 {
-				broken = true
-			} else if !broken {
-				after++
-			}
-		}
-		if broken || after == before {
-			break
-		}
-	}
-	return after, ctx.Err()
-}
-
-// ScanRecent is Scan of what the services read when they start, which is all after their checkpoints.
-func (b *Bus) ScanRecent(ctx context.Context) error {
-	after, err := b.OldestCheckpoint(ctx)
-	if errors.Is(err, jetstream.ErrBucketNotFound) || after == math.MaxUint64 {
-		after = 0
-	} else if err != nil {
-		return err
-	}
-	_, err = b.Scan(ctx, after)
-	return err
 }

@@ -138,12 +138,18 @@ func (b *Bus) FollowCommands(ctx context.Context, cell, node string, after uint6
 // Follow calls handle with each log entry that matches the subject and comes after the given
 // sequence, until ctx ends or handle fails. Entries that were trimmed come from the audit service.
 func (b *Bus) Follow(ctx context.Context, subject string, after uint64, handle func(events.Entry) error) error {
+	if err := b.scanOnce(ctx, after); err != nil {
+		return err
+	}
 	return b.follow(ctx, LogStream, []string{subject}, after, asEntries(handle))
 }
 
 // Replay is Follow that returns at the end of the log as it is now. It returns the sequence of the
 // last entry that matches.
 func (b *Bus) Replay(ctx context.Context, subject string, after uint64, handle func(events.Entry) error) (uint64, error) {
+	if err := b.scanOnce(ctx, after); err != nil {
+		return 0, err
+	}
 	last, err := b.LastSequence(ctx, subject)
 	if err != nil || last <= after {
 		return last, err

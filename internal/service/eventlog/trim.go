@@ -1,7 +1,6 @@
 package eventlog
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -154,28 +153,18 @@ func (b *Bus) OldestCheckpoint(ctx context.Context) (uint64, error) {
 	if err != nil && !errors.Is(err, jetstream.ErrNoObjectsFound) {
 		return 0, err
 	}
-	chunks, err := b.conn.Stream(ctx, "OBJ_"+checkpointBucket)
-	if err != nil {
-		return 0, err
-	}
 	oldest := uint64(math.MaxUint64)
 	for _, object := range objects {
 		if time.Since(object.ModTime) > abandonedAfter {
 			continue
 		}
-		// The sequence is at the start, and the state that follows may be large.
-		first, err := natsbus.Retry(ctx, b.conn, func(ctx context.Context) (*jetstream.RawStreamMsg, error) {
-			return chunks.GetMsg(ctx, 1, jetstream.WithGetMsgSubject("$O."+checkpointBucket+".C."+object.NUID))
-		})
-		if errors.Is(err, jetstream.ErrMsgNotFound) {
-			// It was just replaced, or is damaged. Either way its reader may need all of the log.
-			return 0, nil
-		} else if err != nil {
+		data, err := bucket.GetBytes(ctx, object.Name)
+		if err != nil {
 			return 0, fmt.Errorf("read the checkpoint %s: %w", object.Name, err)
 		}
-		var version, sequence uint64
-		if _, err := fmt.Fscanf(bytes.NewReader(first.Data), `{"version":%d,"sequence":%d`, &version, &sequence); err == nil {
-			oldest = min(oldest, sequence)
+		// Its own reader ignores one that is damaged too.
+		if stored := (struct{ Sequence uint64 }{}); json.Unmarshal(data, &stored) == nil {
+			oldest = min(oldest, stored.Sequence)
 		}
 	}
 	return oldest, nil
