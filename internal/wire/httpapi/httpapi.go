@@ -2,6 +2,7 @@
 package httpapi
 
 import (
+	"bytes"
 	"context"
 	"crypto/subtle"
 	"crypto/tls"
@@ -98,13 +99,14 @@ func WriteJSON(w http.ResponseWriter, status int, value any) error {
 
 // ReadBody reads a request's body, up to api.MaxRequestSize.
 func ReadBody(r *http.Request) ([]byte, error) {
-	body, err := io.ReadAll(io.LimitReader(r.Body, int64(api.MaxRequestSize)+1))
-	if len(body) > int(api.MaxRequestSize) {
+	body := bytes.NewBuffer(make([]byte, 0, min(max(r.ContentLength, 0), int64(api.MaxRequestSize))+bytes.MinRead))
+	_, err := body.ReadFrom(io.LimitReader(r.Body, int64(api.MaxRequestSize)+1))
+	if body.Len() > int(api.MaxRequestSize) {
 		// Closing a connection with unread bytes resets it, which can take the refusal along.
 		_, _ = io.CopyN(io.Discard, r.Body, int64(4*api.MiB))
 		return nil, api.FieldErrorf(api.CodeTooLarge, "data", "the request is over the limit of %s", api.MaxRequestSize)
 	}
-	return body, err
+	return body.Bytes(), err
 }
 
 // ReadJSON decodes a request's body with api.DecodeRequest.

@@ -156,6 +156,8 @@ func Admit(ctx context.Context, team string, budget api.Size) error {
 		return nil
 	}
 	call.team.waiting = slices.DeleteFunc(call.team.waiting, func(other *pacedCall) bool { return other == call })
+	// A client that does not read would keep the connection too.
+	call.Header().Set("Connection", "close")
 	return cmp.Or[error](ctx.Err(), api.Errorf(api.CodeRateLimited,
 		"%d of the team's calls wait for clients that send or read slowly; end some of those, and try again", budget/callCost))
 }
