@@ -50,7 +50,7 @@ func (g *gateway) streamEvents(w http.ResponseWriter, r *http.Request) error {
 			if !selected || (here.entry == start.entry && here.events <= start.events) {
 				continue
 			}
-			line, err := api.Marshal(sequenced{shownTo(callerOf(r), event), here.String()})
+			line, err := api.Marshal(sequenced{shownTo(callerOf(r), g.factWithoutTail(r, event)), here.String()})
 			if err != nil {
 				return err
 			}

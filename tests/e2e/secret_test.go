@@ -103,7 +103,7 @@ func TestNoSecretIsStoredAnywhere(t *testing.T) {
 	const callModel = `curl -sS -H "X-Api-Key: $BOUND" "$1/model" | tee answer`
 	answer := s.godel("exec", id, "--", "sh", "-c", callModel, "sh", server.URL)
 	assert.Equal(t, "true "+strings.TrimSpace(s.sh(id, "echo $BOUND")), answer, "the server got the key, and its echo is the placeholder")
-	assert.Equal(t, "in the submodule\n"+given+given, s.sh(id, `cat module/inner "$GIVEN_FILE"; printf %s "$GIVEN"`))
+	assert.Equal(t, "in the submodule\n"+strings.Repeat("*", 2*len(given)), s.sh(id, `cat module/inner "$GIVEN_FILE"; printf %s "$GIVEN"`))
 	s.godel("exec", id, "--", "true", given)
 	s.sh(id, "env | grep -v GIVEN= > variables; echo a-control-$((6*7))-that-is-stored > ~/control; sleep 900 >/dev/null 2>&1 &")
 	printed := s.godel(append(append([]string{"run"}, flags...), "--", "sh", "-c", `echo "$GIVEN"; base64 "$GIVEN_FILE" >&2`)...)

@@ -166,10 +166,11 @@ func (c *call) requestBuild(opened *build, wanted *e2bwire.Build) error {
 			return unsupported("fromTemplate", "a template cannot be built on a snapshot")
 		}
 	}
-	steps := script{templateDefaults: base.templateDefaults, values: map[string]string{}, nameOf: func(value string) string {
-		return "E2B_VALUE_" + c.digest(forVariable, c.team()+"/"+opened.Name+"/"+value)
-	}}
+	steps := script{templateDefaults: base.templateDefaults, values: map[string]string{}, nameOf: c.valueName}
 	if err := steps.translate(wanted); err != nil {
+		return err
+	}
+	if err := c.keepValues(&steps.templateDefaults, steps.values); err != nil {
 		return err
 	}
 	for _, hash := range steps.uploads {

@@ -118,8 +118,12 @@ func (c *call) startUp(s *sandbox) error {
 	if err != nil {
 		return err
 	}
+	values, err := c.startValues(s)
+	if err != nil {
+		return err
+	}
 	if s.note.Start != "" {
-		start := runner.command(s, e2bwire.ProcessConfig{Cmd: "/bin/sh", Args: []string{"-c", s.note.Start}})
+		start := runner.command(s, e2bwire.ProcessConfig{Cmd: "/bin/sh", Args: []string{"-c", s.note.Start}, Envs: values})
 		start.ID, start.Tag = "template-start", "start_cmd"
 		if _, err := c.godel.Start(c.ctx, s.ID, start); err != nil {
 			return err
@@ -128,7 +132,7 @@ func (c *call) startUp(s *sandbox) error {
 	if s.note.Ready == "" {
 		return nil
 	}
-	ready := runner.command(s, e2bwire.ProcessConfig{Cmd: "/bin/sh", Args: []string{"-c", `until /bin/sh -c "$0"; do sleep 0.1; done`, s.note.Ready}})
+	ready := runner.command(s, e2bwire.ProcessConfig{Cmd: "/bin/sh", Args: []string{"-c", `until /bin/sh -c "$0"; do sleep 0.1; done`, s.note.Ready}, Envs: values})
 	ready.Timeout = readyTimeout
 	result, err := c.godel.Output(c.ctx, s.ID, ready)
 	if err != nil {

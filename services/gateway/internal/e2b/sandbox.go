@@ -40,6 +40,8 @@ type templateDefaults struct {
 	// Start and Ready are shell commands.
 	Start string `json:"start,omitempty"`
 	Ready string `json:"ready,omitempty"`
+	// Values are the variables that those two need, encrypted.
+	Values map[string]string `json:"values,omitempty"`
 }
 
 func notes(value any) map[string]string {

@@ -19,9 +19,10 @@ const (
 	forTraffic purpose = "traffic"
 	forVolume  purpose = "volume"
 	forUpload  purpose = "upload"
-	// These two are for digests.
+	// These are for digests and keys.
 	forAddress  purpose = "address"
 	forVariable purpose = "variable"
+	forValue    purpose = "value"
 )
 
 func (s *Server) signerFor(kind purpose) signed.Signer {
