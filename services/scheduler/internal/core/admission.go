@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"strings"
 
+	"godel.dev/godel/internal/state/catalog"
 	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/internal/state/placement"
 	"godel.dev/godel/internal/wire/eventwire"
@@ -171,7 +172,7 @@ func (s *step) resolveSources(request decision.Request, spawn *api.Spawn) (provi
 			return provision, api.FieldErrorf(api.CodeConflict, "template", "%s is %s; `godel template get %[1]s` says more", template.Ref(), template.State)
 		}
 		provision.Snapshot, provision.Image = template.Snapshot, template.Image != ""
-		spawn.Template, spawn.Resources, spawn.Env = template.Ref(), spawn.Or(template.Resources), decision.Merged(template.Env, spawn.Env)
+		spawn.Template, spawn.Resources, spawn.Env = template.Ref(), spawn.Or(template.Resources), decision.Merged(catalog.SandboxEnv(template), spawn.Env)
 		spawn.Allow, spawn.User = union(template.Allow, spawn.Allow), cmp.Or(spawn.User, template.User)
 	}
 	provision.Volumes, err = s.volumeUses(request.Team, spawn.Volume)

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"godel.dev/godel/internal/state/catalog"
 	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/internal/state/placement"
 	"godel.dev/godel/pkg/api"
@@ -154,7 +155,7 @@ func (s *State) withTemplate(sandbox *Sandbox, ref string) *api.Spawn {
 		return found && inherited == value
 	})
 	own := slices.DeleteFunc(slices.Clone(spawn.Allow), func(rule string) bool { return slices.Contains(from.Allow, rule) })
-	spawn.Template, spawn.Env, spawn.Allow = ref, decision.Merged(onto.Env, env), union(onto.Allow, own)
+	spawn.Template, spawn.Env, spawn.Allow = ref, decision.Merged(catalog.SandboxEnv(onto), env), union(onto.Allow, own)
 	return &spawn
 }
 
