@@ -13,6 +13,8 @@ services:
     user: root
     # The listeners stay on the host's loopback, where they need no certificate.
     network_mode: host
+    # The settings are those below, and none that an earlier run had.
+    command: [--fresh]
     init: true
     restart: unless-stopped
     stop_grace_period: 1m

@@ -32,6 +32,7 @@ func command() *cobra.Command {
 	var cloud e2bAccount
 	var config stack.Config
 	var pods kata.Config
+	var fresh bool
 	drivers := func() []stack.Service {
 		drivers := append([]stack.Service{stack.Driver(worktree.Open)}, cloud.drivers()...)
 		if wantsVMs(config) {
@@ -48,10 +49,11 @@ func command() *cobra.Command {
 		Long: `Run all of Godel's services in one process, with NATS embedded, or one of them by name.
 
 State is kept in $GODEL_HOME. Each flag can also be a variable: --warm-pool is GODEL_WARM_POOL.
+The whole stack keeps its settings until they are given anew, or --fresh is.
 Sandboxes outlive godeld and are adopted when it starts again; 'godel down' stops them too.`,
 		Version: version.String(), Args: cobra.NoArgs, SilenceUsage: true, SilenceErrors: true,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
-			if slices.Contains(onTheStack, cmd.Name()) {
+			if slices.Contains(onTheStack, cmd.Name()) || (!cmd.HasParent() && !fresh) {
 				if err := stack.UseSavedSettings(); err != nil {
 					return err
 				}
@@ -67,6 +69,7 @@ Sandboxes outlive godeld and are adopted when it starts again; 'godel down' stop
 		},
 		RunE: func(cmd *cobra.Command, _ []string) error { return stack.RunAll(cmd.Context(), config, drivers()...) },
 	}
+	root.Flags().BoolVar(&fresh, "fresh", false, "forget the settings that are kept, and have only those that are given now")
 	cloud.Flags(root.PersistentFlags())
 	config.Flags(root.PersistentFlags())
 	pods.Flags(root.PersistentFlags())

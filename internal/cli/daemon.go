@@ -15,7 +15,8 @@ import (
 	"godel.dev/godel/internal/base/home"
 )
 
-func start(ctx context.Context, local home.Home, settings, flags []string) (home.Stack, error) {
+// start runs godeld with exactly these variables and flags. Of two values of a variable the last counts.
+func start(ctx context.Context, local home.Home, variables, flags []string) (home.Stack, error) {
 	const largestLog = 16 << 20
 	if info, err := os.Stat(local.LogFile()); err == nil && info.Size() > largestLog {
 		_ = os.Rename(local.LogFile(), local.LogFile()+".old")
@@ -29,12 +30,11 @@ func start(ctx context.Context, local home.Home, settings, flags []string) (home
 	if err != nil {
 		return home.Stack{}, err
 	}
-	daemon, err := daemonCommand(local, flags...)
+	daemon, err := daemonCommand(local, append([]string{"--fresh"}, flags...)...)
 	if err != nil {
 		return home.Stack{}, err
 	}
-	// The last value of a variable counts, so the caller's own still win.
-	daemon.Env = slices.Concat(settings, daemon.Env)
+	daemon.Env = slices.Concat(variables, []string{"GODEL_HOME=" + string(local)})
 	withholdInheritedFiles()
 	daemon.Stdout, daemon.Stderr, daemon.SysProcAttr = log, log, &syscall.SysProcAttr{Setsid: true}
 	if err := daemon.Start(); err != nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 
@@ -85,7 +86,7 @@ func up(ctx context.Context, local home.Home, wanted change) (home.Stack, error)
 	if err != nil {
 		return home.Stack{}, err
 	}
-	return start(ctx, local, settings, wanted.flags)
+	return start(ctx, local, append(settings, os.Environ()...), wanted.flags)
 }
 
 func restart(ctx context.Context, local home.Home, wanted change) (home.Stack, error) {
@@ -102,11 +103,16 @@ func restart(ctx context.Context, local home.Home, wanted change) (home.Stack, e
 			return before, err
 		}
 	}
-	stack, err := start(ctx, local, settings, wanted.flags)
-	if err == nil || !running || len(wanted.reset)+len(wanted.flags) == 0 || ctx.Err() != nil {
+	stack, err := start(ctx, local, append(settings, os.Environ()...), wanted.flags)
+	if err == nil || !running || ctx.Err() != nil {
 		return stack, err
 	}
-	if _, again := startAsBefore(ctx, local); again != nil {
+	settings, again := local.Settings()
+	if again == nil {
+		others := slices.DeleteFunc(os.Environ(), func(variable string) bool { return strings.HasPrefix(variable, "GODEL_") })
+		_, again = start(ctx, local, append(settings, others...), nil)
+	}
+	if again != nil {
 		return stack, errors.Join(err, again)
 	}
 	return stack, fmt.Errorf("%wThe stack runs again, with the settings that it had", err)
@@ -141,7 +147,11 @@ func settingNames(settings []string) (names []string) {
 	return names
 }
 
+// startAsBefore is up, but where the services last ran one by one it goes on with their NATS.
 func startAsBefore(ctx context.Context, local home.Home) (home.Stack, error) {
+	if last, running := local.Stack(); !running && last.URL != "" && !last.Whole {
+		return start(ctx, local, append(last.Settings, os.Environ()...), nil)
+	}
 	return up(ctx, local, change{})
 }
 

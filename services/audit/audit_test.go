@@ -331,6 +331,9 @@ func TestALogThatWentBackByItselfDoesNotBranchTheArchive(t *testing.T) {
 	trim, err := Salvage(ctx, other.Config)
 	require.NoError(t, err)
 	assert.Equal(t, head.Segment, trim.Segment, "nothing of that log is added")
+
+	require.NoError(t, os.Truncate(r.archive.Path(head.Segment), 10))
+	assert.ErrorIs(t, Check(ctx, other.Bus, r.Dir, eventlog.Position{}), ErrNoHead)
 }
 
 func TestSalvageSealsUpToTheFirstGap(t *testing.T) {

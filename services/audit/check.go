@@ -2,11 +2,15 @@ package audit
 
 import (
 	"context"
-	"log/slog"
+	"errors"
+	"fmt"
 
 	"godel.dev/godel/internal/service/eventlog"
 	"godel.dev/godel/internal/store/auditlog"
 )
+
+// ErrNoHead says that Check has found no fault with the log, but could not read the archive's head.
+var ErrNoHead = errors.New("the log cannot be compared with the archive")
 
 // Check fails with eventlog.ErrDamaged if the log has a gap, is behind the archive in dir, or lacks
 // an entry that was seen in it. A log that an operator has just replaced may be behind.
@@ -19,9 +23,9 @@ func Check(ctx context.Context, bus *eventlog.Bus, dir string, seen eventlog.Pos
 	if installation.MayBranch {
 		return bus.Check(ctx)
 	}
-	head, err := auditlog.Peek(dir)
-	if err != nil {
-		slog.Error("the log cannot be compared with the archive", "error", err)
+	head, unreadable := auditlog.Peek(dir)
+	if err := bus.Check(ctx, seen, eventlog.Position{Sequence: head.Last, Time: head.Until}); err != nil || unreadable == nil {
+		return err
 	}
-	return bus.Check(ctx, seen, eventlog.Position{Sequence: head.Last, Time: head.Until})
+	return fmt.Errorf("%w: %w", ErrNoHead, unreadable)
 }

@@ -49,11 +49,6 @@ func (s *service) sealRevocations(ctx context.Context) error {
 func (s *service) Seal(ctx context.Context) (api.Seal, error) {
 	s.sealing.Lock()
 	defer s.sealing.Unlock()
-	if s.witnessed.Segment == 0 {
-		if err := s.checkWitness(); err != nil {
-			return api.Seal{}, err
-		}
-	}
 	for {
 		err := s.sealRest(ctx)
 		if errors.Is(err, auditlog.ErrTaken) {
@@ -61,6 +56,12 @@ func (s *service) Seal(ctx context.Context) (api.Seal, error) {
 		}
 		if err != nil || s.head.Segment == s.witnessed.Segment {
 			return s.head, err
+		}
+		// Until a seal has succeeded the old head stays, and keeps a rebuild from trusting an archive that is cut.
+		if s.witnessed.Segment == 0 {
+			if err := s.checkWitness(); err != nil {
+				return s.head, err
+			}
 		}
 		if err := auditlog.WriteHead(s.headFile(), s.head); err != nil {
 			return s.head, err

@@ -10,6 +10,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"fmt"
 	"log/slog"
 	"sync"
 	"time"
@@ -47,6 +48,8 @@ type service struct {
 	Config
 	store *snapstore.Store
 	view  *view
+	// alarms has the collections that collectAt has arranged.
+	alarms sync.Map
 }
 
 // Run serves until ctx ends.
@@ -130,10 +133,31 @@ func (s *service) collect(ctx context.Context, team string) error {
 
 // unknown lists the snapshots that a restored log cannot know of. They stay for as long as an ended
 // sandbox's would, so that the operator can still go back to a log that has them.
-func (s *service) unknown(ctx context.Context, team string) ([]string, error) {
+func (s *service) unknown(ctx context.Context, team string) (ids []string, err error) {
 	installation, err := s.Bus.Installation(ctx)
-	if err != nil || time.Since(installation.Lost.Until) > api.Retention {
+	if err != nil {
 		return nil, err
 	}
-	return s.store.WrittenBetween(ctx, team, installation.Lost.From, installation.Lost.Until)
+	for _, lost := range installation.RecentlyLost() {
+		written, err := s.store.WrittenBetween(ctx, team, lost.From, lost.Until)
+		if err != nil {
+			return nil, err
+		}
+		if ids = append(ids, written...); len(written) > 0 {
+			s.collectAt(team, lost.Until.Add(api.Retention))
+		}
+	}
+	return ids, nil
+}
+
+// collectAt has the team collected at that time, whether or not anything is removed by then.
+func (s *service) collectAt(team string, due time.Time) {
+	if _, set := s.alarms.LoadOrStore(fmt.Sprint(team, due.UnixNano()), true); set {
+		return
+	}
+	time.AfterFunc(time.Until(due), func() {
+		s.view.mutex.Lock()
+		defer s.view.mutex.Unlock()
+		s.view.dirty[team] = true
+	})
 }

@@ -74,7 +74,7 @@ func TestAStoreHasOneOwner(t *testing.T) {
 			restore := drill.godeld("log-restore")
 			restore.Stdin = strings.NewReader(backup)
 			start(t, restore).succeed()
-			drill.fails(1, "godeld take-over "+flag, "up", "--", flag, store)
+			drill.fails(1, "godeld take-over", "up", "--", flag, store)
 			assert.Equal(t, untouched, contents(t, store))
 			assert.Equal(t, "after\n", production.godel("run", "--from", "after", "--", "cat", "notes"))
 			production.godel("down")
@@ -195,6 +195,13 @@ func TestANodesNameHasOneDriver(t *testing.T) {
 	worker.says("serving")
 	assert.Equal(t, "alive\n", s.sh(id, "echo alive"))
 
+	// On another disk its files have other inodes.
+	worker.kill()
+	start(t, exec.Command("sh", "-ec", `cp "$0" "$0.moved"; mv "$0.moved" "$0"`, first.home.Path("id"))).succeed()
+	worker = s.joining(first, blobs, "--node", "worker")
+	worker.says("serving")
+	assert.Equal(t, "alive\n", s.sh(id, "echo alive"))
+
 	// A name that holds nothing is free.
 	s.godel("rm", "--grace", "0", id)
 	s.try("wait", id)
@@ -209,4 +216,8 @@ func TestADriverThatDoesNotFitTheInstallationIsRefused(t *testing.T) {
 	assert.Contains(t, s.joining(bare, "--node", "worker").wait().stderr, "secret is missing")
 	assert.NoFileExists(t, bare.home.Path("secret"))
 	assert.Regexp(t, "--blob-dir: .* is not the store that this installation has used", s.joining(s.sibling("secret"), "--node", "worker").wait().stderr)
+	bus, err := url.Parse(s.access()["NATS_URL"])
+	require.NoError(t, err)
+	collector := s.sibling("secret").godeld("snapshot", "--nats-url", bus.Host, "--nats-accounts", "--snapshot-store", s.home.Path("blobs", "snapshots"))
+	assert.Contains(t, start(t, collector).wait().stderr, "--blob-dir: ", "it could not compare the log with the archive")
 }

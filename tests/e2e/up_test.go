@@ -217,6 +217,7 @@ func TestSettingsAreKeptUntilTheyAreChanged(t *testing.T) {
 	assert.False(t, before.Process.Alive())
 	assert.Equal(t, 8, room())
 	s.fails(1, "runs again, with the settings that it had", "restart", "--", "--max-sandboxes", "0")
+	s.with("GODEL_LISTEN=bad").fails(1, "runs again, with the settings that it had", "restart")
 	s.fails(1, "is not one of the settings that are kept", "restart", "--reset", "max-sandbox")
 	assert.Equal(t, 8, room())
 	s.godel("restart", "--reset", "max-sandboxes")
@@ -224,6 +225,12 @@ func TestSettingsAreKeptUntilTheyAreChanged(t *testing.T) {
 	s.release(id)
 	s.godel("wait", id)
 	assert.Equal(t, "moment\n", s.godel("logs", id), "the job has run through every restart")
+
+	s.godel("down")
+	s.fails(1, "is not the store that this installation has used", "up", "--reset", "snapshot-store")
+	start(t, s.godeld()).says("serving")
+	assert.Equal(t, "moment\n", s.godel("run", "--from", "moment", "--", "cat", "notes"), "a godeld that is started by hand has the settings too")
+	s.godel("down")
 }
 
 func TestDoctorFailsWhileAServiceIsMissing(t *testing.T) {

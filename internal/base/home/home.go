@@ -85,7 +85,7 @@ type Stack struct {
 	Whole   bool    `json:"whole"`
 	// Home is where it ran, which in a copy of the home is another folder.
 	Home Home `json:"home,omitempty"`
-	// Settings are where an older Godel kept Home.Settings.
+	// Settings are those of a gateway that runs alone. An older Godel kept a whole stack's here too.
 	Settings []string `json:"settings,omitempty"`
 }
 

@@ -6,8 +6,10 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"syscall"
 	"testing"
 
+	"github.com/nats-io/nats.go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -65,4 +67,17 @@ func TestBadBytesAnywhereInAnEntryAreFoundBeforeAReaderPassesThem(t *testing.T) 
 			})
 		}
 	}
+}
+
+func TestAClientsWordsAreNoFailure(t *testing.T) {
+	const words = "Filestore [GODEL_LOG] Critical write error JetStream out of no space left on device"
+	running, err := Start("127.0.0.1:0", t.TempDir(), Accounts{Services: User{"services", "password"}})
+	require.NoError(t, err)
+	_, err = nats.Connect(running.ClientURL(), nats.Name(words), nats.UserInfo(words, "wrong"))
+	require.Error(t, err)
+	running.Stop()
+	assert.NoError(t, running.Failure())
+
+	running.log.Errorf("Filestore [GODEL_LOG] Critical write error: %v", syscall.ENOSPC)
+	assert.ErrorContains(t, running.Failure(), "no space left")
 }

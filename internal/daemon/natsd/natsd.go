@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"maps"
 	"net"
+	"regexp"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -109,12 +110,14 @@ func (s *Server) Failure() error {
 
 type logger struct{ fatal, failure atomic.Pointer[string] }
 
-// note looks for a stream that NATS has given up, which it tells only its log. It reports whether the
-// message is news: after such a failure NATS repeats it for every write.
-func (l *logger) note(message string) (isNews bool) {
-	has := func(part string) bool { return strings.Contains(strings.ToLower(message), strings.ToLower(part)) }
-	isFull := has(syscall.ENOSPC.Error()) || has(syscall.EDQUOT.Error())
-	if has("critical write error") || has("JetStream out of") || (isFull && has("error recreating stream")) {
+// givesUp matches the formats in which NATS says that it has given up a stream, which it tells only its
+// log. They are anchored, since a line about a client begins with its address and then has its own words.
+var givesUp = regexp.MustCompile(`^(Filestore \[[^]]*\] Critical write error|JetStream stream '%s > %s' critical write error|JetStream out of )`)
+
+// note looks for a failure. It reports whether the message is news: NATS repeats one for every write.
+func (l *logger) note(format, message string) (isNews bool) {
+	isFull := strings.Contains(message, syscall.ENOSPC.Error()) || strings.Contains(message, syscall.EDQUOT.Error())
+	if givesUp.MatchString(format) || (isFull && strings.HasPrefix(format, "  Error recreating stream")) {
 		return l.failure.CompareAndSwap(nil, &message)
 	}
 	return !isFull || l.failure.Load() == nil
@@ -127,14 +130,14 @@ func (*logger) Tracef(string, ...any)  {}
 func (l *logger) Warnf(format string, args ...any) {
 	// The passwords are generated, and never written to a configuration file.
 	// A stream's index is only a cache, which is made anew after a crash or a full disk.
-	isRoutine := strings.HasPrefix(format, "Plaintext passwords") || strings.Contains(strings.ToLower(format), "stream state")
-	if message := fmt.Sprintf(format, args...); !isRoutine && l.note(message) {
+	isRoutine := strings.HasPrefix(format, "Plaintext passwords") || (strings.HasPrefix(format, "Filestore [") && strings.Contains(strings.ToLower(format), "stream state"))
+	if message := fmt.Sprintf(format, args...); !isRoutine && l.note(format, message) {
 		slog.Warn("NATS: " + message)
 	}
 }
 
 func (l *logger) Errorf(format string, args ...any) {
-	if message := fmt.Sprintf(format, args...); l.note(message) {
+	if message := fmt.Sprintf(format, args...); l.note(format, message) {
 		slog.Error("NATS: " + message)
 	}
 }

@@ -10,7 +10,6 @@ import (
 
 	"godel.dev/godel/internal/service/eventlog"
 	"godel.dev/godel/internal/store/auditlog"
-	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/services/audit"
 )
 
@@ -69,7 +68,7 @@ func (s *Stack) tryAdmit(ctx context.Context, bus *eventlog.Bus, stores []store)
 			return s.refusal(store, owners[index], mine)
 		}
 	}
-	if mine != stored {
+	if !mine.Equal(stored) {
 		if err := bus.SetInstallation(ctx, mine); err != nil {
 			return err
 		}
@@ -93,7 +92,7 @@ func (s *Stack) noteStores(ctx context.Context, bus *eventlog.Bus, stores []stor
 			*noted = store.location
 		}
 	}
-	if err != nil || changed == stored {
+	if err != nil || changed.Equal(stored) {
 		return err
 	}
 	return bus.SetInstallation(ctx, changed)
@@ -135,10 +134,14 @@ func (s *Stack) identify(ctx context.Context, bus *eventlog.Bus) (stored, mine e
 // checkLog reads every entry only after a doubt. Otherwise each reader has its own part scanned, so that
 // a start takes no longer as the log grows.
 func (s *Stack) checkLog(ctx context.Context, bus *eventlog.Bus) (err error) {
-	if s.role.usesBlobs() || s.role.usesSnapshots() {
+	if s.role.usesBlobs() {
 		err = audit.Check(ctx, bus, auditlog.Dir(s.BlobDir), s.readLastSeen())
 	} else {
 		err = bus.Check(ctx)
+	}
+	if errors.Is(err, audit.ErrNoHead) {
+		slog.Error("no snapshot is removed until the archive is mended", "error", err)
+		err = nil
 	}
 	if err == nil && s.suspicious {
 		_, err = bus.Scan(ctx, 0)
@@ -181,9 +184,7 @@ func (s *Stack) repair(ctx context.Context, bus *eventlog.Bus, mine eventlog.Ins
 		if rebuilt.ID, rebuilt.Home, rebuilt.MayBranch = mine.ID, mine.Home, false; mine.Origin == eventlog.Upgraded {
 			rebuilt.Origin = mine.Origin
 		}
-		if time.Since(mine.Lost.Until) < api.Retention {
-			rebuilt.Lost.From = mine.Lost.From
-		}
+		rebuilt.Lost = append(mine.RecentlyLost(), rebuilt.Lost...)
 		return bus.SetInstallation(ctx, rebuilt)
 	})
 	if err != nil {
@@ -227,7 +228,7 @@ func (s *Stack) succeed(ctx context.Context, bus *eventlog.Bus, stores []store) 
 	if err := bus.Check(ctx); err != nil {
 		return mine, fmt.Errorf("%w; rebuild or restore it first", err)
 	}
-	owns := stored == mine
+	owns := stored.Equal(mine)
 	for _, store := range stores {
 		found, err := store.owner(ctx)
 		if err != nil {
@@ -245,7 +246,7 @@ func (s *Stack) succeed(ctx context.Context, bus *eventlog.Bus, stores []store) 
 	if head, _ := auditlog.Peek(auditlog.Dir(s.BlobDir)); end.Sequence == 0 && head.Segment > 0 {
 		return mine, fmt.Errorf("the log is empty, and %s has an archive; run `godeld log-rebuild` first, or move the archive away to begin anew", auditlog.Dir(s.BlobDir))
 	}
-	if !stored.MayBranch {
+	if !stored.MayBranch || len(stored.Lost) == 0 {
 		if err := bus.SetUp(ctx); err != nil {
 			return mine, err
 		}
@@ -256,6 +257,6 @@ func (s *Stack) succeed(ctx context.Context, bus *eventlog.Bus, stores []store) 
 			return mine, err
 		}
 	}
-	mine.Lost.Until = time.Now().UTC()
+	mine.Lost[len(mine.Lost)-1].Until = time.Now().UTC()
 	return mine, bus.SetInstallation(ctx, mine)
 }

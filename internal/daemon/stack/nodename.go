@@ -4,11 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"time"
 
 	"godel.dev/godel/internal/service/eventlog"
+	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )
 
@@ -66,29 +70,42 @@ func (s *Stack) checkNameIsFree(ctx context.Context, bus *eventlog.Bus, name str
 	} else if installation.Home == owner.Home {
 		return fmt.Errorf("--node: the node %q is that of the stack at %s; %s", name, owner.Place, remedy)
 	}
-	live, err := countSandboxes(ctx, bus, name)
-	if err != nil || live == 0 {
+	live, err := liveSandboxes(ctx, bus, name)
+	if err != nil || len(live) == 0 || s.hasRecords(name, live) {
 		return err
 	}
 	return fmt.Errorf("--node: the node %q is the driver at %s, which is down but still has %d sandboxes; %s, or if that host is gone for good run `godel node drain %[1]s --force` first",
-		name, owner.Place, live, remedy)
+		name, owner.Place, len(live), remedy)
 }
 
-// countSandboxes counts those on a node that have not ended. It reads the whole log, which only a
+// hasRecords reports whether this home is the one that had the sandboxes, and has only been moved.
+func (s *Stack) hasRecords(node string, live map[string]api.State) (found bool) {
+	records, _ := os.ReadDir(filepath.Join(s.Home.NodeDir(node), "sandboxes"))
+	for id, state := range live {
+		if slices.ContainsFunc(records, func(record fs.DirEntry) bool { return strings.HasPrefix(record.Name(), id) }) {
+			found = true
+		} else if state != api.Starting && state != api.Stopping {
+			return false
+		}
+	}
+	return found
+}
+
+// liveSandboxes has those on a node that have not ended. It reads the whole log, which only a
 // name that moves to another home has to wait for.
-func countSandboxes(ctx context.Context, bus *eventlog.Bus, node string) (int, error) {
-	live := map[string]bool{}
+func liveSandboxes(ctx context.Context, bus *eventlog.Bus, node string) (map[string]api.State, error) {
+	live := map[string]api.State{}
 	_, err := bus.Replay(ctx, eventlog.DecisionSubjects("*"), 0, func(entry events.Entry) error {
 		for _, event := range entry.Events {
 			if sandbox, carries := events.SandboxOf(event); carries && sandbox.Node == node && !sandbox.State.Ended() {
-				live[sandbox.ID] = true
+				live[sandbox.ID] = sandbox.State
 			} else if carries {
 				delete(live, sandbox.ID)
 			}
 		}
 		return nil
 	})
-	return len(live), err
+	return live, err
 }
 
 // keepNode ends when another home has the name, which it can take while this one is cut off.

@@ -21,8 +21,9 @@ func (r Role) usesSnapshots() bool {
 	return slices.Contains([]Role{everything, DriverRole, "gateway", "snapshot"}, r)
 }
 
+// usesBlobs is true of the snapshot service too, which compares the log with the archive.
 func (r Role) usesBlobs() bool {
-	return slices.Contains([]Role{everything, DriverRole, "gateway", "audit", "rlm"}, r)
+	return r.usesSnapshots() || r == "audit" || r == "rlm"
 }
 
 // answerPresence tells the gateways that this process's services are there.

@@ -321,7 +321,12 @@ func Gateway(ctx context.Context, s *Stack, ready func()) error {
 		Keyring: s.keyring(), Sealer: sealer, PreviewListener: previews, PreviewURL: previewURL, Spool: spool,
 		SnapshotStore: s.snapshotStore(), TeamAccess: s.teamAccess, RunToken: s.secret.runToken, WebhookSecret: s.secret.webhookSecret, NodeTLS: s.identity.dialing(),
 		Ready: func() {
-			err := s.Home.SaveSettings(s.settings)
+			var err error
+			if announced.Whole {
+				err = s.Home.SaveSettings(s.settings)
+			} else {
+				announced.Settings = s.settings
+			}
 			if err == nil {
 				err = s.Home.Announce(announced)
 			}

@@ -14,6 +14,7 @@ import (
 	"godel.dev/godel/internal/base/durable"
 	"godel.dev/godel/internal/service/eventlog"
 	"godel.dev/godel/internal/store/auditlog"
+	"godel.dev/godel/internal/store/blob"
 	"godel.dev/godel/internal/store/snapstore"
 )
 
@@ -120,8 +121,8 @@ func (s *Stack) refusal(refused store, found owner, installation eventlog.Instal
 // saved to a forgotten setting's default, or to a mount point that is not mounted, is found by nobody.
 func (s *Stack) checkNotAstray(ctx context.Context, unowned store, installation eventlog.Installation) error {
 	noted := *unowned.noted(&installation)
-	// A whole stack keeps its settings, so there a new location is meant.
-	if noted == "" || (s.embedded != nil && (noted != unowned.location || s.isInHome(unowned.location))) {
+	// A whole stack may be given a new location, and may have lost the one in its home. It never just falls back to that one.
+	if noted == "" || (s.embedded != nil && (noted == unowned.location) == s.isDefault(unowned)) {
 		return nil
 	}
 	// Another service may have claimed it just now.
@@ -134,14 +135,13 @@ func (s *Stack) checkNotAstray(ctx context.Context, unowned store, installation 
 		unowned.flag, unowned.location, noted, s.takeOverCommand())
 }
 
+func (s *Stack) isDefault(given store) bool {
+	return given.location == s.Home.Path("blobs") || given.location == blob.SnapshotDir(s.Home.Path("blobs"))
+}
+
+// takeOverCommand names both stores, since the settings that are kept may name others.
 func (s *Stack) takeOverCommand() string {
-	words := []string{"godeld take-over"}
-	for _, setting := range [][2]string{{blobFlag, s.BlobDir}, {snapshotFlag, s.SnapshotStore}} {
-		if setting[1] != "" && setting[1] != s.Home.Path("blobs") {
-			words = append(words, setting[0], "'"+setting[1]+"'")
-		}
-	}
-	return strings.Join(words, " ")
+	return fmt.Sprintf("godeld take-over %s '%s' %s '%s'", blobFlag, s.BlobDir, snapshotFlag, s.snapshotStore())
 }
 
 // isInHome reports whether a store is a part of the home, so that a copy of the home has a copy of it.

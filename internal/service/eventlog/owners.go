@@ -6,12 +6,15 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"reflect"
+	"slices"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"godel.dev/godel/internal/wire/natsbus"
+	"godel.dev/godel/pkg/api"
 )
 
 // ownersStream says which installation this is, and which home has each node's name. It is in no
@@ -49,10 +52,18 @@ type Installation struct {
 	SnapshotStore string `json:"snapshot_store,omitempty"`
 	// MayBranch says that an operator has replaced the log, and that none of the new one is sealed yet.
 	MayBranch bool `json:"may_branch,omitempty"`
-	// Lost is the time of which the log knows nothing, since it was restored.
-	Lost Period `json:"lost,omitzero"`
+	// Lost are the times of which the log knows nothing, since it was restored. The latest is last.
+	Lost []Period `json:"lost,omitempty"`
 
 	revision uint64
+}
+
+// Equal reports whether two records say the same.
+func (i Installation) Equal(other Installation) bool { return reflect.DeepEqual(i, other) }
+
+// RecentlyLost are those of Lost that ended within api.Retention.
+func (i Installation) RecentlyLost() []Period {
+	return slices.DeleteFunc(slices.Clone(i.Lost), func(lost Period) bool { return time.Since(lost.Until) > api.Retention })
 }
 
 // Period is a span of time.

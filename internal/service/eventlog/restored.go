@@ -32,7 +32,7 @@ func (b *Bus) MarkRestored(ctx context.Context, until time.Time) error {
 	if err != nil {
 		return err
 	}
-	return b.SetInstallation(ctx, Installation{ID: rand.Text(), Origin: Restored, MayBranch: true, Lost: lost, revision: before.revision})
+	return b.SetInstallation(ctx, Installation{ID: rand.Text(), Origin: Restored, MayBranch: true, Lost: append(before.RecentlyLost(), lost), revision: before.revision})
 }
 
 // cells lists those that have decided something.
