@@ -39,7 +39,7 @@ func TestOutputKeepsOrderAndLengthFromEveryOffset(t *testing.T) {
 			require.NoError(t, wanted.add(kind, []byte(masked[at[kind]:][:size])))
 			pieces, at[kind] = append(pieces, piece{kind, size}), at[kind]+size
 		}
-		for offset := range len(wanted) {
+		for offset := range wanted {
 			var got seen
 			output := passwords.Output(OutputOptions{Offset: int64(offset)}, got.add)
 			clear(at)
