@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"godel.dev/godel/internal/base/diskspace"
 	"godel.dev/godel/internal/node/guestclient"
 	"godel.dev/godel/pkg/driver"
 )
@@ -130,7 +131,23 @@ func (b *backend) bind(ctx context.Context, name string, workspace driver.Worksp
 	if err := b.markWorkless(name); err != nil {
 		return driver.Binding{}, err
 	}
+	// The files that a volume already has must not pass for growth.
+	if len(workspace.Volumes) == 0 {
+		diskspace.WritesTo(ctx, name, b.measureOf(name))
+	} else {
+		defer diskspace.WritesTo(ctx, name, b.measureOf(name))
+	}
 	return b.driver.Bind(ctx, name, workspace)
+}
+
+// measureOf finds nothing if the backend keeps its files elsewhere than on the node's disk.
+func (b *backend) measureOf(name string) diskspace.Measure {
+	return func() (taken diskspace.Amount, err error) {
+		if meter, ok := b.driver.(driver.DiskMeter); ok {
+			taken.Bytes, taken.Inodes, err = meter.DiskUse(name)
+		}
+		return taken, err
+	}
 }
 
 func (b *backend) discard(ctx context.Context, unused *instance) {

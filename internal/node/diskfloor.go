@@ -2,8 +2,10 @@ package node
 
 import (
 	"context"
+	"math"
 	"slices"
 	"sync"
+	"syscall"
 	"time"
 
 	"godel.dev/godel/internal/base/diskspace"
@@ -26,10 +28,9 @@ const (
 
 // diskFloor decides which teams must give way when the node's disk, or that of the stores, is nearly full.
 type diskFloor struct {
-	// dirs are on those disks, the node's own first.
-	dirs []string
-	// countsStored says that the teams' snapshots are on one of them, and not in a bucket.
-	countsStored bool
+	// disks has the node's own first.
+	disks []disk
+	look  func(dir string) (diskspace.Space, error)
 
 	mutex sync.Mutex
 	// held is what each team's sandboxes took when they were last measured, and stored what its last start order said.
@@ -37,25 +38,53 @@ type diskFloor struct {
 	stored map[string]api.Size
 	// stops counts how often each team was stopped since the disk was last above its floor.
 	stops map[string]int
+	// reached is when the node's disk was last seen under its floor.
+	reached time.Time
 	// tasks are oldest first.
 	tasks []*diskTask
 }
 
+// disk is a file system that the node writes to.
+type disk struct {
+	dir string
+	// hasSandboxes and hasSnapshots say what counts as a team's part of it.
+	hasSandboxes, hasSnapshots bool
+}
+
 // diskTask is a start, or git's reading of saved work. These write to caches and to spare instances,
-// where no sandbox's measurement sees it.
+// which its places name.
 type diskTask struct {
 	spec   *spec
 	began  time.Time
 	cancel context.CancelCauseFunc
+	places diskspace.Places
+}
+
+// sharesPlaceWith is true of starts that wait for one fetch, which ends only when all are called off.
+func (t *diskTask) sharesPlaceWith(other *diskTask) bool {
+	others := other.places.All()
+	for name := range t.places.All() {
+		if others[name] != nil {
+			return true
+		}
+	}
+	return false
 }
 
 // newDiskFloor takes "" as the folder of snapshots that are in a bucket.
 func newDiskFloor(nodeDir, blobDir, snapshotDir string) *diskFloor {
-	f := &diskFloor{dirs: []string{nodeDir, blobDir}, stored: map[string]api.Size{}, stops: map[string]int{}}
-	if snapshotDir != "" {
-		f.dirs, f.countsStored = append(f.dirs, snapshotDir), true
+	f := &diskFloor{look: diskspace.Of, stored: map[string]api.Size{}, stops: map[string]int{}}
+	for _, dir := range []string{nodeDir, blobDir, snapshotDir} {
+		if dir != "" && !slices.ContainsFunc(f.disks, func(known disk) bool { return onOneDevice(known.dir, dir) }) {
+			f.disks = append(f.disks, disk{dir: dir, hasSandboxes: dir == nodeDir, hasSnapshots: onOneDevice(dir, snapshotDir)})
+		}
 	}
 	return f
+}
+
+func onOneDevice(a, b string) bool {
+	var first, second syscall.Stat_t
+	return syscall.Stat(a, &first) == nil && syscall.Stat(b, &second) == nil && first.Dev == second.Dev
 }
 
 func diskFull(spec *spec, consequence string) error {
@@ -65,18 +94,44 @@ func diskFull(spec *spec, consequence string) error {
 
 // isReached is about the node's own disk.
 func (f *diskFloor) isReached() bool {
-	space, err := diskspace.Of(f.dirs[0])
+	space, err := f.look(f.disks[0].dir)
 	return err == nil && space.Level() < 1
+}
+
+// level is that of the fullest disk.
+func (f *diskFloor) level() float64 {
+	level := math.Inf(1)
+	for _, disk := range f.disks {
+		if space, err := f.look(disk.dir); err == nil {
+			level = min(level, space.Level())
+		}
+	}
+	return level
+}
+
+func (f *diskFloor) noteReached() {
+	f.mutex.Lock()
+	defer f.mutex.Unlock()
+	f.reached = time.Now()
+}
+
+func (f *diskFloor) wasReachedSince(then time.Time) bool {
+	f.mutex.Lock()
+	defer f.mutex.Unlock()
+	return !f.reached.Before(then)
+}
+
+// givesWay reports whether it is this team that must free room.
+func (f *diskFloor) givesWay(spec *spec) bool {
+	return f.stopsOf(spec.Team) > 0 || f.checkStore(spec) != nil
 }
 
 // checkStart refuses a new sandbox of a team that must give way. One that stores nothing may be needed to pull
 // work, or to empty a volume.
 func (f *diskFloor) checkStart(spec *spec) error {
-	if f.countsStored {
-		f.mutex.Lock()
-		f.stored[spec.Team] = spec.Stored
-		f.mutex.Unlock()
-	}
+	f.mutex.Lock()
+	f.stored[spec.Team] = spec.Stored
+	f.mutex.Unlock()
 	if !placement.Stores(&spec.Request) {
 		return f.checkWrite(spec)
 	}
@@ -85,8 +140,8 @@ func (f *diskFloor) checkStart(spec *spec) error {
 
 // checkStore refuses what would add to the storage of a team that must give way.
 func (f *diskFloor) checkStore(spec *spec) error {
-	for _, dir := range f.dirs {
-		if space, err := diskspace.Of(dir); err == nil && space.Level() < 1 && f.largest(space) == spec.Team {
+	for _, disk := range f.disks {
+		if space, err := f.look(disk.dir); err == nil && space.Level() < 1 && f.largest(disk, space) == spec.Team {
 			return diskFull(spec, "team "+spec.Team+" takes the most of it")
 		}
 	}
@@ -95,11 +150,9 @@ func (f *diskFloor) checkStore(spec *spec) error {
 
 // countStored adds a snapshot to what the team's last start order said.
 func (f *diskFloor) countStored(team string, added api.Size) {
-	if f.countsStored {
-		f.mutex.Lock()
-		defer f.mutex.Unlock()
-		f.stored[team] += added
-	}
+	f.mutex.Lock()
+	defer f.mutex.Unlock()
+	f.stored[team] += added
 }
 
 // checkWrite refuses new commands and files to a team that has been stopped too often.
@@ -110,13 +163,20 @@ func (f *diskFloor) checkWrite(spec *spec) error {
 	return nil
 }
 
-// largest is the team that takes the most, or "" if none takes much.
-func (f *diskFloor) largest(space diskspace.Space) (largest string) {
+// largest is the team that takes the most of a disk, or "" if none takes much.
+func (f *diskFloor) largest(of disk, space diskspace.Space) (largest string) {
 	f.mutex.Lock()
 	defer f.mutex.Unlock()
 	most := leastHolding
 	consider := func(team string) {
-		if holding := space.Floors(f.held[team].Plus(diskspace.Amount{Bytes: int64(f.stored[team])})); holding > most {
+		var part diskspace.Amount
+		if of.hasSandboxes {
+			part = f.held[team]
+		}
+		if of.hasSnapshots {
+			part.Bytes += int64(f.stored[team])
+		}
+		if holding := space.Floors(part); holding > most {
 			largest, most = team, holding
 		}
 	}
@@ -134,7 +194,7 @@ func (f *diskFloor) choose(space diskspace.Space, held map[string]diskspace.Amou
 	f.mutex.Lock()
 	f.held = held
 	f.mutex.Unlock()
-	level, largest, fastest := space.Level(), f.largest(space), 0.0
+	level, largest, fastest := space.Level(), f.largest(f.disks[0], space), 0.0
 	for _, grown := range growth {
 		fastest = max(fastest, grown)
 	}
@@ -180,7 +240,7 @@ func (f *diskFloor) runTask(ctx context.Context, spec *spec, work func(context.C
 		f.tasks = slices.DeleteFunc(f.tasks, func(other *diskTask) bool { return other == task })
 		cancel(nil)
 	}()
-	err := work(within)
+	err := work(diskspace.WithPlaces(within, &task.places))
 	if err != nil && within.Err() != nil && ctx.Err() == nil {
 		return context.Cause(within)
 	}

@@ -30,7 +30,7 @@ func TestWhichTeamIsStoppedAtTheFloor(t *testing.T) {
 		"nobody for a small write":            {0.1, byTeam{"red": 2}, byTeam{"red": 0.001}, "", nil},
 		"nobody who takes little":             {0.9, byTeam{"red": 0.2}, byTeam{"red": 0.1}, "", nil},
 	} {
-		f, held := newDiskFloor("", "", ""), map[string]diskspace.Amount{}
+		f, held := newDiskFloor(t.TempDir(), "", ""), map[string]diskspace.Amount{}
 		for team, floors := range test.held {
 			held[team] = diskspace.Amount{Bytes: int64(floors * float64(floor))}
 		}
@@ -41,7 +41,7 @@ func TestWhichTeamIsStoppedAtTheFloor(t *testing.T) {
 }
 
 func TestATaskThatIsCalledOffSaysWhy(t *testing.T) {
-	f, own := newDiskFloor("", "", ""), &spec{}
+	f, own := newDiskFloor(t.TempDir(), "", ""), &spec{}
 	err := f.runTask(t.Context(), own, func(ctx context.Context) error {
 		f.runningTasks()[0].cancel(diskFull(own, "so on"))
 		return ctx.Err()
@@ -62,4 +62,31 @@ func TestABundleThatDoesNotFitTheQuotaIsLeftToThePull(t *testing.T) {
 		assert.Nil(r, end.Snapshot.Error)
 		assert.NoFileExists(r, r.node.storage.blobs.Path(first.ID, blob.Bundle))
 	})
+}
+
+func TestATeamsPartOfADiskIsWhatItHasOnThatDisk(t *testing.T) {
+	// /dev is a file system of its own on every host, and nothing is written to it.
+	nodeDir, elsewhere := t.TempDir(), "/dev"
+	for name, test := range map[string]struct{ store, full, wanted string }{
+		"one disk":            {t.TempDir(), nodeDir, "stores"},
+		"the node's, of two":  {elsewhere, nodeDir, "runs"},
+		"the store's, of two": {elsewhere, elsewhere, "stores"},
+		"beside a bucket":     {"", nodeDir, "runs"},
+	} {
+		f := newDiskFloor(nodeDir, nodeDir, test.store)
+		f.look = func(dir string) (diskspace.Space, error) {
+			if dir == test.full {
+				return spaceAt(0.9), nil
+			}
+			return spaceAt(2), nil
+		}
+		f.held = map[string]diskspace.Amount{"runs": {Bytes: int64(2 * testFloor)}}
+		f.countStored("stores", 3*testFloor)
+		if test.full == elsewhere {
+			f.held["runs"] = diskspace.Amount{Bytes: int64(4 * testFloor)}
+		}
+		for _, team := range []string{"runs", "stores"} {
+			assert.Equal(t, team == test.wanted, f.checkStore(&spec{StartOrder: control.StartOrder{Team: team}}) != nil, "%s: %s", name, team)
+		}
+	}
 }

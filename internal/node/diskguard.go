@@ -55,15 +55,15 @@ type diskGuard struct {
 
 // diskWriter is what the guard knows of one sandbox.
 type diskWriter struct {
-	// files is the last measurement, or nil. output is the size of the job's output.
-	files  *diskspace.Amount
+	// files is the last measurement. output is the size of the job's output.
+	files  measurement
 	output int64
 	// suspect says that it is measured in every round.
 	suspect bool
 	// asked is when the last measurement was begun.
 	asked time.Time
-	// pending gets the measurement that is under way, or nil if that fails.
-	pending chan *diskspace.Amount
+	// pending gets the measurement that is under way.
+	pending chan measurement
 	// written is the count of writes at the last round that this measurement was late for, or else 0.
 	// assumed adds up the growth that was put down to those.
 	written, assumed int64
@@ -72,11 +72,31 @@ type diskWriter struct {
 	// stopping is set while its commands are being killed, and stopped until it is next measured afresh.
 	stopping atomic.Bool
 	stopped  bool
+	// wasStopped says that it has been stopped at some time since the disk came near its floor.
+	wasStopped bool
+}
+
+// measurement has what a sandbox's instance and the places of its task take, by name, where that could be told.
+type measurement map[string]diskspace.Amount
+
+// since leaves out the places that only one of the two has.
+func (m measurement) since(earlier measurement) (grown diskspace.Amount) {
+	for name, now := range m {
+		if before, known := earlier[name]; known {
+			grown = grown.Plus(now.Minus(before))
+		}
+	}
+	return grown
+}
+
+func newDiskGuard(n *node) *diskGuard {
+	g := &diskGuard{node: n, floor: n.storage.floor, busySlots: newSlots(parallelMeasure), idleSlots: newSlots(1)}
+	g.meter, _ = n.backend.driver.(driver.DiskMeter)
+	return g
 }
 
 func (n *node) guardDisk(ctx context.Context) error {
-	g := &diskGuard{node: n, floor: n.storage.floor, busySlots: newSlots(parallelMeasure), idleSlots: newSlots(1)}
-	g.meter, _ = n.backend.driver.(driver.DiskMeter)
+	g := newDiskGuard(n)
 	defer g.workers.Wait()
 	for {
 		level := watchLevel + 1
@@ -98,7 +118,7 @@ func (g *diskGuard) check(ctx context.Context, space diskspace.Space) {
 	level := space.Level()
 	if level >= 1 {
 		g.floor.forgive()
-	} else if time.Since(g.pruned) > time.Minute {
+	} else if g.floor.noteReached(); time.Since(g.pruned) > time.Minute {
 		g.pruned = time.Now()
 		g.workers.Go(g.node.shrinkCaches)
 	}
@@ -113,9 +133,10 @@ func (g *diskGuard) check(ctx context.Context, space diskspace.Space) {
 	}
 }
 
-// round measures all sandboxes, and stops those that must give way.
+// round measures all sandboxes, and stops those that must give way. A fall that no measurement explains is
+// charged to nobody, since any program of the host may be the cause.
 func (g *diskGuard) round(ctx context.Context, space diskspace.Space) {
-	fall, previous := g.level-space.Level(), g.measured
+	fall := g.level - space.Level()
 	if g.writers == nil {
 		fall = 0
 	}
@@ -124,18 +145,11 @@ func (g *diskGuard) round(ctx context.Context, space diskspace.Space) {
 	if g.unexplained++; explained >= fall/2 {
 		g.unexplained = 0
 	}
-	// What no sandbox explains is put down to the task that has run the longest, if it has run all the while.
-	if tasks := g.floor.runningTasks(); len(tasks) > 0 && tasks[0].began.Before(previous) && g.unexplained > 0 {
-		for s, writer := range g.writers {
-			if s.spec == tasks[0].spec && !writer.stopped {
-				writer.growth += fall - explained
-			}
-		}
-	}
 	held, growth := map[string]diskspace.Amount{}, map[string]float64{}
 	for s, writer := range g.writers {
-		if held[s.Team] = held[s.Team].Plus(diskspace.Amount{Bytes: writer.output + writer.assumed}); writer.files != nil {
-			held[s.Team] = held[s.Team].Plus(*writer.files)
+		held[s.Team] = held[s.Team].Plus(diskspace.Amount{Bytes: writer.output + writer.assumed})
+		for _, taken := range writer.files {
+			held[s.Team] = held[s.Team].Plus(taken)
 		}
 		growth[s.Team] += writer.growth
 	}
@@ -146,21 +160,21 @@ func (g *diskGuard) round(ctx context.Context, space diskspace.Space) {
 
 // measureAll returns how much the sandboxes have grown since the last round.
 func (g *diskGuard) measureAll(ctx context.Context, space diskspace.Space) (total float64) {
-	writers := map[*sandbox]*diskWriter{}
+	writers, places := map[*sandbox]*diskWriter{}, g.placesOfTasks()
 	for _, s := range g.node.sandboxes.all() {
 		writer := g.writers[s]
 		// What it wrote before it was stopped must not count against it again.
 		if writer == nil || (writer.stopped && !writer.stopping.Load() && writer.pending == nil && !g.mayBeFlushing(s)) {
-			writer = &diskWriter{output: s.job.size()}
+			writer = &diskWriter{output: s.job.size(), wasStopped: writer != nil}
 		}
 		// An idle sandbox may have left a writer in the background.
-		writer.suspect = s.isJob() || s.executions.isBusy() || writer.growth >= leastGrowth || g.unexplained > 1
+		writer.suspect = s.isJob() || places[s.spec] != nil || s.executions.isBusy() || writer.growth >= leastGrowth || g.unexplained > 1
 		switch writers[s] = writer; {
 		case writer.pending != nil:
 		case writer.suspect:
-			writer.pending, writer.asked = g.measure(ctx, s, g.busySlots), g.measured
+			writer.pending, writer.asked = g.measure(ctx, s, places[s.spec], g.busySlots), g.measured
 		case g.measured.Sub(writer.asked) > idleInterval:
-			writer.pending, writer.asked = g.measure(ctx, s, g.idleSlots), g.measured
+			writer.pending, writer.asked = g.measure(ctx, s, places[s.spec], g.idleSlots), g.measured
 		}
 	}
 	g.writers = writers
@@ -187,18 +201,39 @@ func (g *diskGuard) mayBeFlushing(s *sandbox) bool {
 	return g.node.backend.runsVMs() && !s.executions.isBusy() && g.level > flushLevel
 }
 
-// measure returns nil for a sandbox that has no files here.
-func (g *diskGuard) measure(ctx context.Context, s *sandbox, turns *slots) chan *diskspace.Amount {
-	instance := s.record.get().Instance
-	if g.meter == nil || instance == "" {
+// placesOfTasks gives a place that several tasks share to the oldest, so that it counts once.
+func (g *diskGuard) placesOfTasks() map[*spec]map[string]diskspace.Measure {
+	places, given := map[*spec]map[string]diskspace.Measure{}, map[string]bool{}
+	for _, task := range g.floor.runningTasks() {
+		places[task.spec] = map[string]diskspace.Measure{}
+		for name, measure := range task.places.All() {
+			if !given[name] {
+				places[task.spec][name], given[name] = measure, true
+			}
+		}
+	}
+	return places
+}
+
+// measure adds the sandbox's instance to places. It returns nil if there is nothing to measure.
+func (g *diskGuard) measure(ctx context.Context, s *sandbox, places map[string]diskspace.Measure, turns *slots) chan measurement {
+	if instance := s.record.get().Instance; g.meter != nil && instance != "" {
+		if places == nil {
+			places = map[string]diskspace.Measure{}
+		}
+		places[instance] = g.node.backend.measureOf(instance)
+	}
+	if len(places) == 0 {
 		return nil
 	}
-	result := make(chan *diskspace.Amount, 1)
+	result := make(chan measurement, 1)
 	g.workers.Go(func() {
-		var files *diskspace.Amount
+		files := measurement{}
 		if release, err := turns.acquire(ctx, s.Team); err == nil {
-			if bytes, inodes, err := g.meter.DiskUse(instance); err == nil {
-				files = &diskspace.Amount{Bytes: bytes, Inodes: inodes}
+			for name, measure := range places {
+				if taken, err := measure(); err == nil {
+					files[name] = taken
+				}
 			}
 			release()
 		}
@@ -216,12 +251,10 @@ func (g *diskGuard) update(s *sandbox, writer *diskWriter) (grown diskspace.Amou
 	}
 	select {
 	case files := <-writer.pending:
-		if files != nil && writer.files != nil {
-			grown = grown.Plus(files.Minus(*writer.files)).Minus(diskspace.Amount{Bytes: writer.assumed})
-		}
+		grown = grown.Plus(files.since(writer.files)).Minus(diskspace.Amount{Bytes: writer.assumed})
 		writer.files, writer.pending, writer.written, writer.assumed = files, nil, 0, 0
 	default:
-		if !writer.suspect {
+		if !writer.suspect || g.meter == nil {
 			break
 		}
 		written := max(g.meter.BytesWritten(s.record.get().Instance), 1)
@@ -233,7 +266,7 @@ func (g *diskGuard) update(s *sandbox, writer *diskWriter) (grown diskspace.Amou
 	return grown
 }
 
-// stopTeam stops the team's sandboxes that write much, and all of them if the team has been stopped too often.
+// stopTeam stops the team's sandboxes that write much.
 func (g *diskGuard) stopTeam(ctx context.Context, team string) {
 	stops, fastest := g.floor.countStop(team), 0.0
 	for s, writer := range g.writers {
@@ -243,16 +276,20 @@ func (g *diskGuard) stopTeam(ctx context.Context, team string) {
 	}
 	tasks := g.floor.runningTasks()
 	for s, writer := range g.writers {
-		writesMuch := writer.growth >= fastest/4
-		if s.Team != team || (!writesMuch && stops < maxStops) || writer.stopping.Swap(true) {
+		if s.Team != team || writer.growth < fastest/4 || writer.stopping.Swap(true) {
 			continue
 		}
-		if place := slices.IndexFunc(tasks, func(task *diskTask) bool { return task.spec == s.spec }); place >= 0 && writesMuch {
-			tasks[place].cancel(diskFull(s.spec, "this sandbox was filling it"))
+		if own := slices.IndexFunc(tasks, func(task *diskTask) bool { return task.spec == s.spec }); own >= 0 {
+			for index, task := range tasks {
+				if index == own || task.sharesPlaceWith(tasks[own]) {
+					task.cancel(diskFull(task.spec, "this sandbox was filling it"))
+				}
+			}
 		}
-		writer.growth, writer.stopped = 0, true
+		force := writer.wasStopped && stops > maxStops
+		writer.growth, writer.stopped, writer.wasStopped = 0, true, true
 		g.workers.Go(func() {
-			s.stopWriting(ctx, writesMuch && stops > maxStops)
+			s.stopWriting(ctx, force)
 			writer.stopping.Store(false)
 		})
 	}
@@ -279,11 +316,12 @@ func (s *sandbox) startWithinDisk(ctx context.Context) (guest *guestclient.Clien
 	if err := s.node.storage.floor.checkStart(s.spec); err != nil {
 		return nil, err
 	}
+	began := time.Now()
 	err = s.node.storage.floor.runTask(ctx, s.spec, func(ctx context.Context) (err error) {
 		guest, err = newStarter(s).run(ctx)
 		return err
 	})
-	return guest, err
+	return guest, s.node.storage.floor.retryStart(ctx, s.spec, err, began)
 }
 
 // checkDisk refuses a call that starts a command or adds files, if the team may write no more. It can still read and delete.

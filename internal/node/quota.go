@@ -1,10 +1,8 @@
 package node
 
 import (
-	"errors"
 	"io"
 	"math"
-	"syscall"
 
 	"godel.dev/godel/pkg/api"
 )
@@ -42,7 +40,7 @@ type spareWriter struct {
 func (w spareWriter) Write(data []byte) (int, error) {
 	if w.room.left -= api.Size(len(data)); w.room.left < 0 || w.room.exceeded {
 		w.room.exceeded = true
-	} else if _, err := w.to.Write(data); errors.Is(err, syscall.ENOSPC) {
+	} else if _, err := w.to.Write(data); isDiskFull(err) {
 		w.room.exceeded = true
 	} else if err != nil {
 		return 0, err

@@ -19,15 +19,28 @@ func (s *sandbox) save(ctx context.Context) state {
 	case s.stopOrder.Discard:
 		return stateDestroying
 	}
-	var outputErr error
-	var storing sync.WaitGroup
-	storing.Go(func() { s.end.Result, outputErr = s.job.store(ctx) })
-	work, filesErr := s.saveFiles(ctx)
-	storing.Wait()
+	var outputErr, filesErr error
+	var work *api.Work
+	again := false
+	err := s.untilItFits(ctx, func() error {
+		var storing sync.WaitGroup
+		if !again || outputErr != nil {
+			storing.Go(func() { s.end.Result, outputErr = s.job.store(ctx) })
+		}
+		if !again || filesErr != nil {
+			work, filesErr = s.saveFiles(ctx)
+		}
+		storing.Wait()
+		again = true
+		return errors.Join(outputErr, filesErr)
+	})
 	s.end.Commit, s.end.Work = s.record.get().Commit, work
-	switch err := errors.Join(outputErr, filesErr); {
+	switch {
 	case ctx.Err() != nil:
 		return stateSaving
+	case s.stopOrder.Discard:
+		s.end.Work = nil
+		return stateDestroying
 	case err != nil:
 		s.keepFiles(ctx, err)
 		return stateUnsaved
@@ -79,7 +92,7 @@ func (s *sandbox) saveFiles(ctx context.Context) (*api.Work, error) {
 		return &api.Work{Commit: stored.Commit}, nil
 	case err == nil && s.end.Snapshot != nil:
 		return s.exporter.foresee(ctx, s.end.Snapshot.Snapshot), nil
-	case api.HasCode(err, api.CodeExhausted) && s.node.storage.floor.isReached():
+	case isDiskFull(err) && s.node.storage.floor.isReached():
 		// Git would only take more of the room.
 		return nil, err
 	}
@@ -109,8 +122,15 @@ func (s *sandbox) unlessGone(ctx context.Context, err error) error {
 
 // derive is the step of stateDeriving. The files are safe, so nothing here fails the sandbox.
 func (s *sandbox) derive(ctx context.Context) state {
-	// After a restart the instance's files may be what a power cut has left of them.
-	work, summary, err := s.exporter.store(ctx, s.end.Snapshot.Snapshot, s.wasAdoptedSaved)
+	// After a restart the instance's files may be what a power cut has left of them, and after a failure what git has.
+	onlyFromSnapshot := s.wasAdoptedSaved
+	var work *api.Work
+	var summary gitwork.Summary
+	err := s.untilItFits(ctx, func() (err error) {
+		work, summary, err = s.exporter.store(ctx, s.end.Snapshot.Snapshot, onlyFromSnapshot)
+		onlyFromSnapshot = true
+		return err
+	})
 	if ctx.Err() != nil {
 		return stateDeriving
 	}
@@ -127,7 +147,13 @@ func (s *sandbox) finishWork(ctx context.Context, current state, summary gitwork
 	if work := s.end.Work; work != nil {
 		if s.Request.Push && !s.isInterim() {
 			ended := api.Sandbox{State: api.Stopped, Reason: s.end.Reason, JobResult: s.end.Result}
-			s.exporter.push(ctx, work, s.stopOrder.Holder, s.end.Error == nil && ended.Succeeded())
+			_ = s.untilItFits(ctx, func() error {
+				// The remote's own refusals, and git's failure to read the work, stay as they are.
+				if err := s.exporter.push(ctx, work, s.stopOrder.Holder, s.end.Error == nil && ended.Succeeded()); isDiskFull(err) && work.Error == "" {
+					return err
+				}
+				return nil
+			})
 		}
 		if !work.IsWorthKeeping() || (work.Pushed && !summary.Beside && len(work.LeftOut) == 0) {
 			work.KeptUntil = time.Now().UTC().Add(api.Retention)

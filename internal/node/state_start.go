@@ -14,7 +14,10 @@ func (s *sandbox) start(ctx context.Context) state {
 	guest, stop, err := s.prepareUnlessStopped(ctx)
 	var output *guestclient.Output
 	if err == nil && stop == nil && s.isJob() && !s.onlyImports() {
-		output, err = s.job.start(ctx, guest)
+		// Only a job that is known not to have begun may be tried again.
+		if output, err = s.job.start(ctx, guest); isDiskFull(err) && !api.HasCode(err, api.CodeUnavailable) {
+			err = api.Errorf(api.CodeExhausted, "%v", err)
+		}
 	}
 	switch {
 	case ctx.Err() != nil:

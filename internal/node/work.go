@@ -183,7 +183,7 @@ func (e *exporter) storeFrom(ctx context.Context, guest *guestclient.Client, req
 }
 
 // push notes its outcome in work. It never fails the sandbox, whose files are safe by now.
-func (e *exporter) push(ctx context.Context, work *api.Work, holder *control.BranchHolder, succeeded bool) {
+func (e *exporter) push(ctx context.Context, work *api.Work, holder *control.BranchHolder, succeeded bool) error {
 	ctx, cancel := context.WithTimeout(ctx, pushTimeout)
 	defer cancel()
 	push := gitcache.Push{Base: e.record.get().Commit, Branch: e.spec.Request.Branch}
@@ -202,7 +202,8 @@ func (e *exporter) push(ctx context.Context, work *api.Work, holder *control.Bra
 	case err == nil:
 		work.HoldsBranch, err = e.storage.repos.Push(ctx, source, push)
 	}
-	if work.Pushed = err == nil; err != nil {
+	if work.Pushed, work.PushError = err == nil, ""; err != nil {
 		work.PushError = boundedError(err).Message
 	}
+	return err
 }

@@ -32,6 +32,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"godel.dev/godel/internal/base/diskspace"
 	"godel.dev/godel/internal/workspace/git"
 	"godel.dev/godel/pkg/api"
 )
@@ -141,6 +142,7 @@ func (c *Cache) Resolve(ctx context.Context, source Source) (*Checkout, error) {
 	}
 	r, release := c.acquire(source.Team, from)
 	defer release()
+	diskspace.WritesTo(ctx, r.dir, r.measureUnfinished)
 	if err := r.awaitStoreCheck(ctx); err != nil {
 		return nil, err
 	}

@@ -1,12 +1,12 @@
 package gitcache
 
 import (
+	"crypto/rand"
 	"errors"
 	"maps"
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -51,11 +51,7 @@ func (c *Cache) Prune(inUse []string, now time.Time) error { return c.prune(inUs
 func (c *Cache) Shrink(inUse []string, now time.Time) error { return c.prune(inUse, now, 0) }
 
 func (c *Cache) prune(inUse []string, now time.Time, keepLatestFor time.Duration) error {
-	dir, err := os.MkdirTemp(c.temp, "trash-")
-	if err != nil {
-		return err
-	}
-	bin := &trash{dir: dir}
+	bin := &trash{dir: c.temp}
 	c.mu.Lock()
 	repos := slices.Collect(maps.Values(c.repos))
 	c.mu.Unlock()
@@ -69,7 +65,7 @@ func (c *Cache) prune(inUse []string, now time.Time, keepLatestFor time.Duration
 		}
 		r.building.unlock()
 	}
-	return errors.Join(bin.err, os.RemoveAll(dir))
+	return bin.empty()
 }
 
 func (c *Cache) dropIfIdle(r *repository, now time.Time, bin *trash) {
@@ -178,16 +174,25 @@ func newestFirst(times map[string]time.Time) []string {
 	return slices.SortedFunc(maps.Keys(times), func(a, b string) int { return times[b].Compare(times[a]) })
 }
 
-// trash takes things away at once, so that the slow deleting needs no lock.
+// trash takes things away at once, so that the slow deleting needs no lock. It makes no folder, for
+// which a full disk has no room.
 type trash struct {
 	dir   string
-	count int
+	taken []string
 	err   error
 }
 
 func (t *trash) take(path string) {
-	t.count++
-	if err := os.Rename(path, filepath.Join(t.dir, strconv.Itoa(t.count))); !errors.Is(err, os.ErrNotExist) {
+	name := filepath.Join(t.dir, "trash-"+rand.Text())
+	t.taken = append(t.taken, name)
+	if err := os.Rename(path, name); !errors.Is(err, os.ErrNotExist) {
 		t.err = errors.Join(t.err, err)
 	}
+}
+
+func (t *trash) empty() error {
+	for _, name := range t.taken {
+		t.err = errors.Join(t.err, os.RemoveAll(name))
+	}
+	return t.err
 }

@@ -14,7 +14,7 @@ import (
 type scratch struct{ git.Layout }
 
 func (r *repository) newScratch(format git.Format) (scratch, error) {
-	dir, err := os.MkdirTemp(r.cache.temp, "git-")
+	dir, err := os.MkdirTemp(r.cache.temp, "git-"+r.id+"-")
 	if err != nil {
 		return scratch{}, err
 	}

@@ -91,7 +91,7 @@ func (r *repository) markSound(name string, s seal) {
 // publish lets fill make a layer, which then appears in folder whole and durable, or not at all.
 // It runs in the building queue.
 func (r *repository) publish(folder, name string, fill func(dir string) (seal, error)) error {
-	dir, err := os.MkdirTemp(r.cache.temp, "layer-")
+	dir, err := os.MkdirTemp(r.cache.temp, "layer-"+r.id+"-")
 	if err != nil {
 		return err
 	}

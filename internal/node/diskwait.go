@@ -1,0 +1,117 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"syscall"
+	"time"
+
+	"godel.dev/godel/internal/base/backoff"
+	"godel.dev/godel/pkg/api"
+)
+
+const (
+	// startPatience is how long a start waits for room, before the scheduler looks for a node again.
+	startPatience = 30 * time.Second
+	// savePatience is how long each step of a sandbox's end waits for room, and stopPatience how long it
+	// does once someone has asked for the stop.
+	savePatience = 2 * time.Minute
+	stopPatience = 10 * time.Second
+	roomInterval = 100 * time.Millisecond
+	// emptyLevel is where any failure is put down to the disk. A rise by as much is worth another try.
+	emptyLevel = 0.25
+	// maxTriesWithRoom ends the tries where the disk has room, since what is full may be the sandbox's own limit.
+	maxTriesWithRoom = 3
+)
+
+// says looks at the text, since the errors of git and of a guest arrive as that.
+func says(err error, errno syscall.Errno) bool {
+	return strings.Contains(strings.ToLower(err.Error()), errno.Error())
+}
+
+func isOverDiskQuota(err error) bool {
+	// The second is musl's wording.
+	return says(err, syscall.EDQUOT) || strings.Contains(err.Error(), "Quota exceeded")
+}
+
+func isDiskFull(err error) bool {
+	return err != nil && (says(err, syscall.ENOSPC) || isOverDiskQuota(err))
+}
+
+// mayExplain reports whether work that began then may have failed for want of room. Not every program says so.
+func (f *diskFloor) mayExplain(err error, began time.Time) bool {
+	return isDiskFull(err) || (err != nil && (f.level() < 1 || f.wasReachedSince(began)))
+}
+
+// lacksRoomFor reports whether the disk as it is now explains err.
+func lacksRoomFor(err error, level float64) bool {
+	return level < emptyLevel || (level < 1 && isDiskFull(err)) || isOverDiskQuota(err)
+}
+
+// roomHasGrown is about the time since the disk was at that level.
+func (f *diskFloor) roomHasGrown(from float64) bool {
+	return from < 1 && f.level() >= min(from+emptyLevel, 1)
+}
+
+// retryStart makes the error of a start that met a full disk retryable. It first waits for room, so that the
+// scheduler's few retries are not spent in vain.
+func (f *diskFloor) retryStart(ctx context.Context, spec *spec, err error, began time.Time) error {
+	if !f.mayExplain(err, began) {
+		return err
+	}
+	if level := f.level(); lacksRoomFor(err, level) && !f.givesWay(spec) {
+		waiting, cancel := context.WithTimeout(ctx, startPatience)
+		defer cancel()
+		for !f.roomHasGrown(level) && backoff.Sleep(waiting, roomInterval) == nil {
+		}
+	}
+	fault := api.AsError(err)
+	if isDiskFull(err) {
+		fault.Code, fault.Field = api.CodeExhausted, ""
+	}
+	fault.Retryable = true
+	return fault
+}
+
+// untilItFits runs a step of the sandbox's end, and again while it fails for want of room. The team that
+// must give way does not wait, since the room is its own to free.
+func (s *sandbox) untilItFits(ctx context.Context, step func() error) error {
+	floor, pause, triesWithRoom := s.node.storage.floor, backoff.New(roomInterval, savePatience/4), 0
+	var deadline time.Time
+	for {
+		began := time.Now()
+		err := step()
+		if ctx.Err() != nil || !floor.mayExplain(err, began) || api.HasCode(err, api.CodeOverQuota) ||
+			errors.Is(err, context.DeadlineExceeded) || floor.givesWay(s.spec) {
+			return err
+		}
+		if deadline.IsZero() {
+			s.logger().Warn("a sandbox's end waits for room on the disk", "error", err)
+			if deadline = time.Now().Add(savePatience); s.stopOrder.Reason == api.ReasonRequested || s.record.get().Unsaved {
+				deadline = time.Now().Add(stopPatience)
+			}
+		}
+		level := floor.level()
+		if !lacksRoomFor(err, level) {
+			triesWithRoom++
+		}
+		if triesWithRoom == maxTriesWithRoom || !time.Now().Before(deadline) {
+			return err
+		}
+		for next := time.Now().Add(pause.Next()); time.Now().Before(next) && time.Now().Before(deadline) && !floor.roomHasGrown(level); {
+			select {
+			case <-ctx.Done():
+				return err
+			case later := <-s.stops:
+				if s.stopOrder.Interim, s.stopOrder.Discard = later.Interim, later.Discard; later.Discard {
+					return err
+				}
+				if soon := time.Now().Add(stopPatience); soon.Before(deadline) {
+					deadline = soon
+				}
+			case <-time.After(roomInterval):
+			}
+		}
+	}
+}
