@@ -25,7 +25,7 @@ test('a template is built from an image, with files and a start command', async 
 
   const child = unique()
   await Template.build(Template().fromTemplate(name).runCmd('cat renamed > second'), child)
-  assert.equal(await sh(await create(t, child), 'cat /app/second; grep -c ^it /tmp/started'), 'a.txt1')
+  assert.equal(await sh(await create(t, child), 'cat /app/second /tmp/started'), `a.txtit's "${await sh(sandbox, 'echo $HOME')}"`)
   assert.ok((await (await control('GET', '/templates')).json()).some((listed) => listed.templateID === built.templateId))
   assert.equal((await control('DELETE', `/templates/${built.templateId}`)).status, 204)
   assert.deepEqual([await Template.exists(name), await Template.exists(child)], [false, true])

@@ -162,7 +162,9 @@ func streamed[Request any](serve func(*call, *Request, *stream) error) func(*cal
 		out.mutex.Lock()
 		defer out.mutex.Unlock()
 		close(out.ended)
-		// The server would otherwise wait for the end of a client's own stream.
+		// The server would otherwise wait for the end of a client's own stream. If this is the head of the
+		// answer, the body may be unread, and then net/http cannot use the connection again.
+		c.w.Header().Set("Connection", "close")
 		_ = http.NewResponseController(c.w).EnableFullDuplex()
 		_ = e2bwire.WriteEnd(c.w, c.asRPC(fault))
 		return nil
