@@ -117,7 +117,7 @@ func podIsPlain(t *drivertest.T) {
 	limits := pod.Spec.Containers[1].Resources.Limits
 	assert.Equal(t, []string{"godel-team-default", "500m", "256Mi"}, []string{pod.Namespace, limits.Cpu().String(), limits.Memory().String()})
 	assert.NotEmpty(t, pod.Spec.Overhead, "it is of the RuntimeClass")
-	assert.Equal(t, "1000 never-in-a-spec", t.Sh(id, `test ! -e /run/secrets; test ! -e /var/run/secrets; echo $(id -u) $(cat "$POD_SECRET_FILE")`))
+	assert.Equal(t, "1000 NEVER-IN-A-SPEC", t.Sh(id, `test ! -e /run/secrets; test ! -e /var/run/secrets; echo $(id -u) $(tr a-z A-Z <"$POD_SECRET_FILE")`))
 	assert.Contains(t, string(t.Try(id, "cat /proc/1/environ").Stderr), "Permission denied", "the guest's memory is closed to commands")
 	assert.NotContains(t, t.Sh(id, "env"), "KUBERNETES_")
 

@@ -21,7 +21,7 @@ const writeMiB = "head -c 1048576 /dev/urandom > "
 // storedFiles lists the store's files with their sizes.
 func (s *stack) storedFiles() (sizes map[string]int64, total int64) {
 	sizes = map[string]int64{}
-	_ = filepath.WalkDir(s.home.Path("blobs", "snapshots"), func(path string, _ fs.DirEntry, _ error) error {
+	_ = filepath.WalkDir(s.home.Path("blobs", "snapshots", "teams"), func(path string, _ fs.DirEntry, _ error) error {
 		if info, err := os.Lstat(path); err == nil && info.Mode().IsRegular() {
 			sizes[path], total = info.Size(), total+info.Size()
 		}
