@@ -211,5 +211,6 @@ func (s *standIn) sandboxes(t *testing.T) []api.Sandbox {
 }
 
 func nativeID(sandbox e2bwire.Sandbox) string {
-	return strings.Replace(sandbox.SandboxID, "sb", "sb-", 1)
+	id, _, _ := strings.Cut(sandbox.SandboxID, "x")
+	return strings.Replace(id, "sb", "sb-", 1)
 }

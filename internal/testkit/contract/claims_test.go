@@ -14,7 +14,7 @@ import (
 
 func TestEachSecurityClaimNamesTestsThatExist(t *testing.T) {
 	declaration, declared := regexp.MustCompile(`(?:\nfunc |\{Name: ")([A-Z]\w+)`), map[string]bool{}
-	for _, dir := range []string{"internal", "pkg", "services", "tests/e2e"} {
+	for _, dir := range []string{"internal", "pkg", "services", "tests/e2e", "tests/chaos"} {
 		require.NoError(t, filepath.WalkDir(inRepository(t, dir), func(path string, entry fs.DirEntry, err error) error {
 			if err != nil || (!strings.HasSuffix(path, "_test.go") && !strings.HasPrefix(entry.Name(), "cases_")) {
 				return err
