@@ -63,7 +63,8 @@ func (f *diskFloor) retryStart(ctx context.Context, spec *spec, err error, began
 	if level := f.level(); lacksRoomFor(err, level) && !f.givesWay(spec) {
 		waiting, cancel := context.WithTimeout(ctx, startPatience)
 		defer cancel()
-		for !f.roomHasGrown(level) && backoff.Sleep(waiting, roomInterval) == nil {
+		for !f.roomHasGrown(level) && waiting.Err() == nil {
+			_ = backoff.Sleep(waiting, roomInterval)
 		}
 	}
 	fault := api.AsError(err)

@@ -86,7 +86,7 @@ func servicesLogin(accounts []byte) *url.Userinfo {
 // mountExt4 makes a disk that a sandbox fills in a second or two, with bytes or with files.
 func mountExt4(t *testing.T, dir string) {
 	require.NoError(t, os.Mkdir(dir, 0o700))
-	for _, command := range [][]string{{"mkfs.ext4", "-q", "-m0", "-N", "100000", dir + ".img", "2G"}, {"mount", "-o", "loop", dir + ".img", dir}} {
+	for _, command := range [][]string{{"mkfs.ext4", "-q", "-m0", "-N", "80000", dir + ".img", "1400M"}, {"mount", "-o", "loop", dir + ".img", dir}} {
 		output, err := exec.Command(command[0], command[1:]...).CombinedOutput()
 		require.NoError(t, err, "%s", output)
 	}
@@ -133,6 +133,11 @@ func (h *host) restart(signal syscall.Signal, meanwhile func() error) error {
 // damageLog overwrites eight bytes somewhere in the log's files.
 func (h *host) damageLog(_ context.Context, random *rand.Rand) error {
 	return h.restart(syscall.SIGTERM, func() error {
+		// As Godel's message says, the operator may remove what an earlier rebuild has set aside.
+		earlier, _ := filepath.Glob(filepath.Join(h.mount, "nats-damaged-*"))
+		for _, dir := range earlier {
+			_ = os.RemoveAll(dir)
+		}
 		blocks, _ := filepath.Glob(filepath.Join(h.mount, "nats/jetstream/GODEL/streams/GODEL_LOG/msgs/*.blk"))
 		block, err := os.OpenFile(blocks[random.IntN(len(blocks))], os.O_WRONLY, 0)
 		if err != nil {

@@ -8,6 +8,7 @@ import (
 	mathrand "math/rand/v2"
 	"net"
 	"runtime"
+	"slices"
 	"strings"
 	"time"
 
@@ -141,7 +142,7 @@ func (h *host) leaveUnread(ctx context.Context, _ *mathrand.Rand) error {
 	const body = `{"command":["sh","-c","head -c 9M /dev/zero; head -c 9M /dev/zero >&2"]}`
 	return h.holding(ctx, 1, api.Spawn{Ephemeral: true}, func(ids []string) error {
 		address := strings.TrimPrefix(h.admin.URL, "http://")
-		for _, route := range strings.Fields(strings.Repeat("exec processes ", 10)) {
+		for _, route := range slices.Repeat([]string{"exec", "processes"}, 10) {
 			conn, err := net.Dial("tcp", address)
 			if err != nil {
 				break

@@ -34,15 +34,13 @@ func TestNeighbours(t *testing.T) {
 			h.noteMemory()
 		}
 	})
-	ofHost := max(*hostFaults/4, len(slips))
-	var lanes errgroup.Group
-	var caused sync.Map
-	lanes.Go(func() error { return h.inflict(slips, ofHost, 1, &caused) })
-	lanes.Go(func() error { return h.inflict(abuses, max(*hostFaults-ofHost, len(abuses)), 2, &caused) })
+	caused := &tally{counts: map[string]int{}}
+	lanes, ctx := errgroup.WithContext(t.Context())
+	lanes.Go(func() error { return h.inflict(ctx, slips, 1, caused) })
+	lanes.Go(func() error { return h.inflict(ctx, abuses, 3, caused) })
 	assert.NoError(t, lanes.Wait())
 	h.stop()
 
-	assert.NoError(t, errors.Join(h.failures...), "the quiet team's jobs")
 	assert.NoError(t, remembers())
 	c := &checker{h.load, newHistory()}
 	assert.NoError(t, eventually(func() error { return errors.Join(c.outcomes().err(), c.orphans().err()) }))
@@ -51,25 +49,44 @@ func TestNeighbours(t *testing.T) {
 	assert.NoError(t, c.history.quietJobsRanOnce().err())
 	assert.NoError(t, c.logIsKept().err())
 	t.Logf("seed %d: %d jobs of the quiet team and %d log entries in %.0f s; godeld took at most %d MiB", *seed, h.calls.Load(), c.history.last, time.Since(began).Seconds(), h.peak.Load())
-	for name, count := range caused.Range {
-		t.Logf("%7d %s", count, name)
+	for _, name := range slices.Sorted(maps.Keys(caused.counts)) {
+		t.Logf("%7d %s", caused.counts[name], name)
 	}
 }
 
-// inflict causes count faults, so many at once, from shuffled decks that have each of the acts.
-func (h *host) inflict(acts map[string]act, count, atOnce int, caused *sync.Map) error {
+// tally counts the faults of each kind.
+type tally struct {
+	mutex  sync.Mutex
+	counts map[string]int
+	total  int
+}
+
+// add refuses a fault once there have been enough, unless it is the first of its kind.
+func (t *tally) add(name string) bool {
+	t.mutex.Lock()
+	defer t.mutex.Unlock()
+	if t.total >= *hostFaults && t.counts[name] > 0 {
+		return false
+	}
+	t.counts[name]++
+	t.total++
+	return true
+}
+
+// inflict causes faults, so many at once, from shuffled decks that have each of the acts.
+func (h *host) inflict(ctx context.Context, acts map[string]act, atOnce int, caused *tally) error {
 	random, began := rand.New(rand.NewPCG(*seed, uint64(atOnce))), time.Now()
-	group, ctx := errgroup.WithContext(h.t.Context())
+	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(atOnce)
-	counts := map[string]int{}
-	for index, deck := 0, []string(nil); index < count && ctx.Err() == nil; index, deck = index+1, deck[1:] {
+	for deck := []string(nil); ctx.Err() == nil; deck = deck[1:] {
 		if len(deck) == 0 {
 			deck = slices.Sorted(maps.Keys(acts))
 			random.Shuffle(len(deck), func(i, j int) { deck[i], deck[j] = deck[j], deck[i] })
 		}
 		name, own := deck[0], rand.New(rand.NewPCG(random.Uint64(), 0))
-		counts[name]++
-		caused.Store(name, counts[name])
+		if !caused.add(name) {
+			break
+		}
 		group.Go(func() error {
 			bounded, cancel := context.WithTimeout(h.t.Context(), patience)
 			defer cancel()
@@ -92,7 +109,9 @@ func (h *host) inflict(acts map[string]act, count, atOnce int, caused *sync.Map)
 func (h *host) workQuietly() {
 	for ctx := h.t.Context(); !h.stopping.Load() && ctx.Err() == nil; time.Sleep(200 * time.Millisecond) {
 		bounded, cancel := context.WithTimeout(ctx, patience)
-		h.succeeded(h.quietJob(bounded, fmt.Sprint("r", h.serial.Add(1))))
+		if err := h.quietJob(bounded, fmt.Sprint("r", h.serial.Add(1))); err != nil {
+			h.t.Errorf("%s: %v", time.Now().Format(time.TimeOnly), err)
+		}
 		cancel()
 	}
 }
@@ -112,7 +131,7 @@ func (h *host) quietJob(ctx context.Context, name string) error {
 		return fmt.Errorf("waiting for the quiet job %s: %w", id, err)
 	}
 	if job.State != api.Stopped || job.ExitCode != 0 || job.Stdout != name+"\n" {
-		return fmt.Errorf("the quiet job %s is %s (%s, %v), with exit code %d and the output %q", id, job.State, job.Reason, job.Error, job.ExitCode, job.Stdout)
+		return fmt.Errorf("the quiet job %s is %s (%s, %s), with exit code %d and the output %q", id, job.State, job.Reason, fmt.Sprint(job.Error), job.ExitCode, job.Stdout)
 	}
 	diff, err := repeat(ctx, func() (string, error) {
 		var diff bytes.Buffer
