@@ -58,6 +58,7 @@ func TestBadBytesAnywhereInAnEntryAreFoundBeforeAReaderPassesThem(t *testing.T) 
 				defer stop()
 				err := bus.Check(t.Context(), end)
 				if err == nil {
+					assert.ErrorIs(t, bus.ScanLastFile(t.Context()), eventlog.ErrDamaged)
 					var found error
 					bus.SetScanner(&eventlog.Scanner{Found: func(err error) { found = err }})
 					_, err = bus.Replay(t.Context(), subject, 0, func(events.Entry) error { return errors.New("an entry was handed on") })

@@ -131,8 +131,8 @@ func (s *Stack) identify(ctx context.Context, bus *eventlog.Bus) (stored, mine e
 	return stored, mine, err
 }
 
-// checkLog reads every entry only after a doubt. Otherwise each reader has its own part scanned, so that
-// a start takes no longer as the log grows.
+// checkLog reads every entry only after a doubt. Otherwise it reads the newest, and each reader has its
+// own part scanned, so that a start takes no longer as the log grows.
 func (s *Stack) checkLog(ctx context.Context, bus *eventlog.Bus) (err error) {
 	if s.role.usesBlobs() {
 		err = audit.Check(ctx, bus, auditlog.Dir(s.BlobDir), s.readLastSeen())
@@ -145,6 +145,8 @@ func (s *Stack) checkLog(ctx context.Context, bus *eventlog.Bus) (err error) {
 	}
 	if err == nil && s.suspicious {
 		_, err = bus.Scan(ctx, 0)
+	} else if err == nil && s.embedded != nil {
+		err = bus.ScanLastFile(ctx)
 	}
 	return err
 }

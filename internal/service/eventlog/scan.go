@@ -6,9 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"strconv"
 	"sync"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"godel.dev/godel/internal/wire/natsbus"
@@ -39,7 +41,7 @@ func (b *Bus) scanOnce(ctx context.Context, after uint64) error {
 	if after >= through {
 		return nil
 	}
-	_, err := b.scan(ctx, after, through)
+	_, _, err := b.scan(ctx, after, through)
 	if errors.Is(err, ErrDamaged) {
 		s.Found(err)
 	} else if err == nil {
@@ -64,14 +66,29 @@ func (s *Scanner) soundAfter(server string, sequence uint64) uint64 {
 // Scan has NATS read, and so check, each entry after a sequence that has not been trimmed. It returns
 // the last sequence before the first that is missing, or else the log's last.
 func (b *Bus) Scan(ctx context.Context, after uint64) (sound uint64, err error) {
-	return b.scan(ctx, after, math.MaxUint64)
+	sound, _, err = b.scan(ctx, after, math.MaxUint64)
+	return sound, err
 }
 
-func (b *Bus) scan(ctx context.Context, after, through uint64) (sound uint64, err error) {
+// ScanLastFile scans the entries that may share a file with the next one. When NATS finds damage it
+// cuts that file off there, so entries that were added behind it would be lost before they are sealed.
+func (b *Bus) ScanLastFile(ctx context.Context) error {
+	const fileSize = 8 << 20
+	state, err := b.state(ctx)
+	for through, count, scanned := state.LastSeq, uint64(32), 0; err == nil && through >= max(state.FirstSeq, 1) && scanned < fileSize; count *= 2 {
+		after, size := through-min(count, through), 0
+		_, size, err = b.scan(ctx, after, through)
+		through, scanned = after, scanned+size
+	}
+	return err
+}
+
+// scan also returns the size of what it has read.
+func (b *Bus) scan(ctx context.Context, after, through uint64) (sound uint64, size int, err error) {
 	end, err := b.End(ctx)
 	through = min(through, end.Sequence)
 	for sound = after; err == nil && sound < through; sound++ {
-		if sound, err = b.readRun(ctx, sound, through); err != nil || sound >= through {
+		if sound, err = b.readRun(ctx, sound, through, &size); err != nil || sound >= through {
 			break
 		}
 		// A run also ends where a trim does, or where its consumer was lost.
@@ -86,14 +103,15 @@ func (b *Bus) scan(ctx context.Context, after, through uint64) (sound uint64, er
 		if trim.Through > sound {
 			sound = trim.Through - 1
 		} else if stored.IsZero() {
-			return sound, fmt.Errorf("%w: entry %d cannot be read", ErrDamaged, sound+1)
+			return sound, size, fmt.Errorf("%w: entry %d cannot be read", ErrDamaged, sound+1)
 		}
 	}
-	return sound, err
+	return sound, size, err
 }
 
 // readRun reads headers for as long as each entry follows the one before, and returns the last of those.
-func (b *Bus) readRun(ctx context.Context, after, through uint64) (uint64, error) {
+// It adds their sizes to size.
+func (b *Bus) readRun(ctx context.Context, after, through uint64, size *int) (uint64, error) {
 	const batchSize = 2048
 	consumer, err := natsbus.Retry(ctx, b.conn, func(ctx context.Context) (jetstream.Consumer, error) {
 		return b.JetStream().CreateConsumer(ctx, LogStream, jetstream.ConsumerConfig{
@@ -116,7 +134,8 @@ func (b *Bus) readRun(ctx context.Context, after, through uint64) (uint64, error
 			if meta, err := message.Metadata(); err != nil || meta.Sequence.Stream != after+1 {
 				broken = true
 			} else if !broken {
-				after++
+				body, _ := strconv.Atoi(message.Headers().Get(nats.MsgSize))
+				after, *size = after+1, *size+body
 			}
 		}
 		if broken || after == before {
