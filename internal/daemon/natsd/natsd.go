@@ -108,6 +108,11 @@ func (s *Server) Failure() error {
 	return nil
 }
 
+// Probe returns once it has had each stream's lock.
+func (s *Server) Probe() {
+	_, _ = s.Jsz(nil)
+}
+
 type logger struct{ fatal, failure atomic.Pointer[string] }
 
 // givesUp matches the formats in which NATS says that it has given up a stream, which it tells only its

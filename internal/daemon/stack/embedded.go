@@ -24,6 +24,8 @@ type embeddedServer struct {
 	address string
 	// failed says that it takes no writes, and onReserve that the reserve has been drawn on.
 	failed, onReserve atomic.Bool
+	// latest is the server that was started last, for those who cannot wait for the mutex.
+	latest atomic.Pointer[natsd.Server]
 
 	mutex sync.Mutex
 	// server is nil between two runs.
@@ -41,6 +43,9 @@ func embeddedNATS(ctx context.Context, s *Stack, ready func()) error {
 	if e.exposed, err = s.expose("--nats-listen", s.NATSListen); err != nil {
 		return err
 	}
+	watching, stopWatching := context.WithCancel(context.WithoutCancel(ctx))
+	defer stopWatching()
+	go e.replaceIfHung(watching, ctx)
 	defer e.stop()
 	err = bind(s.Home, "bus", s.NATSListen, func(address string) (net.Addr, error) {
 		if err := e.start(address, e.exposed); err != nil {
@@ -64,6 +69,7 @@ func (e *embeddedServer) start(address string, exposed exposure) error {
 	teams, err := readRoster(e.Home)
 	if err == nil {
 		e.server, err = natsd.StartTLS(address, e.Home.Path("nats"), e.secret.accounts(teams), exposed.tls)
+		e.latest.Store(e.server)
 	}
 	return err
 }
@@ -84,10 +90,11 @@ func (e *embeddedServer) reload(accounts natsd.Accounts) error {
 	return e.server.Reload(accounts)
 }
 
+// Half of the reserve goes to keep a write from failing. An eighth is left for `godel down`, and for a start.
+const beforeFailure, afterFailure = 0.5, 0.125
+
 // keepOpen gives the server room from the reserve, and starts it anew when a write has failed.
 func (e *embeddedServer) keepOpen(ctx context.Context) {
-	// Half of the reserve goes to keep a write from failing. An eighth is left for `godel down`, and for a start.
-	const beforeFailure, afterFailure = 0.5, 0.125
 	reserve := e.reserve()
 	for ticks := time.Tick(250 * time.Millisecond); ; {
 		select {
