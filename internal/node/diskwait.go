@@ -3,11 +3,10 @@ package node
 import (
 	"context"
 	"errors"
-	"strings"
-	"syscall"
 	"time"
 
 	"godel.dev/godel/internal/base/backoff"
+	"godel.dev/godel/internal/base/diskspace"
 	"godel.dev/godel/pkg/api"
 )
 
@@ -25,28 +24,14 @@ const (
 	maxTriesWithRoom = 3
 )
 
-// says looks at the text, since the errors of git and of a guest arrive as that.
-func says(err error, errno syscall.Errno) bool {
-	return strings.Contains(strings.ToLower(err.Error()), errno.Error())
-}
-
-func isOverDiskQuota(err error) bool {
-	// The second is musl's wording.
-	return says(err, syscall.EDQUOT) || strings.Contains(err.Error(), "Quota exceeded")
-}
-
-func isDiskFull(err error) bool {
-	return err != nil && (says(err, syscall.ENOSPC) || isOverDiskQuota(err))
-}
-
 // mayExplain reports whether work that began then may have failed for want of room. Not every program says so.
 func (f *diskFloor) mayExplain(err error, began time.Time) bool {
-	return isDiskFull(err) || (err != nil && (f.level() < 1 || f.wasReachedSince(began)))
+	return diskspace.IsFull(err) || (err != nil && (f.level() < 1 || f.wasReachedSince(began)))
 }
 
 // lacksRoomFor reports whether the disk as it is now explains err.
 func lacksRoomFor(err error, level float64) bool {
-	return level < emptyLevel || (level < 1 && isDiskFull(err)) || isOverDiskQuota(err)
+	return level < emptyLevel || (level < 1 && diskspace.IsFull(err)) || diskspace.IsOverQuota(err)
 }
 
 // roomHasGrown is about the time since the disk was at that level.
@@ -68,7 +53,7 @@ func (f *diskFloor) retryStart(ctx context.Context, spec *spec, err error, began
 		}
 	}
 	fault := api.AsError(err)
-	if isDiskFull(err) {
+	if diskspace.IsFull(err) {
 		fault.Code, fault.Field = api.CodeExhausted, ""
 	}
 	fault.Retryable = true

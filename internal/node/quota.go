@@ -4,6 +4,7 @@ import (
 	"io"
 	"math"
 
+	"godel.dev/godel/internal/base/diskspace"
 	"godel.dev/godel/pkg/api"
 )
 
@@ -40,7 +41,7 @@ type spareWriter struct {
 func (w spareWriter) Write(data []byte) (int, error) {
 	if w.room.left -= api.Size(len(data)); w.room.left < 0 || w.room.exceeded {
 		w.room.exceeded = true
-	} else if _, err := w.to.Write(data); isDiskFull(err) {
+	} else if _, err := w.to.Write(data); diskspace.IsFull(err) {
 		w.room.exceeded = true
 	} else if err != nil {
 		return 0, err

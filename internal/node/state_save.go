@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"godel.dev/godel/internal/base/diskspace"
 	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/internal/workspace/gitwork"
 	"godel.dev/godel/pkg/api"
@@ -92,7 +93,7 @@ func (s *sandbox) saveFiles(ctx context.Context) (*api.Work, error) {
 		return &api.Work{Commit: stored.Commit}, nil
 	case err == nil && s.end.Snapshot != nil:
 		return s.exporter.foresee(ctx, s.end.Snapshot.Snapshot), nil
-	case isDiskFull(err) && s.node.storage.floor.isReached():
+	case diskspace.IsFull(err) && s.node.storage.floor.isReached():
 		// Git would only take more of the room.
 		return nil, err
 	}
@@ -149,7 +150,7 @@ func (s *sandbox) finishWork(ctx context.Context, current state, summary gitwork
 			ended := api.Sandbox{State: api.Stopped, Reason: s.end.Reason, JobResult: s.end.Result}
 			_ = s.untilItFits(ctx, func() error {
 				// The remote's own refusals, and git's failure to read the work, stay as they are.
-				if err := s.exporter.push(ctx, work, s.stopOrder.Holder, s.end.Error == nil && ended.Succeeded()); isDiskFull(err) && work.Error == "" {
+				if err := s.exporter.push(ctx, work, s.stopOrder.Holder, s.end.Error == nil && ended.Succeeded()); diskspace.IsFull(err) && work.Error == "" {
 					return err
 				}
 				return nil

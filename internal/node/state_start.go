@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	"godel.dev/godel/internal/base/diskspace"
 	"godel.dev/godel/internal/node/guestclient"
 	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/pkg/api"
@@ -15,7 +16,7 @@ func (s *sandbox) start(ctx context.Context) state {
 	var output *guestclient.Output
 	if err == nil && stop == nil && s.isJob() && !s.onlyImports() {
 		// Only a job that is known not to have begun may be tried again.
-		if output, err = s.job.start(ctx, guest); isDiskFull(err) && !api.HasCode(err, api.CodeUnavailable) {
+		if output, err = s.job.start(ctx, guest); diskspace.IsFull(err) && !api.HasCode(err, api.CodeUnavailable) {
 			err = api.Errorf(api.CodeExhausted, "%v", err)
 		}
 	}

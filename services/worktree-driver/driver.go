@@ -18,6 +18,7 @@ import (
 
 	"godel.dev/godel/internal/backend/hostenv"
 	"godel.dev/godel/internal/backend/statefile"
+	"godel.dev/godel/internal/base/diskspace"
 	"godel.dev/godel/internal/confine/cgroup"
 	"godel.dev/godel/internal/confine/jail"
 	"godel.dev/godel/pkg/api"
@@ -128,7 +129,8 @@ func (w *worktree) tryConfinement(ctx context.Context) (err error) {
 		return err
 	}
 	const name = "trial"
-	if err := errors.Join(w.startTrial(ctx, name), w.Destroy(ctx, name)); err != nil {
+	// A full disk says nothing of the host, and the answer would outlast it.
+	if err := errors.Join(w.startTrial(ctx, name), w.Destroy(ctx, name)); err != nil && !diskspace.IsFull(err) {
 		w.jailer.Close()
 		w.jailer = nil
 		return err

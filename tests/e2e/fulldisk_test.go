@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -121,6 +122,22 @@ func TestTheLogReopensByItself(t *testing.T) {
 	// The charge that got no answer may have been stored too.
 	assert.Regexp(t, fmt.Sprintf(`\$(%d|%d)\.00`, acknowledged, acknowledged+1), s.godel("usage"))
 	assert.Empty(t, s.branches())
+	log, err := os.ReadFile(s.home.LogFile())
+	require.NoError(t, err)
+	assert.NotContains(t, string(log), "damaged")
+}
+
+func TestAStartOnAFullDiskKeepsTheLogAndTheConfinement(t *testing.T) {
+	hosttest.Slow(t, hosttest.CI)
+	t.Parallel()
+	s := smallDiskStack(t)
+	h, id := newHog(s), s.spawn()
+	s.endDaemon(syscall.SIGKILL)
+	h.takeInodes()
+	s.godel("up")
+	h.letGo()
+	assert.Equal(t, "alive\n", s.sh(id, "echo alive"))
+	assert.Equal(t, "hi\n", s.godel("run", "--", "echo", "hi"))
 	log, err := os.ReadFile(s.home.LogFile())
 	require.NoError(t, err)
 	assert.NotContains(t, string(log), "damaged")

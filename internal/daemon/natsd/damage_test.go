@@ -70,6 +70,12 @@ func TestBadBytesAnywhereInAnEntryAreFoundBeforeAReaderPassesThem(t *testing.T) 
 	}
 }
 
+func TestAStreamThatCannotBeOpenedForWritingIsAFailure(t *testing.T) {
+	var log logger
+	log.Warnf("  Error recreating stream %q: %v", "GODEL_LOG", "storage directory is not writable (10077)")
+	assert.NotNil(t, log.failure.Load())
+}
+
 func TestAClientsWordsAreNoFailure(t *testing.T) {
 	const words = "Filestore [GODEL_LOG] Critical write error JetStream out of no space left on device"
 	running, err := Start("127.0.0.1:0", t.TempDir(), Accounts{Services: User{"services", "password"}})

@@ -122,7 +122,9 @@ var givesUp = regexp.MustCompile(`^(Filestore \[[^]]*\] Critical write error|Jet
 // note looks for a failure. It reports whether the message is news: NATS repeats one for every write.
 func (l *logger) note(format, message string) (isNews bool) {
 	isFull := strings.Contains(message, syscall.ENOSPC.Error()) || strings.Contains(message, syscall.EDQUOT.Error())
-	if givesUp.MatchString(format) || (isFull && strings.HasPrefix(format, "  Error recreating stream")) {
+	// A server that went on without that stream would make a sound log look damaged.
+	skipsStream := strings.HasPrefix(format, "  Error recreating stream") && (isFull || strings.Contains(message, "not writable"))
+	if givesUp.MatchString(format) || skipsStream {
 		return l.failure.CompareAndSwap(nil, &message)
 	}
 	return !isFull || l.failure.Load() == nil

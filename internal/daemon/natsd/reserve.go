@@ -86,6 +86,16 @@ func (r Reserve) Anticipate(keep float64) {
 	}
 }
 
+// MakeRoomToStart releases more than one write needs, since a start writes many files and may have to
+// rebuild the log. It takes the share to keep only if there is no room at all without it.
+func (r Reserve) MakeRoomToStart(keep float64) {
+	const needed = 12
+	for count := r.held(); r.free() < needed && float64(count) > keep*reserveSlices; count-- {
+		_ = os.RemoveAll(r.slice(count - 1))
+	}
+	r.Anticipate(0)
+}
+
 // occupy makes a folder that takes up that many bytes and inodes.
 func occupy(dir string, bytes int64, inodes int) error {
 	if err := os.MkdirAll(dir, 0o700); err != nil {

@@ -97,7 +97,7 @@ func run(ctx context.Context, s *Stack, services []Service) (err error) {
 	}
 	defer stopTracing()
 	if _, err := os.Stat(string(s.reserve())); err == nil && s.role != "" {
-		s.reserve().Anticipate(0)
+		s.reserve().MakeRoomToStart(afterFailure)
 	}
 	// Only a process that can be the whole installation is its first.
 	isFirst := s.NATSURL == "" || (s.role == everything && !s.NATSAccounts && s.Cell == api.DefaultCell)
