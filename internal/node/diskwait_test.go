@@ -130,6 +130,19 @@ func TestGitReadsTheWorkOnceThereIsRoom(t *testing.T) {
 	})
 }
 
+func TestAFileThatGitHadNoRoomForIsNotLeftOut(t *testing.T) {
+	onRig(t, func(r *rig) {
+		r.spawnWithFiles().edit(func(g *fakeGuest) {
+			g.omissions.LeftOut = []api.LeftOut{{Path: "result", Why: "fatal: sha1 file 'index.lock' write error. Out of diskspace"}}
+		})
+		r.stop(withCapture)
+		require.True(r, reported(r, control.ObservedEnd).Work.Pending)
+		work := reported(r, control.ObservedEnd).Work
+		assert.Empty(r, work.LeftOut)
+		assert.Empty(r, work.Error)
+	})
+}
+
 func TestASaveDoesNotWaitForRoomForEver(t *testing.T) {
 	for name, test := range map[string]struct {
 		reason            api.Reason

@@ -31,6 +31,7 @@ type fakeGuest struct {
 	ignoresTerm bool
 	// work is the content of its bundle, or "" if nothing was changed. With gitFault saving fails.
 	work, gitFault string
+	omissions      api.Omissions
 	hits           hits
 	conns          []net.Conn
 	processes      map[string]*fakeProcess
@@ -234,7 +235,7 @@ func (g *fakeGuest) exportWork(replies *frame.Writer) *api.Exit {
 	}
 	var stdout bytes.Buffer
 	frames := frame.NewWriter(&stdout)
-	_ = frames.WriteJSON(frame.Header, gitwork.Summary{Changed: true, Commit: fakeCommit})
+	_ = frames.WriteJSON(frame.Header, gitwork.Summary{Changed: true, Commit: fakeCommit, Omissions: view(g, func(g *fakeGuest) api.Omissions { return g.omissions })})
 	_ = frames.Write(frame.Data, []byte(view(g, func(g *fakeGuest) string { return g.work })))
 	_ = frames.Write(frame.End, nil)
 	_ = replies.Write(frame.Stdout, stdout.Bytes())

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"godel.dev/godel/internal/base/diskspace"
 	"godel.dev/godel/internal/node/gitcache"
 	"godel.dev/godel/internal/node/guestclient"
 	"godel.dev/godel/internal/state/control"
@@ -75,7 +76,9 @@ func (e *exporter) tryGuests(ctx context.Context, snapshot string, onlyFromSnaps
 	// A pull can make the bundle again from the snapshot, but a push needs it here.
 	optional := snapshot != "" && !e.spec.Request.Push
 	storeFrom := func(guest *guestclient.Client, request gitwork.Request) (err error) {
-		work, summary, err = e.storeFrom(ctx, guest, request, optional)
+		if work, summary, err = e.storeFrom(ctx, guest, request, optional); err == nil && snapshot != "" {
+			err = leftOutForWantOfRoom(work)
+		}
 		return err
 	}
 	if own := e.guest.current(); isConnected(own) && !e.spec.hasVolumeInWorkspace() {
@@ -103,6 +106,16 @@ func (e *exporter) tryGuests(ctx context.Context, snapshot string, onlyFromSnaps
 		})
 	}
 	return work, summary, err
+}
+
+// leftOutForWantOfRoom makes an error of a file that git could take at another try.
+func leftOutForWantOfRoom(work *api.Work) error {
+	for _, file := range work.LeftOut {
+		if err := errors.New(file.Why); diskspace.IsFull(err) {
+			return err
+		}
+	}
+	return nil
 }
 
 func (e *exporter) revive(ctx context.Context) (*guestclient.Client, error) {

@@ -6,7 +6,10 @@ import (
 )
 
 // IsFull reports whether err says that a disk or a quota on it is full.
-func IsFull(err error) bool { return err != nil && (says(err, syscall.ENOSPC) || IsOverQuota(err)) }
+func IsFull(err error) bool {
+	// The last is git's wording.
+	return err != nil && (says(err, syscall.ENOSPC) || IsOverQuota(err) || strings.Contains(err.Error(), "Out of diskspace"))
+}
 
 // IsOverQuota is IsFull for a quota alone, which the disk's own account does not show.
 func IsOverQuota(err error) bool {
