@@ -128,7 +128,8 @@ func (g *diskGuard) check(ctx context.Context, space diskspace.Space) {
 			g.writers = nil
 			g.floor.choose(space, nil, nil)
 		}
-	case g.writers == nil || math.Abs(level-g.level) >= levelStep:
+	// On a disk that stays full, the measurements that were late for one round are taken in by the next.
+	case g.writers == nil || math.Abs(level-g.level) >= levelStep || (level < 1 && time.Since(g.measured) > time.Second):
 		g.round(ctx, space)
 	}
 }

@@ -96,3 +96,17 @@ func TestOnlySandboxesThatGrowAreKilled(t *testing.T) {
 		assert.False(r, view(r.driver.guest(writer), func(g *fakeGuest) bool { return g.alive }), "it wrote on")
 	})
 }
+
+func TestWhoFilledTheDiskIsFoundThoughItsLevelStaysTheSame(t *testing.T) {
+	onRig(t, func(r *rig) {
+		disk, floor := r.meterDisk(), r.node.storage.floor
+		r.spawn(asJob)
+		disk.guard.check(r.ctx, spaceAt(0))
+		require.Empty(r, floor.largest(floor.disks[0], spaceAt(0)))
+
+		disk.taken.Store(r.driver.names()[0], int64(3*testFloor))
+		r.advance(2 * time.Second)
+		disk.guard.check(r.ctx, spaceAt(0))
+		assert.Equal(r, teamName, floor.largest(floor.disks[0], spaceAt(0)))
+	})
+}

@@ -85,7 +85,7 @@ func (s *sandbox) untilItFits(ctx context.Context, step func() error) error {
 		if triesWithRoom == maxTriesWithRoom || !time.Now().Before(deadline) {
 			return err
 		}
-		for next := time.Now().Add(pause.Next()); time.Now().Before(next) && time.Now().Before(deadline) && !floor.roomHasGrown(level); {
+		for next := time.Now().Add(pause.Next()); time.Now().Before(next) && time.Now().Before(deadline) && !floor.roomHasGrown(level) && !floor.givesWay(s.spec); {
 			select {
 			case <-ctx.Done():
 				return err
