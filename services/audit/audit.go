@@ -14,6 +14,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"golang.org/x/sync/errgroup"
 
 	"godel.dev/godel/internal/base/retry"
@@ -80,10 +81,12 @@ func Run(ctx context.Context, config Config) error {
 	err = group.Wait()
 	last, cancel := context.WithTimeout(context.WithoutCancel(ctx), 3*time.Second)
 	defer cancel()
+	unsealed := error(nats.ErrDisconnected)
 	if s.Bus.JetStream().Conn().IsConnected() {
-		if err := s.sealOnly(last); err != nil {
-			slog.Warn("the log's last entries will be sealed at the next start", "error", err)
-		}
+		unsealed = s.sealOnly(last)
+	}
+	if unsealed != nil {
+		slog.Warn("the log's last entries will be sealed at the next start", "error", unsealed)
 	}
 	return err
 }

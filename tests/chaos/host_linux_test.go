@@ -130,26 +130,38 @@ func (h *host) restart(signal syscall.Signal, meanwhile func() error) error {
 	return errors.Join(err, h.daemon.serve())
 }
 
-// damageLog overwrites eight bytes somewhere in the log's files.
-func (h *host) damageLog(_ context.Context, random *rand.Rand) error {
-	return h.restart(syscall.SIGTERM, func() error {
-		// As Godel's message says, the operator may remove what an earlier rebuild has set aside.
-		earlier, _ := filepath.Glob(filepath.Join(h.mount, "nats-damaged-*"))
-		for _, dir := range earlier {
-			_ = os.RemoveAll(dir)
-		}
-		blocks, _ := filepath.Glob(filepath.Join(h.mount, "nats/jetstream/GODEL/streams/GODEL_LOG/msgs/*.blk"))
-		block, err := os.OpenFile(blocks[random.IntN(len(blocks))], os.O_WRONLY, 0)
-		if err != nil {
-			return err
-		}
-		defer block.Close()
-		info, err := block.Stat()
-		if err == nil {
-			_, err = block.WriteAt([]byte("XXXXXXXX"), random.Int64N(max(info.Size()-8, 1)))
-		}
+// damageLog waits for a shutdown that had room to seal the log. Damage to the only copy of an entry must lose it.
+func (h *host) damageLog(_ context.Context, random *rand.Rand) (err error) {
+	for damaged := false; !damaged && err == nil; {
+		err = h.restart(syscall.SIGTERM, func() error {
+			if bytes.Contains(h.daemon.log(h.daemon.logged), []byte("will be sealed at the next start")) {
+				return nil
+			}
+			damaged = true
+			return h.overwriteLog(random)
+		})
+	}
+	return err
+}
+
+// overwriteLog spoils eight bytes somewhere in the log's files.
+func (h *host) overwriteLog(random *rand.Rand) error {
+	// As Godel's message says, the operator may remove what an earlier rebuild has set aside.
+	earlier, _ := filepath.Glob(filepath.Join(h.mount, "nats-damaged-*"))
+	for _, dir := range earlier {
+		_ = os.RemoveAll(dir)
+	}
+	blocks, _ := filepath.Glob(filepath.Join(h.mount, "nats/jetstream/GODEL/streams/GODEL_LOG/msgs/*.blk"))
+	block, err := os.OpenFile(blocks[random.IntN(len(blocks))], os.O_WRONLY, 0)
+	if err != nil {
 		return err
-	})
+	}
+	defer block.Close()
+	info, err := block.Stat()
+	if err == nil {
+		_, err = block.WriteAt([]byte("XXXXXXXX"), random.Int64N(max(info.Size()-8, 1)))
+	}
+	return err
 }
 
 func (h *host) doubleNode(ctx context.Context, _ *rand.Rand) error {
