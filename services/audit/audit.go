@@ -81,7 +81,7 @@ func Run(ctx context.Context, config Config) error {
 	err = group.Wait()
 	last, cancel := context.WithTimeout(context.WithoutCancel(ctx), 3*time.Second)
 	defer cancel()
-	unsealed := error(nats.ErrDisconnected)
+	unsealed := nats.ErrDisconnected
 	if s.Bus.JetStream().Conn().IsConnected() {
 		unsealed = s.sealOnly(last)
 	}

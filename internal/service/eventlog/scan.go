@@ -76,7 +76,8 @@ func (b *Bus) ScanLastFile(ctx context.Context) error {
 	const fileSize = 8 << 20
 	state, err := b.state(ctx)
 	for through, count, scanned := state.LastSeq, uint64(32), 0; err == nil && through >= max(state.FirstSeq, 1) && scanned < fileSize; count *= 2 {
-		after, size := through-min(count, through), 0
+		var size int
+		after := through - min(count, through)
 		_, size, err = b.scan(ctx, after, through)
 		through, scanned = after, scanned+size
 	}
