@@ -70,7 +70,7 @@ test-cgroup2: ## Run a whole stack inside a VM, for the jail's limits on cgroup 
 
 SEED ?= 1
 chaos: ## Cause 1,000 faults, on a cluster and on one host, and check what is left. Needs root.
-	GODEL_TEST_TIER=all CI=true $(TEST) -v -timeout 120m ./tests/chaos -args -seed $(SEED) -host-faults 800 -faults 220 -requests 10000 -rate 36 -takeovers 5 $(CHAOS)
+	GODEL_TEST_TIER=all CI=true $(TEST) -v -timeout 120m ./tests/chaos -args -seed $(SEED) -host-faults 600 -faults 440 -requests 10000 -rate 36 -takeovers 5 $(CHAOS)
 
 # A package without tests would be compiled for nothing.
 RACE_TESTED = $(filter-out $(CORES),$(shell go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' $(RACE)))

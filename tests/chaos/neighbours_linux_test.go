@@ -26,6 +26,16 @@ import (
 // TestNeighbours has a hostile team and an operator's slips beside a quiet team, on one host with the default settings.
 func TestNeighbours(t *testing.T) {
 	hosttest.Slow(t, hosttest.All)
+	// After a rebuild every service reads the whole log, so on one host each would take longer than the last.
+	const mostOnAHost = 200
+	for done := 0; done < *hostFaults && !t.Failed(); done += mostOnAHost {
+		t.Run(fmt.Sprint("from", done), func(t *testing.T) {
+			disturb(t, &tally{seed: *seed<<16 + uint64(done), wanted: min(mostOnAHost, *hostFaults-done), counts: map[string]int{}})
+		})
+	}
+}
+
+func disturb(t *testing.T, caused *tally) {
 	h, began := startHost(t), time.Now()
 	remembers := h.leaveMarks()
 	h.workers.Go(h.workQuietly)
@@ -34,7 +44,6 @@ func TestNeighbours(t *testing.T) {
 			h.noteMemory()
 		}
 	})
-	caused := &tally{counts: map[string]int{}}
 	lanes, ctx := errgroup.WithContext(t.Context())
 	lanes.Go(func() error { return h.inflict(ctx, slips, 1, caused) })
 	lanes.Go(func() error { return h.inflict(ctx, abuses, 3, caused) })
@@ -48,7 +57,8 @@ func TestNeighbours(t *testing.T) {
 	assert.NoError(t, c.history.billedOnce(c.ledger()).err())
 	assert.NoError(t, c.history.quietJobsRanOnce().err())
 	assert.NoError(t, c.logIsKept().err())
-	t.Logf("seed %d: %d jobs of the quiet team and %d log entries in %.0f s; godeld took at most %d MiB", *seed, h.calls.Load(), c.history.last, time.Since(began).Seconds(), h.peak.Load())
+	t.Logf("%d faults, %d jobs of the quiet team and %d log entries in %.0f s; godeld took at most %d MiB",
+		caused.total, h.calls.Load(), c.history.last, time.Since(began).Seconds(), h.peak.Load())
 	for _, name := range slices.Sorted(maps.Keys(caused.counts)) {
 		t.Logf("%7d %s", caused.counts[name], name)
 	}
@@ -56,6 +66,9 @@ func TestNeighbours(t *testing.T) {
 
 // tally counts the faults of each kind.
 type tally struct {
+	seed   uint64
+	wanted int
+
 	mutex  sync.Mutex
 	counts map[string]int
 	total  int
@@ -65,7 +78,7 @@ type tally struct {
 func (t *tally) add(name string) bool {
 	t.mutex.Lock()
 	defer t.mutex.Unlock()
-	if t.total >= *hostFaults && t.counts[name] > 0 {
+	if t.total >= t.wanted && t.counts[name] > 0 {
 		return false
 	}
 	t.counts[name]++
@@ -75,7 +88,7 @@ func (t *tally) add(name string) bool {
 
 // inflict causes faults, so many at once, from shuffled decks that have each of the acts.
 func (h *host) inflict(ctx context.Context, acts map[string]act, atOnce int, caused *tally) error {
-	random, began := rand.New(rand.NewPCG(*seed, uint64(atOnce))), time.Now()
+	random, began := rand.New(rand.NewPCG(caused.seed, uint64(atOnce))), time.Now()
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(atOnce)
 	for deck := []string(nil); ctx.Err() == nil; deck = deck[1:] {
