@@ -59,7 +59,7 @@ func (c *checker) forgeCheckpoint() violations {
 }
 
 func (c *checker) damageSnapshots() violations {
-	require.NoError(c.t, filepath.WalkDir(filepath.Join(c.blobs.dir, "snapshots"), func(path string, entry os.DirEntry, err error) error {
+	require.NoError(c.t, filepath.WalkDir(filepath.Join(c.blobs.dir, "snapshots", "teams"), func(path string, entry os.DirEntry, err error) error {
 		if err != nil || entry.IsDir() {
 			return err
 		}
