@@ -17,20 +17,21 @@ import (
 	"godel.dev/godel/pkg/events"
 )
 
+func open(t *testing.T, dir string) (bus *eventlog.Bus, stop func()) {
+	running, err := Start("127.0.0.1:0", dir, Accounts{Services: User{"services", "password"}})
+	require.NoError(t, err)
+	bus, err = eventlog.Connect(fmt.Sprint("nats://services:password@", running.Addr()))
+	require.NoError(t, err)
+	return bus, func() {
+		bus.Close()
+		running.Stop()
+	}
+}
+
 // After a clean stop NATS trusts its index, and what it then does with bad bytes depends on where they are.
 func TestBadBytesAnywhereInAnEntryAreFoundBeforeAReaderPassesThem(t *testing.T) {
 	const block, entries = "jetstream/GODEL/streams/GODEL_LOG/msgs/1.blk", 4
 	subject := eventlog.NodeFactSubject("main", "a")
-	open := func(t *testing.T, dir string) (bus *eventlog.Bus, stop func()) {
-		running, err := Start("127.0.0.1:0", dir, Accounts{Services: User{"services", "password"}})
-		require.NoError(t, err)
-		bus, err = eventlog.Connect(fmt.Sprint("nats://services:password@", running.Addr()))
-		require.NoError(t, err)
-		return bus, func() {
-			bus.Close()
-			running.Stop()
-		}
-	}
 	sound := t.TempDir()
 	bus, stop := open(t, sound)
 	require.NoError(t, bus.SetUp(t.Context()))

@@ -8,6 +8,8 @@ import (
 	"log/slog"
 	"maps"
 	"net"
+	"os"
+	"path/filepath"
 	"regexp"
 	"strconv"
 	"strings"
@@ -16,6 +18,8 @@ import (
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
+
+	"godel.dev/godel/internal/service/eventlog"
 )
 
 // Server is an embedded NATS server.
@@ -40,6 +44,19 @@ func Start(address, dir string, accounts Accounts) (*Server, error) {
 
 // StartTLS is Start for a server that requires TLS, unless secure is nil.
 func StartTLS(address, dir string, accounts Accounts, secure *tls.Config) (*Server, error) {
+	started, err := start(address, dir, accounts, secure)
+	if err == nil || !strings.Contains(err.Error(), eventlog.CheckpointStream) {
+		return started, err
+	}
+	// To open a stream after a crash, NATS may need room for a copy of a file. The log must not wait for that.
+	slog.Warn("the checkpoints cannot be opened, and are dropped", "error", err)
+	if err := os.RemoveAll(filepath.Join(dir, "jetstream", servicesAccount, "streams", eventlog.CheckpointStream)); err != nil {
+		return nil, err
+	}
+	return start(address, dir, accounts, secure)
+}
+
+func start(address, dir string, accounts Accounts, secure *tls.Config) (*Server, error) {
 	options, err := accounts.options()
 	if err != nil {
 		return nil, err

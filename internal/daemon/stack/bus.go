@@ -43,6 +43,9 @@ func (s *Stack) connect() (*eventlog.Bus, error) {
 	if err != nil {
 		return nil, err
 	}
+	if s.embedded != nil {
+		bus.SetStoreDir(s.Home.Path("nats"))
+	}
 	if s.guard != nil {
 		bus.SetScanner(&s.guard.scanner)
 	}

@@ -116,6 +116,7 @@ func (e *embeddedServer) keepOpen(ctx context.Context) {
 		}
 		if err := e.reopen(); err != nil {
 			slog.Error("the log was not opened again", "error", err)
+			reserve.MakeRoomToStart(afterFailure)
 			_ = backoff.Sleep(ctx, time.Second)
 			continue
 		}

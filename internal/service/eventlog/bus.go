@@ -29,6 +29,8 @@ type Bus struct {
 	log atomic.Pointer[jetstream.Stream]
 	// scanner may be nil.
 	scanner *Scanner
+	// storeDir is where the server keeps its streams, if that is known.
+	storeDir string
 }
 
 // Connect opens a Bus that reconnects for as long as it is open.
@@ -43,3 +45,7 @@ func Connect(natsURL string, options ...nats.Option) (*Bus, error) {
 // SetReplicas says how many copies the streams that this Bus creates have. Without it they have 3 on
 // a cluster, and else 1. Call it before any other method.
 func (b *Bus) SetReplicas(count int) { b.conn.SetReplicas(count) }
+
+// SetStoreDir names the folder of a server on this host. While its disk is nearly full no checkpoint is
+// stored, since the log needs the room. Call it before any other method.
+func (b *Bus) SetStoreDir(dir string) { b.storeDir = dir }

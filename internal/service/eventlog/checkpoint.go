@@ -12,6 +12,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"godel.dev/godel/internal/base/diskspace"
 	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/internal/wire/eventwire"
 	"godel.dev/godel/internal/wire/natsbus"
@@ -117,6 +118,13 @@ func (c *Checkpoints[T]) save(ctx context.Context, state T, sequence uint64) {
 }
 
 func (b *Bus) putCheckpoint(ctx context.Context, name string, data []byte) error {
+	if b.storeDir != "" {
+		// Removing the checkpoint before makes NATS write one of its files anew.
+		const largestFile = 8 << 20
+		if err := diskspace.Check(b.storeDir, diskspace.Amount{Bytes: int64(len(data)) + largestFile}); err != nil {
+			return err
+		}
+	}
 	bucket, err := b.checkpointStore(ctx)
 	if err != nil {
 		return err
@@ -127,9 +135,17 @@ func (b *Bus) putCheckpoint(ctx context.Context, name string, data []byte) error
 	return b.sweepCheckpoints(ctx, bucket)
 }
 
+// checkpointStore creates the bucket if it is missing.
 func (b *Bus) checkpointStore(ctx context.Context) (jetstream.ObjectStore, error) {
 	bucket, err := natsbus.Retry(ctx, b.conn, func(ctx context.Context) (jetstream.ObjectStore, error) {
-		return b.JetStream().ObjectStore(ctx, checkpointBucket)
+		bucket, err := b.JetStream().ObjectStore(ctx, checkpointBucket)
+		if errors.Is(err, jetstream.ErrBucketNotFound) {
+			bucket, err = b.JetStream().CreateObjectStore(ctx, jetstream.ObjectStoreConfig{Bucket: checkpointBucket, Replicas: b.conn.Replicas()})
+		}
+		if errors.Is(err, jetstream.ErrBucketExists) {
+			return b.JetStream().ObjectStore(ctx, checkpointBucket)
+		}
+		return bucket, err
 	})
 	if err != nil {
 		return nil, fmt.Errorf("open %s: %w", checkpointBucket, err)
@@ -143,7 +159,7 @@ func (b *Bus) sweepCheckpoints(ctx context.Context, bucket jetstream.ObjectStore
 	const chunks, longestUpload = "$O." + checkpointBucket + ".C.", time.Hour
 	ctx, cancel := context.WithTimeout(ctx, natsbus.ElectionTimeout)
 	defer cancel()
-	stream, err := b.conn.Stream(ctx, "OBJ_"+checkpointBucket)
+	stream, err := b.conn.Stream(ctx, CheckpointStream)
 	if err != nil {
 		return err
 	}

@@ -2,12 +2,10 @@ package eventlog
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"godel.dev/godel/internal/wire/natsbus"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )
@@ -30,17 +28,8 @@ func (b *Bus) SetUp(ctx context.Context) error {
 	if err := b.setUpLog(ctx, 0); err != nil {
 		return err
 	}
-	_, err := natsbus.Retry(ctx, b.conn, func(ctx context.Context) (jetstream.ObjectStore, error) {
-		bucket, err := b.JetStream().ObjectStore(ctx, checkpointBucket)
-		if errors.Is(err, jetstream.ErrBucketNotFound) {
-			return b.JetStream().CreateObjectStore(ctx, jetstream.ObjectStoreConfig{Bucket: checkpointBucket, Replicas: b.conn.Replicas()})
-		}
-		return bucket, err
-	})
-	if err != nil && !errors.Is(err, jetstream.ErrBucketExists) {
-		return fmt.Errorf("create %s: %w", checkpointBucket, err)
-	}
-	return nil
+	_, err := b.checkpointStore(ctx)
+	return err
 }
 
 // setUpLog gives the log no limits of its own: it refuses writes when the server's storage is full.

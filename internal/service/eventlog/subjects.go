@@ -7,6 +7,9 @@ const LogStream = "GODEL_LOG"
 
 const checkpointBucket = "GODEL_CHECKPOINTS"
 
+// CheckpointStream has the checkpoints. Nothing is lost with it but time, and it is made again when needed.
+const CheckpointStream = "OBJ_" + checkpointBucket
+
 // stampedSubject is where the gateway publishes a request with its caller. No team's account
 // imports it, so a caller that is named there can be believed.
 func stampedSubject(team, verb string) string { return stampedPrefix + team + "." + verb }
