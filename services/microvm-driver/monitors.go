@@ -3,11 +3,11 @@
 package microvm
 
 import (
+	"bytes"
 	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"os/exec"
@@ -15,6 +15,7 @@ import (
 	"syscall"
 	"time"
 
+	"godel.dev/godel/internal/base/diskspace"
 	"godel.dev/godel/internal/confine/jail"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/driver"
@@ -72,15 +73,17 @@ func (d *microvm) prepareBoot() error {
 		return errors.New("mkfs.ext4 is missing; install the package e2fsprogs")
 	}
 	// A monitor opens these as another user, which the folder keeps all others from.
-	d.kernel = monitor.Kernel{Image: prepared.Image, Initramfs: d.path(scratchDir, "initramfs"), Arguments: kernelArguments}
-	file, err := os.Create(d.kernel.Initramfs)
-	if err != nil {
+	d.kernel = monitor.Kernel{Image: prepared.Image, Initramfs: d.path("initramfs"), Arguments: kernelArguments}
+	var archive bytes.Buffer
+	if err := prepared.WriteInitramfs(&archive, d.Guest); err != nil {
 		return err
 	}
-	sum := sha256.New()
-	err = errors.Join(prepared.WriteInitramfs(io.MultiWriter(file, sum), d.Guest), file.Chmod(0o644), file.Close())
-	d.software = fmt.Sprintf("%s %x %s", prepared.Digest, sum.Sum(nil), kernelArguments)
-	return err
+	d.software = fmt.Sprintf("%s %x %s", prepared.Digest, sha256.Sum256(archive.Bytes()), kernelArguments)
+	// It is kept from one start to the next, which then needs no room on the disk.
+	if kept, _ := os.ReadFile(d.kernel.Initramfs); !bytes.Equal(kept, archive.Bytes()) {
+		err = os.WriteFile(d.kernel.Initramfs, archive.Bytes(), 0o600)
+	}
+	return errors.Join(err, os.Chmod(d.kernel.Initramfs, 0o644))
 }
 
 func (d *microvm) newMonitor(ctx context.Context, kind string) (monitor.Monitor, error) {
@@ -134,6 +137,8 @@ func (d *microvm) tryKVM(ctx context.Context) error {
 	if !found {
 		if err := d.bootTrial(ctx); ctx.Err() != nil {
 			return ctx.Err()
+		} else if diskspace.IsFull(err) {
+			return fmt.Errorf("a trial boot lacked room, so free some and run `godel restart`: %w", err)
 		} else if err != nil {
 			verdict = fmt.Sprintf("a trial boot in %s failed: %.300s", d.monitor.Signature(), err)
 		}
