@@ -18,6 +18,7 @@ import (
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/driver"
 	"godel.dev/godel/pkg/events"
+	"godel.dev/godel/services/gateway/internal/lease"
 )
 
 // work serves the bundle or the patch. Both are empty if nothing has changed.
@@ -103,7 +104,7 @@ func (g *gateway) deriveAgain(w http.ResponseWriter, r *http.Request, ended *api
 	own := withoutKey(r)
 	spawn, err := api.Marshal(api.Spawn{
 		From: ended.Snapshot, FilesOnly: true, Ephemeral: true, NoQueue: true, Allow: []string{}, Isolation: ended.Isolation,
-		TTL: api.Duration(time.Hour), Label: map[string]string{"reads": ended.ID},
+		TTL: lease.TTL, Label: map[string]string{"reads": ended.ID},
 	})
 	if err != nil {
 		return err
@@ -117,6 +118,10 @@ func (g *gateway) deriveAgain(w http.ResponseWriter, r *http.Request, ended *api
 		// If this fails, its TTL ends it.
 		_, _ = ask(g, own.WithContext(context.WithoutCancel(r.Context())), ended.Team, events.StopRequest, queued.Subject, []byte(`{"grace":"0s"}`))
 	}()
+	defer lease.Keep(r.Context(), func(ctx context.Context) {
+		renewal, _ := api.Marshal(api.ChangeTTL{TTL: lease.TTL})
+		_, _ = ask(g, withoutKey(r).WithContext(ctx), ended.Team, events.TTLRequest, queued.Subject, renewal)
+	})()
 	reader, err := g.view.await(r.Context(), queued.Subject, isSettled)
 	if err != nil {
 		return err

@@ -2,23 +2,22 @@ package e2b
 
 import (
 	"cmp"
+	"context"
 	"net/http"
 	"path"
 	"slices"
 	"strings"
-	"time"
 
 	"godel.dev/godel/internal/wire/httpapi"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/client"
+	"godel.dev/godel/services/gateway/internal/lease"
 )
 
 // Only a sandbox can reach a volume's files, so each call about them has one of its own, with this note.
 const (
 	helperNote = "e2b.volume.v1"
 	helperPath = "/volume"
-	// helperLife is as long as clients wait for a file. It ends one whose gateway has died.
-	helperLife = api.Duration(time.Hour)
 )
 
 type volumeInfo struct {
@@ -112,12 +111,14 @@ func (c *call) inVolume(serve func(c *call, path string) (int, any, error)) (int
 	if err != nil {
 		return 0, nil, err
 	}
-	spawn := api.Spawn{Volume: []string{volume.Name + ":" + helperPath}, TTL: helperLife, NoQueue: true, Ephemeral: true, Note: map[string]string{helperNote: volume.ID}}
+	spawn := api.Spawn{Volume: []string{volume.Name + ":" + helperPath}, TTL: lease.TTL, NoQueue: true, Ephemeral: true, Note: map[string]string{helperNote: volume.ID}}
 	c.sandbox.Sandbox, err = c.godel.Spawn(c.ctx, spawn, client.SpawnOptions{})
 	if err != nil {
 		return 0, nil, err
 	}
-	defer c.discard(c.sandbox.ID)
+	helper := c.sandbox.ID
+	defer c.discard(helper)
+	defer lease.Keep(c.ctx, func(ctx context.Context) { _, _ = c.godel.ChangeTTL(ctx, helper, api.ChangeTTL{TTL: lease.TTL}) })()
 	return serve(c, helperPath+strings.TrimSuffix(path.Clean("/"+c.query("path")), "/"))
 }
 
