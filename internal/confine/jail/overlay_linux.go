@@ -44,7 +44,13 @@ func (s *server) mountOverlay(overlay *Overlay, attributes int) (int, error) {
 	if err := unix.FsconfigCreate(filesystem); err != nil {
 		return -1, err
 	}
-	return unix.Fsmount(filesystem, unix.FSMOUNT_CLOEXEC, attributes)
+	tree, err := unix.Fsmount(filesystem, unix.FSMOUNT_CLOEXEC, attributes)
+	// If Linux cannot make its own folder in Work, it mounts the overlay read-only and tells only its log.
+	if stat := new(unix.Statfs_t); err == nil && unix.Fstatfs(tree, stat) == nil && stat.Flags&unix.ST_RDONLY != 0 {
+		_ = unix.Close(tree)
+		return -1, fmt.Errorf("its work folder cannot be made: %w", unix.ENOSPC)
+	}
+	return tree, err
 }
 
 func setLower(filesystem int, layers []string) error {
