@@ -19,6 +19,7 @@ import (
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 	"godel.dev/godel/services/scheduler"
+	"godel.dev/godel/services/scheduler/internal/core"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -178,7 +179,7 @@ func TestARestartNeedsOnlyTheLogAfterItsCheckpoint(t *testing.T) {
 	}
 	stop = f.startScheduler()
 	require.Eventually(t, func() bool {
-		_, sequence, _ := eventlog.NewCheckpoints[any](f.bus, "scheduler-"+cell, 1).Load(t.Context())
+		_, sequence, _ := eventlog.NewCheckpoints[any](f.bus, "scheduler-"+cell, core.Version).Load(t.Context())
 		return sequence > 0
 	}, time.Minute, 20*time.Millisecond)
 	stop()

@@ -32,6 +32,8 @@ func TestTheHostIsAnExplicitGrant(t *testing.T) {
 	}
 	assert.Equal(t, 403, ada.gateway().call("POST", "/v1/sandboxes/"+unconfined+"/ports/1/preview", "").status)
 	ada.fails(1, refused, "restore", mounted, parse[api.Snapshot](t, ada.godel("snapshot", "create", plain, "--json")).ID)
+	ada.fails(1, refused, "fork", mounted)
+	ada.fails(1, refused, "spawn", "--from", parse[api.Snapshot](t, s.godel("snapshot", "create", mounted, "--json")).ID)
 	ada.godel("exec", plain, "true")
 
 	boss.fails(1, "only a token that has the host grant", "token", "create", "--host")

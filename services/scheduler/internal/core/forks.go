@@ -16,7 +16,7 @@ func (s *step) forkRequested(request decision.Request) (outcome, error) {
 	if err := request.Decode(&fork); err != nil {
 		return outcome{}, err
 	}
-	parent, err := s.findCapturable(request, fork.ID)
+	parent, err := s.findEnterable(request, fork.ID)
 	if err != nil {
 		return outcome{}, err
 	}

@@ -14,7 +14,7 @@ func (s *step) restoreRequested(request decision.Request) (outcome, error) {
 	if err := request.Decode(&restore); err != nil {
 		return outcome{}, err
 	}
-	sandbox, err := s.findCapturable(request, restore.ID)
+	sandbox, err := s.findEnterable(request, restore.ID)
 	if err != nil {
 		return outcome{}, err
 	}

@@ -27,7 +27,7 @@ const (
 type Origin struct {
 	Request *api.Spawn `json:"request"`
 	Image   bool       `json:"image,omitempty"`
-	// Host says that it reached the host. Its variables and files are then only for those with the host grant.
+	// Host says that it reached the host. Only those with the host grant may then start from it, and so get its variables.
 	Host bool `json:"host,omitempty"`
 }
 
@@ -126,6 +126,15 @@ func (s *step) findCapturable(request decision.Request, id string) (*Sandbox, er
 	if !s.canSnapshot(sandbox) {
 		return nil, api.Errorf(api.CodeUnsupported, "node %s cannot take snapshots", sandbox.View.Node)
 	}
+	return sandbox, nil
+}
+
+// findEnterable is findCapturable for a request that copies the sandbox, or changes what it runs.
+func (s *step) findEnterable(request decision.Request, id string) (*Sandbox, error) {
+	sandbox, err := s.findCapturable(request, id)
+	if err != nil {
+		return nil, err
+	}
 	return sandbox, request.Actor.CheckEntry(&sandbox.View)
 }
 
@@ -134,7 +143,7 @@ func (s *step) snapshotRequested(request decision.Request) (outcome, error) {
 	if err := request.Decode(&wanted); err != nil {
 		return outcome{}, err
 	}
-	sandbox, err := s.findCapturable(request, wanted.ID)
+	sandbox, err := s.findEnterable(request, wanted.ID)
 	if err != nil {
 		return outcome{}, err
 	}

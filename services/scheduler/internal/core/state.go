@@ -24,7 +24,7 @@ import (
 )
 
 // Version changes when a stored State can no longer be read as it was meant.
-const Version = 1
+const Version = 2
 
 // Limits and deadlines.
 const (
