@@ -195,8 +195,13 @@ func TestANodesNameHasOneDriver(t *testing.T) {
 	worker.says("serving")
 	assert.Equal(t, "alive\n", s.sh(id, "echo alive"))
 
-	// On another disk its files have other inodes.
 	worker.kill()
+	records := filepath.Join(second.home.NodeDir("worker"), "sandboxes")
+	start(t, exec.Command("sh", "-ec", `mkdir -p "$1"; cp -R "$0"/. "$1"`, filepath.Join(first.home.NodeDir("worker"), "sandboxes"), records)).succeed()
+	assert.Contains(t, s.joining(second, blobs, "--node", "worker").wait().stderr, "is down but still has 1 sandboxes")
+	require.NoError(t, os.RemoveAll(records))
+
+	// On another disk its files have other inodes.
 	start(t, exec.Command("sh", "-ec", `cp "$0" "$0.moved"; mv "$0.moved" "$0"`, first.home.Path("id"))).succeed()
 	worker = s.joining(first, blobs, "--node", "worker")
 	worker.says("serving")

@@ -71,14 +71,22 @@ func (s *Stack) checkNameIsFree(ctx context.Context, bus *eventlog.Bus, name str
 		return fmt.Errorf("--node: the node %q is that of the stack at %s; %s", name, owner.Place, remedy)
 	}
 	live, err := liveSandboxes(ctx, bus, name)
-	if err != nil || len(live) == 0 || s.hasRecords(name, live) {
+	if err != nil || len(live) == 0 || (s.hasLeft(owner.Place) && s.hasRecords(name, live)) {
 		return err
 	}
 	return fmt.Errorf("--node: the node %q is the driver at %s, which is down but still has %d sandboxes; %s, or if that host is gone for good run `godel node drain %[1]s --force` first",
 		name, owner.Place, len(live), remedy)
 }
 
-// hasRecords reports whether this home is the one that had the sandboxes, and has only been moved.
+// hasLeft reports whether a place is on this host, and no other home is there. It tells a move from a copy.
+func (s *Stack) hasLeft(place string) bool {
+	host, _ := os.Hostname()
+	dir, isHere := strings.CutPrefix(place, host+":")
+	_, err := os.Stat(filepath.Join(dir, "id"))
+	return place == s.place() || (isHere && errors.Is(err, fs.ErrNotExist))
+}
+
+// hasRecords reports whether this home has the sandboxes.
 func (s *Stack) hasRecords(node string, live map[string]api.State) (found bool) {
 	records, _ := os.ReadDir(filepath.Join(s.Home.NodeDir(node), "sandboxes"))
 	for id, state := range live {
