@@ -53,8 +53,11 @@ The whole stack keeps its settings until they are given anew, or --fresh is.
 Sandboxes outlive godeld and are adopted when it starts again; 'godel down' stops them too.`,
 		Version: version.String(), Args: cobra.NoArgs, SilenceUsage: true, SilenceErrors: true,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
+			if err := stack.ReadVariables(cmd.Root().LocalNonPersistentFlags()); err != nil {
+				return err
+			}
 			if slices.Contains(onTheStack, cmd.Name()) || (!cmd.HasParent() && !fresh) {
-				if err := stack.UseSavedSettings(); err != nil {
+				if err := stack.UseSavedSettings(!cmd.HasParent()); err != nil {
 					return err
 				}
 			}

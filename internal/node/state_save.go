@@ -149,7 +149,7 @@ func (s *sandbox) finishWork(ctx context.Context, current state, summary gitwork
 		if s.Request.Push && !s.isInterim() {
 			ended := api.Sandbox{State: api.Stopped, Reason: s.end.Reason, JobResult: s.end.Result}
 			_ = s.untilItFits(ctx, func() error {
-				// The remote's own refusals, and git's failure to read the work, stay as they are.
+				// Any other failure, and git's failure to read the work, stay as they are.
 				if err := s.exporter.push(ctx, work, s.stopOrder.Holder, s.end.Error == nil && ended.Succeeded()); diskspace.IsFull(err) && work.Error == "" {
 					return err
 				}

@@ -231,6 +231,7 @@ func TestSettingsAreKeptUntilTheyAreChanged(t *testing.T) {
 	start(t, s.godeld()).says("serving")
 	assert.Equal(t, "moment\n", s.godel("run", "--from", "moment", "--", "cat", "notes"), "a godeld that is started by hand has the settings too")
 	s.godel("down")
+	assert.Contains(t, start(t, s.with("GODEL_FRESH=true").godeld()).wait().stderr, "is not the store that this installation has used")
 }
 
 func TestDoctorFailsWhileAServiceIsMissing(t *testing.T) {

@@ -119,16 +119,20 @@ func (c *Config) otherFlags(flags *pflag.FlagSet) {
 	flags.BoolVar(&c.VMTrustEmulation, "vm-trust-emulation", false, "count an emulated VM as isolation vm")
 }
 
-// Complete fills in what the flags left open from the environment, where --warm-pool is
-// GODEL_WARM_POOL, and checks the result.
-func (c *Config) Complete(flags *pflag.FlagSet) (err error) {
+// ReadVariables fills in what the flags left open from the environment, where --warm-pool is GODEL_WARM_POOL.
+func ReadVariables(flags *pflag.FlagSet) (err error) {
 	flags.VisitAll(func(flag *pflag.Flag) {
 		name := variableOf(flag)
 		if value := os.Getenv(name); value != "" && !flag.Changed && flag.Value.Set(value) != nil {
 			err = fmt.Errorf("%s: %q is not a valid %s", name, value, flag.Value.Type())
 		}
 	})
-	switch {
+	return err
+}
+
+// Complete reads the flags' variables, and checks the result.
+func (c *Config) Complete(flags *pflag.FlagSet) (err error) {
+	switch err := ReadVariables(flags); {
 	case err != nil:
 		return err
 	case !api.IsName(c.Node) || !api.IsName(c.Node+VMNode):
@@ -190,13 +194,16 @@ func (c *Config) Complete(flags *pflag.FlagSet) (err error) {
 }
 
 // UseSavedSettings has Complete fall back on the settings that the home's stack last had. It is for the
-// commands that work on that stack.
-func UseSavedSettings() error {
+// commands that work on that stack. Unless whole is set, those are a lone gateway's if one ran last.
+func UseSavedSettings(whole bool) error {
 	local, err := home.Find()
 	if err != nil {
 		return err
 	}
 	settings, err := local.Settings()
+	if last, _ := local.Stack(); !whole && last.URL != "" && !last.Whole {
+		settings, err = last.Settings, nil
+	}
 	for _, setting := range settings {
 		name, value, _ := strings.Cut(setting, "=")
 		if _, given := os.LookupEnv(name); !given {
