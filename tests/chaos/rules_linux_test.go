@@ -68,7 +68,8 @@ func (h *history) oneOutcome(acknowledged map[request]bool) (broken violations) 
 	}
 	for id, sandbox := range h.sandboxes {
 		if sandbox.State.Ended() || sandbox.Labels["session"] != "resident" {
-			broken.unless(sandbox.State.Ended() && ends[id] == 1, "%s is %s (%s) on %s, and has ended %d times", id, sandbox.State, sandbox.Reason, sandbox.Node, ends[id])
+			broken.unless(sandbox.State.Ended() && ends[id] == 1, "%s of %s, with the labels %v, is %s (%s) on %s, and has ended %d times",
+				id, sandbox.CreatedAt, sandbox.Labels, sandbox.State, sandbox.Reason, sandbox.Node, ends[id])
 			broken.unless(!sandbox.IsJob() || ends["job "+id] == 1, "the job %s has finished %d times", id, ends["job "+id])
 		}
 	}
