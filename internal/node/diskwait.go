@@ -39,6 +39,31 @@ func (f *diskFloor) roomHasGrown(from float64) bool {
 	return from < 1 && f.level() >= min(from+emptyLevel, 1)
 }
 
+// awaitRoom returns when the room has grown from that level, or after startPatience.
+func (f *diskFloor) awaitRoom(ctx context.Context, from float64) {
+	waiting, cancel := context.WithTimeout(ctx, startPatience)
+	defer cancel()
+	for !f.roomHasGrown(from) && waiting.Err() == nil {
+		_ = backoff.Sleep(waiting, roomInterval)
+	}
+}
+
+// retryCall runs a caller's work, and again while it fails for want of room before it has begun to answer.
+func (f *diskFloor) retryCall(ctx context.Context, spec *spec, work func() (answered bool, err error)) error {
+	for deadline, triesWithRoom := time.Now().Add(savePatience), 0; ; {
+		began := time.Now()
+		answered, err := work()
+		if answered || !f.mayExplain(err, began) || f.givesWay(spec) || ctx.Err() != nil || time.Now().After(deadline) {
+			return err
+		}
+		if level := f.level(); lacksRoomFor(err, level) {
+			f.awaitRoom(ctx, level)
+		} else if triesWithRoom++; triesWithRoom == maxTriesWithRoom {
+			return err
+		}
+	}
+}
+
 // retryStart makes the error of a start that met a full disk retryable. It first waits for room, so that the
 // scheduler's few retries are not spent in vain.
 func (f *diskFloor) retryStart(ctx context.Context, spec *spec, err error, began time.Time) error {
@@ -46,11 +71,7 @@ func (f *diskFloor) retryStart(ctx context.Context, spec *spec, err error, began
 		return err
 	}
 	if level := f.level(); lacksRoomFor(err, level) && !f.givesWay(spec) {
-		waiting, cancel := context.WithTimeout(ctx, startPatience)
-		defer cancel()
-		for !f.roomHasGrown(level) && waiting.Err() == nil {
-			_ = backoff.Sleep(waiting, roomInterval)
-		}
+		f.awaitRoom(ctx, level)
 	}
 	fault := api.AsError(err)
 	if diskspace.IsFull(err) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"os"
 	"path/filepath"
 	"sync/atomic"
@@ -183,5 +184,22 @@ func TestASaveThatWaitsForRoomCanBeDiscarded(t *testing.T) {
 
 		assert.Nil(r, reported(r, control.ObservedEnd).Work)
 		r.assertNothingIsLeft()
+	})
+}
+
+func TestAPullOfALiveSandboxWaitsForRoom(t *testing.T) {
+	onRig(t, func(r *rig) {
+		guest := r.spawnWithFiles()
+		guest.edit(func(g *fakeGuest) { g.gitFault = "fatal: No space left on device" })
+		free := r.fillDisk(nil)
+		answered := r.call(http.MethodGet, "/work", "")
+		r.advance(time.Minute)
+		require.Empty(r, answered)
+		guest.edit(func(g *fakeGuest) { g.gitFault = "" })
+		free()
+		assert.Equal(r, "commits", (<-answered).Body.String())
+
+		guest.edit(func(g *fakeGuest) { g.gitFault = "fatal: No space left on device" })
+		assert.Contains(r, (<-r.call(http.MethodGet, "/work", "")).Body.String(), "No space left", "with room on the node it fails at once")
 	})
 }

@@ -13,7 +13,6 @@ import (
 	"godel.dev/godel/internal/store/joblog"
 	"godel.dev/godel/internal/wire/eventwire"
 	"godel.dev/godel/internal/wire/httpapi"
-	"godel.dev/godel/internal/workspace/gitwork"
 	"godel.dev/godel/pkg/api"
 )
 
@@ -191,15 +190,6 @@ func (r request) upload(send func(io.Reader) error) error {
 	body := httpapi.BeginUpload(r.response, r.Request)
 	defer body.End()
 	return send(body)
-}
-
-func (r request) diff() error { return r.export(gitwork.Sink{Patch: httpapi.Download(r.response)}) }
-
-func (r request) bundle() error { return r.export(gitwork.Sink{Bundle: httpapi.Download(r.response)}) }
-
-func (r request) export(to gitwork.Sink) error {
-	to.Begin = func(summary gitwork.Summary) { r.response.Header().Set(api.OmissionsHeader, summary.Encode()) }
-	return r.sandbox.exporter.exportLive(r.Context(), r.guest, to)
 }
 
 func (r request) logs() error {

@@ -77,7 +77,7 @@ func (e *exporter) tryGuests(ctx context.Context, snapshot string, onlyFromSnaps
 	optional := snapshot != "" && !e.spec.Request.Push
 	storeFrom := func(guest *guestclient.Client, request gitwork.Request) (err error) {
 		if work, summary, err = e.storeFrom(ctx, guest, request, optional); err == nil && snapshot != "" {
-			err = leftOutForWantOfRoom(work)
+			err = leftOutForWantOfRoom(work.Omissions)
 		}
 		return err
 	}
@@ -109,8 +109,8 @@ func (e *exporter) tryGuests(ctx context.Context, snapshot string, onlyFromSnaps
 }
 
 // leftOutForWantOfRoom makes an error of a file that git could take at another try.
-func leftOutForWantOfRoom(work *api.Work) error {
-	for _, file := range work.LeftOut {
+func leftOutForWantOfRoom(omissions api.Omissions) error {
+	for _, file := range omissions.LeftOut {
 		if err := errors.New(file.Why); diskspace.IsFull(err) {
 			return err
 		}
