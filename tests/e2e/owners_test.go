@@ -156,6 +156,31 @@ func TestAStoreWithoutAnOwnerGoesToTheInstallationThatUsedIt(t *testing.T) {
 	s.fails(1, "check that it is mounted", "up")
 }
 
+func TestAStrayServiceThatIsUpgradedFirstLocksNoneOut(t *testing.T) {
+	hosttest.Slow(t, hosttest.CI)
+	t.Parallel()
+	s := newSplit(t, true)
+	s.keep("old")
+	s.godel("run", "--", "echo", "hello")
+	s.stopServices()
+	for _, path := range []string{s.home.Path("blobs", "owner"), s.home.Path("blobs", "snapshots", "owner"), filepath.Join(s.dir, "nats/jetstream/GODEL/streams/GODEL_OWNERS")} {
+		require.NoError(t, os.Rename(path, filepath.Join(t.TempDir(), "gone")))
+	}
+	external := startUnowned(t, s.natsCommand())
+	external.says("serving")
+	s.running[natsServer] = external
+	stray := func() *process {
+		return start(t, s.sibling("secret").godeld("gateway", "--nats-url", s.natsAddress, "--nats-accounts"))
+	}
+
+	first := stray()
+	first.says("serving")
+	first.kill()
+	s.startMissing()
+	assert.Equal(t, "old\n", s.godel("run", "--from", "old", "--", "cat", "notes"))
+	assert.Contains(t, stray().wait().stderr, "is not the store that this installation has used")
+}
+
 func TestACopyOfARunningHomeLeavesItsSandboxesAlone(t *testing.T) {
 	t.Parallel()
 	s := upStack(t, "--warm-pool", "0")

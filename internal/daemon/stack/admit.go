@@ -80,15 +80,17 @@ func (s *Stack) tryAdmit(ctx context.Context, bus *eventlog.Bus, stores []store)
 			}
 		}
 	}
-	return s.noteStores(ctx, bus, stores)
+	return s.noteStores(ctx, bus, stores, empty)
 }
 
 // noteStores puts on record that the stores have been claimed.
-func (s *Stack) noteStores(ctx context.Context, bus *eventlog.Bus, stores []store) error {
+func (s *Stack) noteStores(ctx context.Context, bus *eventlog.Bus, stores []store, empty []bool) error {
 	stored, err := bus.Installation(ctx)
 	changed := stored
-	for _, store := range stores {
-		if noted := store.noted(&changed); *noted == "" || s.embedded != nil {
+	for index, store := range stores {
+		// After an upgrade, an empty store may be a stray service's, and must not lock out the one with the data.
+		doubtful := stored.Origin == eventlog.Upgraded && empty[index]
+		if noted := store.noted(&changed); s.embedded != nil || (*noted == "" && !doubtful) {
 			*noted = store.location
 		}
 	}
