@@ -55,7 +55,7 @@ kind: NetworkPolicy
 metadata: {name: outbound}
 spec:
   podSelector:
-    matchExpressions: [{key: app.kubernetes.io/component, operator: In, values: [gateway, kata-driver, e2b-driver, snapshot, billing, rlm]}]
+    matchExpressions: [{key: app.kubernetes.io/component, operator: In, values: [gateway, teams, kata-driver, e2b-driver, snapshot, billing, rlm]}]
   policyTypes: [Egress]
   egress: [{}]
 ---

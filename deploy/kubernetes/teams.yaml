@@ -25,12 +25,19 @@ spec:
               godel apply -f /etc/godel/teams/teams.yaml
           envFrom:
             - configMapRef: {name: settings}
+          env:
+            - {name: GODEL_BLOB_DIR, value: /mnt/blobs}
+            - {name: GODEL_KEYRING, value: /mnt/keyring/keyring}
           resources:
             requests: {cpu: 50m, memory: 128Mi}
             limits: {memory: 2Gi}
           volumeMounts:
+            - {name: blobs, mountPath: /mnt/blobs}
+            - {name: keyring, mountPath: /mnt/keyring}
             - {name: teams, mountPath: /etc/godel/teams}
       volumes:
         - {name: home, emptyDir: {}}
         - {name: login, secret: {secretName: nats-logins, items: [{key: gateway, path: login}]}}
+        - {name: blobs, persistentVolumeClaim: {claimName: blobs}}
+        - {name: keyring, persistentVolumeClaim: {claimName: keyring}}
         - {name: teams, configMap: {name: teams}}
