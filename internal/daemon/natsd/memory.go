@@ -11,8 +11,13 @@ import (
 	"godel.dev/godel/pkg/api"
 )
 
-// leastMemoryLimit is what the process may take, however little it needs.
-const leastMemoryLimit = 200 * api.MiB
+const (
+	// leastMemoryLimit is what the process may take, however little it needs.
+	leastMemoryLimit = 200 * api.MiB
+	// costlyShare is the part of all CPU time above which the collector gets slackStep more room at a time.
+	costlyShare = 0.08
+	slackStep   = 32 * api.MiB
+)
 
 // BoundMemory keeps Go's memory limit at a multiple of what the process needs, until ctx ends.
 // It does nothing if GOMEMLIMIT is set.
@@ -25,14 +30,41 @@ func BoundMemory(ctx context.Context) {
 		return
 	}
 	defer debug.SetMemoryLimit(math.MaxInt64)
-	for {
-		debug.SetMemoryLimit(int64(memoryLimit()))
+	var slack api.Size
+	for before := readCPU(); ; {
+		now := readCPU()
+		slack, before = nextSlack(slack, readMetric("/gc/heap/live:bytes"), now.since(before)), now
+		debug.SetMemoryLimit(int64(memoryLimit() + slack))
 		select {
 		case <-ctx.Done():
 			return
 		case <-time.After(250 * time.Millisecond):
 		}
 	}
+}
+
+// cpuTime is in seconds, of all cores together. Go updates it at the end of each collection.
+type cpuTime struct{ collecting, available float64 }
+
+func readCPU() cpuTime {
+	samples := []metrics.Sample{
+		{Name: "/cpu/classes/gc/total:cpu-seconds"}, {Name: "/cpu/classes/gc/mark/idle:cpu-seconds"}, {Name: "/cpu/classes/total:cpu-seconds"},
+	}
+	metrics.Read(samples)
+	return cpuTime{samples[0].Value.Float64() - samples[1].Value.Float64(), samples[2].Value.Float64()}
+}
+
+func (c cpuTime) since(before cpuTime) cpuTime {
+	return cpuTime{c.collecting - before.collecting, c.available - before.available}
+}
+
+// nextSlack is what the limit gives way by. Each busy team's stream keeps a block that no collection
+// drops, so with many of them the collector would run without a break.
+func nextSlack(slack, live api.Size, spent cpuTime) api.Size {
+	if spent.collecting > costlyShare*spent.available {
+		return min(slack+slackStep, live)
+	}
+	return slack - slack/32
 }
 
 // memoryLimit is above twice the heap that is needed, where the collector would run by itself.
