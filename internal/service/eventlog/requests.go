@@ -7,6 +7,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/time/rate"
 
 	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/internal/wire/eventwire"
@@ -29,10 +30,20 @@ func (b *Bus) PublishRequestFor(ctx context.Context, caller api.Caller, team str
 	return b.conn.PublishRequest(ctx, message)
 }
 
+// NATS keeps in memory all that was written and read in the last 10 s, so a team's bytes are read at a pace.
+const (
+	requestBytesPerSecond = 4 * api.MiB
+	requestBurst          = 16 * api.MiB
+)
+
 // FollowRequests calls handle with each of a team's requests after the given sequence, in order,
 // until ctx ends or handle fails.
 func (b *Bus) FollowRequests(ctx context.Context, team string, after uint64, handle func(control.Request) error) error {
+	pace := rate.NewLimiter(rate.Limit(requestBytesPerSecond), int(requestBurst))
 	return b.follow(ctx, events.RequestStream(team), nil, after, func(message *nats.Msg, meta *nats.MsgMetadata) error {
+		if err := pace.WaitN(ctx, min(message.Size(), pace.Burst())); err != nil {
+			return err
+		}
 		// A message that a team's consumer delivers to a request subject is stored under the subject
 		// that it first had. The stream says whose it is, and no request has this verb.
 		subject := message.Subject

@@ -3,6 +3,7 @@ package eventlog_test
 import (
 	"context"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/stretchr/testify/require"
@@ -40,4 +41,26 @@ func TestARequestBelongsToTheTeamOfItsStream(t *testing.T) {
 		require.Nil(t, request.Caller, subject)
 		require.NotNil(t, request.Fault, subject)
 	}
+}
+
+func TestATeamsRequestsAreReadAtAPaceAfterABurst(t *testing.T) {
+	const size, count = 256 << 10, 72
+	bus := bustest.Start(t).Services()
+	require.NoError(t, bus.SetUpRequests(t.Context(), "red", 0))
+	for range count {
+		_, err := bus.JetStream().Publish(t.Context(), events.RequestSubject("red", "spawn"), make([]byte, size))
+		require.NoError(t, err)
+	}
+
+	began, read := time.Now(), make(chan uint64, count)
+	background(t, func(ctx context.Context) error {
+		return bus.FollowRequests(ctx, "red", 0, func(request control.Request) error {
+			read <- request.Sequence
+			return nil
+		})
+	})
+	for index := range uint64(count) {
+		require.Equal(t, index+1, <-read)
+	}
+	require.GreaterOrEqual(t, time.Since(began), 500*time.Millisecond, "2 MiB are beyond the burst")
 }
