@@ -20,8 +20,12 @@ const ElectionTimeout = 20 * time.Second
 // Retry makes a JetStream call that is safe to repeat. A cluster drops or refuses calls while it
 // elects a leader, so there the call is repeated until one has had time to emerge.
 func Retry[T any](ctx context.Context, c *Conn, call func(context.Context) (T, error)) (T, error) {
-	if !c.clustered {
-		return call(ctx)
+	for !c.clustered {
+		// A single server loses calls only with the connection, as when it reopens its store.
+		reconnects := c.conn.Stats().Reconnects
+		if result, err := call(ctx); !IsTransient(err) || ctx.Err() != nil || c.conn.Stats().Reconnects == reconnects {
+			return result, err
+		}
 	}
 	deadline, limit := time.Now().Add(ElectionTimeout), time.Second
 	for pause := backoff.New(time.Millisecond, 250*time.Millisecond); ; {
