@@ -32,11 +32,12 @@ type Unreconciled struct {
 	SetAside bool `json:"set_aside,omitempty"`
 }
 
+// node gives an empty one, which is not kept, for a sandbox that was never placed or a node that has not joined.
 func (s *State) node(name string) *Node {
-	if s.Nodes[name] == nil {
-		s.Nodes[name] = &Node{NodeInfo: placement.NodeInfo{Node: api.Node{Name: name}}}
+	if node := s.Nodes[name]; node != nil {
+		return node
 	}
-	return s.Nodes[name]
+	return &Node{}
 }
 
 func (s *State) sortedNodes() []*Node {
@@ -45,6 +46,7 @@ func (s *State) sortedNodes() []*Node {
 
 func (s *State) applyInventory(inventory control.Inventory) {
 	node := s.node(inventory.Node.Name)
+	s.Nodes[inventory.Node.Name] = node
 	node.Node, node.Unreconciled, node.Strays = inventory.Node, map[string]Unreconciled{}, nil
 	node.StalePools = len(node.RemovedVolumes) > 0 || len(s.Catalog.Teams) > 0
 	s.abortMovesOn(node.Name)

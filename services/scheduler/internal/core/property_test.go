@@ -99,6 +99,10 @@ func (h *history) actions() map[string]func(*rapid.T) {
 			_, ref := h.anyRef(t)
 			h.ask(t, rapid.SampledFrom([]string{"stop", "pause", "resume"}).Draw(t, "verb"), `{"id":"`+ref.ID+`"}`)
 		},
+		"discard": func(t *rapid.T) {
+			_, ref := h.anyRef(t)
+			h.ask(t, "stop", `{"discard":true,"id":"`+ref.ID+`"}`)
+		},
 		"snapshot, fork or restore": func(t *rapid.T) {
 			_, ref := h.anyRef(t)
 			verb := rapid.SampledFrom([]string{"snapshot", "fork", "restore"}).Draw(t, "verb")
@@ -230,6 +234,7 @@ func (h *history) check(t *rapid.T) {
 		require.Empty(t, field, "the quota of %s holds", scope)
 	}
 	for _, node := range h.state.Nodes {
+		require.NotZero(t, node.Capacity, "node %q has joined", node.Name)
 		var used api.Capacity
 		for _, sandbox := range h.state.Sandboxes {
 			move := cmp.Or(h.state.Moves[sandbox.View.ID], &control.Move{})
