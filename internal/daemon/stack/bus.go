@@ -4,11 +4,14 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"net/netip"
 	"net/url"
 	"slices"
 	"strings"
+	"syscall"
+	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -34,12 +37,19 @@ func (s *Stack) natsURL(user natsd.User) string {
 	return strings.Join(servers, ",")
 }
 
+// natsPatience lets a service start while the embedded server reopens its store.
+const natsPatience = 5 * time.Second
+
 func (s *Stack) connect() (*eventlog.Bus, error) {
 	login, err := s.login()
 	if err != nil {
 		return nil, err
 	}
 	bus, err := s.connectAs(login)
+	for deadline := time.Now().Add(natsPatience); isAway(err) && time.Now().Before(deadline); {
+		time.Sleep(100 * time.Millisecond)
+		bus, err = s.connectAs(login)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -57,6 +67,11 @@ func (s *Stack) connect() (*eventlog.Bus, error) {
 		slog.Warn("NATS is on another host without TLS, so passwords and requests cross the network in the clear; give it a certificate and use tls://")
 	}
 	return bus, nil
+}
+
+// isAway reports whether nobody listened, or the server hung up.
+func isAway(err error) bool {
+	return errors.Is(err, nats.ErrNoServers) || errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)
 }
 
 // checkNATSVersion refuses a server that would ignore the fence which lets only one scheduler decide.

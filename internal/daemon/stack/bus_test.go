@@ -3,19 +3,24 @@ package stack
 import (
 	"bufio"
 	"fmt"
+	"math"
 	"net"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 )
 
-// serverOfVersion says no more than a client needs to connect.
-func serverOfVersion(t *testing.T, version string) string {
+// serverOfVersion says no more than a client needs to connect, after hanging up on so many.
+func serverOfVersion(t *testing.T, version string, hangUps int) string {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = listener.Close() })
 	go func() {
 		conn, err := listener.Accept()
+		for ; err == nil && hangUps > 0; hangUps-- {
+			_ = conn.Close()
+			conn, err = listener.Accept()
+		}
 		if err != nil {
 			return
 		}
@@ -32,7 +37,7 @@ func serverOfVersion(t *testing.T, version string) string {
 
 func TestAnOldNATSIsRefused(t *testing.T) {
 	for version, accepted := range map[string]bool{"2.9.10": false, "2.11.9": false, "2.12.0": true, "2.15.3-RC.1": true, "3.0.0": true} {
-		bus, err := (&Stack{Config: Config{NATSURL: serverOfVersion(t, version)}}).connect()
+		bus, err := (&Stack{Config: Config{NATSURL: serverOfVersion(t, version, 0)}}).connect()
 		if !accepted {
 			require.ErrorContains(t, err, "the server is NATS "+version+", and Godel needs 2.12 or later")
 			continue
@@ -40,4 +45,16 @@ func TestAnOldNATSIsRefused(t *testing.T) {
 		require.NoError(t, err, version)
 		bus.Close()
 	}
+}
+
+func TestAServiceStartsWhileNATSReopens(t *testing.T) {
+	bus, err := (&Stack{Config: Config{NATSURL: serverOfVersion(t, "2.12.0", 2)}}).connect()
+	require.NoError(t, err)
+	bus.Close()
+}
+
+func TestANATSThatStaysAwayIsAnError(t *testing.T) {
+	address := serverOfVersion(t, "2.12.0", math.MaxInt)
+	_, err := (&Stack{Config: Config{NATSURL: address}}).connect()
+	require.ErrorContains(t, err, "connect to NATS at "+address)
 }
