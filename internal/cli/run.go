@@ -53,21 +53,28 @@ The exit code is the command's, 124 after --timeout or --ttl, or 125 if Godel it
 
 // followRuns copies a job's output, and that of each restart.
 func followRuns(ctx context.Context, server *client.Client, sandbox api.Sandbox, streams client.Streams) (err error) {
+	if !sandbox.Restart.Restarts() {
+		_, err = server.Logs(ctx, sandbox.ID, client.LogOptions{Follow: true}, streams)
+		return err
+	}
 	for {
-		if sandbox.Restart.Restarts() {
-			if sandbox, err = server.WaitRunning(ctx, sandbox.ID); err != nil {
+		followed := sandbox
+		_, logsErr := server.Logs(ctx, sandbox.ID, client.LogOptions{Follow: true, Generation: followed.Generation}, streams)
+		if logsErr != nil && !api.HasCode(logsErr, api.CodeOutputGone) {
+			return logsErr
+		}
+		for ; sandbox.Generation == followed.Generation; time.Sleep(watchInterval / 10) {
+			if sandbox, err = server.Get(ctx, sandbox.ID); err != nil || (sandbox.State.Ended() && sandbox.Generation == followed.Generation) {
 				return err
 			}
 		}
-		if _, err = server.Logs(ctx, sandbox.ID, client.LogOptions{Follow: true}, streams); err != nil || !sandbox.Restart.Restarts() {
-			return err
-		}
-		for followed := sandbox.Generation; sandbox.Generation == followed; time.Sleep(watchInterval / 10) {
-			if sandbox, err = server.Get(ctx, sandbox.ID); err != nil || (sandbox.State.Ended() && sandbox.Generation == followed) {
-				return err
+		// A generation that failed to start is no restart, and had no output.
+		if sandbox.Restarts > followed.Restarts {
+			if logsErr != nil {
+				warn("%v", logsErr)
 			}
+			warn("the job is being run again (restart %d)", sandbox.Restarts)
 		}
-		warn("the job is being run again (restart %d)", sandbox.Restarts)
 	}
 }
 

@@ -96,14 +96,18 @@ type LogOptions struct {
 	Offset int64
 	// Follow waits for the job to start, and for its end.
 	Follow bool
+	// Generation asks for one run of a job that restarts. Without it the output is the latest run's.
+	Generation int
 }
 
 // Logs copies a job's output, while it runs or afterwards. The exit is nil if it has not ended.
 func (c *Client) Logs(ctx context.Context, id string, options LogOptions, streams Streams) (*api.Exit, error) {
 	return c.converse(ctx, id, api.JobProcess, streams, func(reached int64) call {
-		return call{method: http.MethodGet, path: sandboxPath(id, "logs"), query: url.Values{
-			"offset": {strconv.FormatInt(max(options.Offset, reached), 10)}, "follow": {strconv.FormatBool(options.Follow)},
-		}}
+		query := url.Values{"offset": {strconv.FormatInt(max(options.Offset, reached), 10)}, "follow": {strconv.FormatBool(options.Follow)}}
+		if options.Generation != 0 {
+			query.Set("generation", strconv.Itoa(options.Generation))
+		}
+		return call{method: http.MethodGet, path: sandboxPath(id, "logs"), query: query}
 	})
 }
 

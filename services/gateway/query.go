@@ -65,7 +65,7 @@ var parameters = map[string][]string{
 	"POST" + ofSandbox + "/restore":              {"team", "wait"},
 	"POST" + ofSandbox + "/migrate":              {"wait"},
 	"POST" + ofSandbox + "/ports/{port}/preview": {"ttl"},
-	"GET" + ofSandbox + "/logs":                  {"follow", "offset", "stream"},
+	"GET" + ofSandbox + "/logs":                  {"follow", "generation", "offset", "stream"},
 
 	"POST" + ofSandbox + "/processes": {"stream"},
 	"GET" + ofSandbox + "/processes":  {"values"},

@@ -1,8 +1,11 @@
 package gateway
 
 import (
+	"cmp"
+	"context"
 	"io"
 	"net/http"
+	"strconv"
 
 	"godel.dev/godel/internal/store/blob"
 	"godel.dev/godel/internal/store/joblog"
@@ -34,9 +37,13 @@ func (g *gateway) logs(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
+	generation, err := strconv.Atoi(cmp.Or(r.URL.Query().Get("generation"), "0"))
+	if err != nil || generation < 0 {
+		return api.Invalidf("generation", "%.40q is not the number of a generation", r.URL.Query().Get("generation"))
+	}
 	follow := httpapi.Flag(r, "follow")
 	sandbox, err := g.sandbox(r, r.PathValue("sandbox"), func(sandbox *api.Sandbox) bool {
-		return hasStarted(sandbox) || !follow || !sandbox.IsJob()
+		return hasStarted(sandbox) || !follow || !sandbox.IsJob() || (generation > 0 && sandbox.Generation > generation)
 	})
 	if err != nil {
 		return err
@@ -44,11 +51,61 @@ func (g *gateway) logs(w http.ResponseWriter, r *http.Request) error {
 	if !sandbox.IsJob() {
 		return api.Errorf(api.CodeInvalid, "sandbox %s was spawned without a command, so it has no output of its own; name one of its processes", sandbox.ID)
 	}
+	if generation > 0 {
+		return g.generationLogs(w, r, sandbox, generation, offset)
+	}
 	stored := func(sandbox *api.Sandbox) error { return g.storedLogs(w, r, sandbox, offset) }
 	if !hasStarted(sandbox) {
 		return stored(sandbox)
 	}
 	return g.liveOrStored(w, r, sandbox, stored)
+}
+
+// generationLogs does not go on to a later generation, so a run that was over in a moment is not skipped.
+func (g *gateway) generationLogs(w http.ResponseWriter, r *http.Request, sandbox *api.Sandbox, generation int, offset int64) error {
+	if sandbox.Generation == generation && hasStarted(sandbox) && !hasEnded(sandbox) {
+		httpapi.ExpectAnswer(r.Context())
+		response, err := g.send(r, sandbox, []byte{}, nil)
+		if err == nil {
+			defer response.Body.Close()
+			return g.answer(w, r, sandbox, response)
+		} else if !api.HasCode(err, api.CodeNotRunning) {
+			return err
+		}
+		isOver := func(later *api.Sandbox) bool { return hasEnded(later) || later.Generation > generation }
+		if sandbox, err = g.view.await(r.Context(), sandbox.ID, isOver); err != nil {
+			return err
+		}
+	}
+	switch previous := sandbox.Previous; {
+	case sandbox.Generation == generation:
+		return g.storedLogs(w, r, sandbox, offset)
+	case sandbox.Generation < generation:
+		return api.FieldErrorf(api.CodeNotFound, "generation", "sandbox %s is only in generation %d", sandbox.ID, sandbox.Generation)
+	case previous == nil || previous.Generation != generation || previous.Error != nil:
+		// After an error the result may be that of a generation before.
+		return outputGone(sandbox, generation)
+	default:
+		ended := *sandbox
+		ended.Reason, ended.JobResult = previous.Reason, previous.Result
+		return g.storedLogs(w, r, &ended, offset)
+	}
+}
+
+func outputGone(sandbox *api.Sandbox, generation int) error {
+	return api.Errorf(api.CodeOutputGone, "the output of generation %d of sandbox %s is not kept", generation, sandbox.ID)
+}
+
+// checkOutputIsPrevious comes after the stored output is opened, since the next generation to stop replaces it.
+func (g *gateway) checkOutputIsPrevious(ctx context.Context, sandbox *api.Sandbox) error {
+	if err := g.view.CatchUp(ctx); err != nil {
+		return err
+	}
+	now, err := g.view.await(ctx, sandbox.ID, exists)
+	if err == nil && (now.Generation != sandbox.Generation || (hasStarted(now) && !isLive(now))) {
+		return outputGone(sandbox, sandbox.Previous.Generation)
+	}
+	return err
 }
 
 func (g *gateway) storedLogs(w http.ResponseWriter, r *http.Request, sandbox *api.Sandbox, offset int64) error {
@@ -71,6 +128,11 @@ func (g *gateway) storedLogs(w http.ResponseWriter, r *http.Request, sandbox *ap
 			}
 			defer file.Close()
 			content = file
+			if sandbox.Previous != nil && result == sandbox.Previous.Result {
+				if err := g.checkOutputIsPrevious(r.Context(), sandbox); err != nil {
+					return err
+				}
+			}
 		}
 	}
 	var variables map[string]string

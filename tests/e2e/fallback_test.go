@@ -1,14 +1,17 @@
 package e2e
 
 import (
+	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"godel.dev/godel/internal/testkit/hosttest"
 	"godel.dev/godel/pkg/api"
+	"godel.dev/godel/pkg/client"
 )
 
 var outage = api.Errorf(api.CodeUnavailable, "the backend is out")
@@ -81,4 +84,35 @@ func TestRunFollowsAJobThroughItsRestarts(t *testing.T) {
 	const script = "echo x >> runs; wc -l < runs | tr -d ' '; [ $(wc -l < runs) -gt 1 ]"
 	assert.Equal(t, "1\n2\n", s.godel("run", "--isolation", string(s.isolation), "--restart", "on-failure", "--", "sh", "-c", script))
 	s.fails(api.ExitGodelFailed, "not one of never, on-failure and always", "run", "--restart", "sometimes", "--", "true")
+}
+
+func TestTheOutputOfARunThatHasEndedIsReadByItsGeneration(t *testing.T) {
+	t.Parallel()
+	s := upStack(t)
+	const script = "if [ ! -e ran ]; then touch ran; echo first; exit 3; fi; echo second; until [ -e done ]; do sleep 0.05; done"
+	id := s.spawn("--restart", "on-failure", "--", "sh", "-c", script)
+	access := s.access()
+	server := client.New(access["GODEL_URL"], access["GODEL_TOKEN"])
+	defer server.Close()
+	logs := func(generation int) (string, *api.Exit, error) {
+		var output strings.Builder
+		exit, err := server.Logs(t.Context(), id, client.LogOptions{Follow: true, Generation: generation}, client.Streams{Stdout: &output})
+		return output.String(), exit, err
+	}
+	require.Eventually(t, func() bool { return s.get(id).Generation == 2 }, time.Minute, 20*time.Millisecond)
+
+	output, exit, err := logs(1)
+	require.NoError(t, err)
+	assert.Equal(t, "first\n", output)
+	assert.Equal(t, 3, exit.Code)
+
+	require.NoError(t, server.WriteFile(t.Context(), id, "done", 0o644, strings.NewReader("")))
+	s.godel("wait", id)
+	output, _, err = logs(2)
+	require.NoError(t, err)
+	assert.Equal(t, "second\n", output)
+	for generation, code := range map[int]api.Code{1: api.CodeOutputGone, 3: api.CodeNotFound, -1: api.CodeInvalid} {
+		_, _, err = logs(generation)
+		assert.True(t, api.HasCode(err, code), "generation %d: %v", generation, err)
+	}
 }
