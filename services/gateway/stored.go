@@ -78,6 +78,11 @@ func (g *gateway) generationLogs(w http.ResponseWriter, r *http.Request, sandbox
 		}
 	}
 	switch previous := sandbox.Previous; {
+	case sandbox.Generation == generation && previous != nil && sandbox.StartedAt.IsZero():
+		// One that ends without having run is given the result of the one before.
+		unstarted := *sandbox
+		unstarted.JobResult = nil
+		return g.storedLogs(w, r, &unstarted, offset)
 	case sandbox.Generation == generation:
 		return g.storedLogs(w, r, sandbox, offset)
 	case sandbox.Generation < generation:

@@ -89,7 +89,7 @@ func TestRunFollowsAJobThroughItsRestarts(t *testing.T) {
 func TestTheOutputOfARunThatHasEndedIsReadByItsGeneration(t *testing.T) {
 	t.Parallel()
 	s := upStack(t)
-	const script = "if [ ! -e ran ]; then touch ran; echo first; exit 3; fi; echo second; until [ -e done ]; do sleep 0.05; done"
+	const script = "if [ ! -e ran ]; then touch ran; echo first; exit 3; fi; echo second; " + untilReleased
 	id := s.spawn("--restart", "on-failure", "--", "sh", "-c", script)
 	access := s.access()
 	server := client.New(access["GODEL_URL"], access["GODEL_TOKEN"])
@@ -106,7 +106,7 @@ func TestTheOutputOfARunThatHasEndedIsReadByItsGeneration(t *testing.T) {
 	assert.Equal(t, "first\n", output)
 	assert.Equal(t, 3, exit.Code)
 
-	require.NoError(t, server.WriteFile(t.Context(), id, "done", 0o644, strings.NewReader("")))
+	s.release(id)
 	s.godel("wait", id)
 	output, _, err = logs(2)
 	require.NoError(t, err)
@@ -115,4 +115,25 @@ func TestTheOutputOfARunThatHasEndedIsReadByItsGeneration(t *testing.T) {
 		_, _, err = logs(generation)
 		assert.True(t, api.HasCode(err, code), "generation %d: %v", generation, err)
 	}
+}
+
+func TestAGenerationThatNeverStartedHasNoOutput(t *testing.T) {
+	t.Parallel()
+	s := upStack(t)
+	id := s.spawn("--restart", "on-failure", "--", "sh", "-c", "echo first; "+untilReleased+"; exit 3")
+	access := s.access()
+	server := client.New(access["GODEL_URL"], access["GODEL_TOKEN"])
+	defer server.Close()
+	// With its only node drained, the restart stays queued.
+	_, err := server.Drain(t.Context(), api.Drain{Node: s.get(id).Node})
+	require.NoError(t, err)
+	s.release(id)
+	require.Eventually(t, func() bool { return s.get(id).Generation == 2 }, time.Minute, 20*time.Millisecond)
+	s.godel("rm", id)
+
+	var output strings.Builder
+	_, err = server.Logs(t.Context(), id, client.LogOptions{Follow: true, Generation: 2}, client.Streams{Stdout: &output})
+	require.NoError(t, err)
+	assert.Empty(t, output.String())
+	assert.Equal(t, "first\n", s.godel("logs", id))
 }
