@@ -10,8 +10,10 @@ import (
 	"path/filepath"
 	"runtime"
 
+	"godel.dev/godel/internal/backend/ownedfiles"
 	"godel.dev/godel/internal/confine/jail"
 	"godel.dev/godel/internal/guest"
+	"godel.dev/godel/internal/guest/sudo"
 	"godel.dev/godel/internal/workspace/filesync"
 	"godel.dev/godel/internal/workspace/fsmonitor"
 	"godel.dev/godel/internal/workspace/gitwork"
@@ -31,6 +33,14 @@ func main() {
 	if filepath.Base(os.Args[0]) == fsmonitor.Program {
 		role = fsmonitor.Program
 	}
+	// A copy that is set-id must be nothing else, whatever name it is given.
+	if filepath.Base(os.Args[0]) == sudo.Program || os.Geteuid() != os.Getuid() {
+		if err := sudo.Run(os.Args[min(1, len(os.Args)):], jail.UserID); err != nil {
+			fmt.Fprintln(os.Stderr, "sudo:", err)
+			os.Exit(1)
+		}
+		return
+	}
 	switch role {
 	case fsmonitor.Program:
 		err = fsmonitor.Hook(os.Args[1:], os.Stdout)
@@ -44,6 +54,8 @@ func main() {
 		err = install(os.Args[2:])
 	case "jailer":
 		err = jail.Serve()
+	case ownedfiles.Role:
+		ownedfiles.Tool(os.Stdin, os.Stdout, os.Stderr)
 	case "work":
 		os.Exit(gitwork.Tool(os.Args[2:], os.Stdout, os.Stderr))
 	case "sync":
@@ -77,11 +89,11 @@ func serve() (err error) {
 	}
 	hooks := jail.Hooks{PrepareLauncher: func() error { return nil }}
 	if boot.Workspace == "" {
-		if hooks, err = jail.Enter(boot); err != nil {
+		config.Network = guest.NewNetwork()
+		if hooks, err = jail.Enter(boot, config.Network); err != nil {
 			return err
 		}
-		config.Network = guest.NewNetwork()
-		jail.InterceptConnects(config.Network)
+		config.Users, config.AsRoot, config.NewBoot = boot.Users, hooks.AsRoot, hooks.NewBoot
 	}
 	config.AroundFork, config.PrepareLauncher = hooks.AroundFork, func() error {
 		err := hooks.PrepareLauncher()

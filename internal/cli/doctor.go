@@ -218,6 +218,9 @@ func checkNode(node api.Node) []check {
 			checks = append(checks, check{"isolation " + string(level), false, why})
 		}
 	}
+	if capabilities.Users || capabilities.UsersAdvice != "" {
+		checks = append(checks, check{"users", capabilities.Users, cmp.Or(capabilities.UsersAdvice, "sudo, su and chown work")})
+	}
 	advice := capabilities.LimitsAdvice
 	if _, confines := capabilities.Isolations[api.IsolationProcess]; !confines {
 		advice = "it needs isolation process"

@@ -28,6 +28,7 @@ A timeout or an interrupt ends the command and all that it started.`,
 	flags.Var(durationValue(&request.Timeout), "timeout", "kill the command after this long")
 	envFlag(flags, &request.Env)
 	flags.StringVarP(&request.Workdir, "workdir", "w", "", "run in this `folder`")
+	flags.StringVarP(&request.User, "user", "u", "", "run as this `USER[:GROUP]`, each a name or a number")
 	flags.BoolVarP(&request.Detach, "detach", "d", false, "print the process's id and leave it running; see 'godel logs --process'")
 	console := addConsoleFlags(command)
 	command.RunE = connected(func(ctx context.Context, server *client.Client, args []string) error {

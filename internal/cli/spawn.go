@@ -60,6 +60,7 @@ func addSpawnFlags(command *cobra.Command) *spawnFlags {
 	flags.IntVar(&request.Priority, "priority", 0, "its rank in the team's queue, highest first")
 	flags.BoolVar(&request.NoQueue, "no-queue", false, "fail instead of waiting for room in a quota")
 	flags.StringVar(&request.User, "user", "", "another `name` for the sandbox's account, whose home is then /home/NAME too")
+	flags.BoolVar(&request.Nested, "nested", false, "let commands make sandboxes of their own, as bubblewrap, Chromium and podman do")
 	flags.StringVar(&f.options.Key, "key", "", "an idempotency key: a repeat within 24 hours gets the first sandbox")
 	levels := []string{string(api.IsolationNone), string(api.IsolationProcess), string(api.IsolationVM)}
 	_ = command.RegisterFlagCompletionFunc("isolation", cobra.FixedCompletions(levels, cobra.ShellCompDirectiveNoFileComp))

@@ -56,6 +56,7 @@ func addTeamFlags(flags *pflag.FlagSet) *teamFlags {
 	flags.Var(listField(f.others, "images", "prefix", func(prefix string) ([]string, error) {
 		return []string{prefix}, nil
 	}), "image", "the start of the registry references that its templates may name, or '*'; repeat it for the whole list")
+	flags.VarPF(field(f.others, "nested", "", strconv.ParseBool), "nested", "", "let it ask for nested jails, or with =false no longer").NoOptDefVal = "true"
 	rules := func(list string) ([]string, error) { return strings.Split(list, ","), nil }
 	flags.Var(listField(f.others, "allow", "rule", rules), "allow", "a network rule that all of its sandboxes have; repeat it for the whole list")
 	flags.Var(listField(f.others, "max_allow", "rule", rules), "max-allow", "the ceiling within which its members may add rules; likewise")
@@ -164,7 +165,7 @@ func describeTeam(team api.TeamStatus) [][]string {
 		{"backends", strings.Join(team.Backends, ",")}, {"default backend", team.DefaultBackend}, {"isolation", string(team.Isolation)},
 		{"defaults", fmt.Sprintf("cpu %s, memory %s, disk %s, pids %d", defaults.CPU, defaults.Memory, defaults.Disk, defaults.Pids)},
 		{"repo roots", shellWords(team.RepoRoots...)}, {"repo urls", shellWords(team.RepoURLs...)}, {"images", shellWords(team.Images...)},
-		{"buckets", shellWords(team.Buckets...)},
+		{"buckets", shellWords(team.Buckets...)}, {"nested", map[bool]string{true: "yes"}[team.Nested]},
 		{"allow", shellWords(team.Allow...)}, {"max allow", shellWords(team.MaxAllow...)},
 		{"storage", describeStorage(team)},
 	}...)

@@ -51,6 +51,7 @@ type operation struct {
 var operations = map[guestwire.Operation]operation{
 	guestwire.OpClaim:     {serve: (*guest).claim},
 	guestwire.OpExec:      {serve: (*guest).exec},
+	guestwire.OpExecAs:    {serve: (*guest).exec},
 	guestwire.OpTool:      {serve: (*guest).tool},
 	guestwire.OpFedTool:   {serve: (*guest).toolWithStdin, uploads: true, stages: true},
 	guestwire.OpAttach:    {serve: onProcess((*guest).attach)},

@@ -2,6 +2,7 @@ package guest
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"io/fs"
 	"maps"
@@ -34,6 +35,9 @@ type command struct {
 	program   string
 	lookupErr error
 	tool      bool
+	// credential is nil for the guest's own. foreign says that it is another user's.
+	credential *syscall.Credential
+	foreign    bool
 }
 
 func (g *guest) newCommand(request *guestwire.Request) (*command, error) {
@@ -44,16 +48,13 @@ func (g *guest) newCommand(request *guestwire.Request) (*command, error) {
 	if err := checkRequest(request); err != nil {
 		return nil, err
 	}
-	cmd := &command{workdir: g.workspace.resolve(string(request.Workdir))}
-	if err := checkWorkdir(cmd.workdir); err != nil {
-		shown := string(request.Workdir)
-		if shown == "" {
-			shown = api.Workspace
-		}
-		return nil, api.Invalidf("workdir", "%q: %v", shown, err)
-	}
+	cmd := &command{workdir: g.workspace.resolve(string(request.Workdir)), tool: request.Operation == guestwire.OpTool}
 	for _, argument := range request.Command {
 		cmd.argv = append(cmd.argv, string(argument))
+	}
+	named, err := g.runAs(cmd, request.User)
+	if err != nil {
+		return nil, err
 	}
 
 	env := map[string][]byte{}
@@ -61,21 +62,37 @@ func (g *guest) newCommand(request *guestwire.Request) (*command, error) {
 		env["TERM"] = []byte(defaultTerminal)
 	}
 	maps.Copy(env, claimed)
+	for name, value := range named {
+		env[name] = []byte(value)
+	}
 	maps.Copy(env, request.Env)
 	for _, name := range slices.Sorted(maps.Keys(env)) {
 		cmd.env = append(cmd.env, name+"="+string(env[name]))
 	}
 
-	if cmd.tool = request.Operation == guestwire.OpTool; cmd.tool {
-		cmd.program, cmd.lookupErr = ownExecutable()
-		return cmd, nil
-	}
 	searchPath := defaultPath
 	if value, set := env["PATH"]; set {
 		searchPath = string(value)
 	}
-	cmd.program, cmd.lookupErr = g.workspace.findProgram(cmd.argv[0], searchPath, cmd.workdir)
+	if cmd.foreign {
+		g.asRoot(func() { err = g.locate(cmd, searchPath) })
+	} else {
+		err = g.locate(cmd, searchPath)
+	}
+	if err != nil {
+		return nil, api.Invalidf("workdir", "%q: %v", cmp.Or(string(request.Workdir), api.Workspace), err)
+	}
 	return cmd, nil
+}
+
+// locate finds the command's program. Its error is about the folder to run in.
+func (g *guest) locate(cmd *command, searchPath string) error {
+	if cmd.tool {
+		cmd.program, cmd.lookupErr = ownExecutable()
+	} else {
+		cmd.program, cmd.lookupErr = g.workspace.findProgram(cmd.argv[0], searchPath, cmd.workdir)
+	}
+	return checkWorkdir(cmd.workdir)
 }
 
 func checkRequest(request *guestwire.Request) error {
@@ -117,7 +134,11 @@ func checkWorkdir(path string) error {
 	if err == nil && !info.IsDir() {
 		return syscall.ENOTDIR
 	}
-	return unix.Access(path, unix.X_OK)
+	return checkExecutable(path)
+}
+
+func checkExecutable(path string) error {
+	return unix.Faccessat(unix.AT_FDCWD, path, unix.X_OK, unix.AT_EACCESS)
 }
 
 // findProgram searches as a shell would: the first executable file wins.
@@ -131,7 +152,7 @@ func (w workspace) findProgram(name, searchPath, workdir string) (string, error)
 		if info, err := os.Stat(candidate); err != nil || info.IsDir() {
 			continue
 		}
-		if failure = unix.Access(candidate, unix.X_OK); failure == nil {
+		if failure = checkExecutable(candidate); failure == nil {
 			return candidate, nil
 		}
 	}

@@ -44,6 +44,11 @@ type Config struct {
 	KeyOf func(net.Conn) ([]byte, error)
 	// Settle, if set, is called before the end of a command or of a change to files is reported.
 	Settle func()
+	// Users says that the guest can start commands as any user.
+	Users bool
+	// AsRoot, if set, runs work with root's rights over files. NewBoot, if set, is called for each new sandbox.
+	AsRoot  func(work func())
+	NewBoot func()
 	// KeepsHeap is for a guest whose memory would not go back to the host anyway.
 	KeepsHeap bool
 }
@@ -51,6 +56,9 @@ type Config struct {
 type guest struct {
 	keyOf     func(net.Conn) ([]byte, error)
 	settle    func()
+	newBoot   func()
+	asRoot    func(work func())
+	users     bool
 	workspace workspace
 	children  *children
 	processes *table
@@ -80,6 +88,12 @@ func Serve(listener net.Listener, config Config) error {
 	if config.Settle == nil {
 		config.Settle = func() {}
 	}
+	if config.NewBoot == nil {
+		config.NewBoot = func() {}
+	}
+	if config.AsRoot == nil {
+		config.AsRoot = func(work func()) { work() }
+	}
 	folder, err := filepath.Abs(config.Workspace)
 	if err != nil {
 		return err
@@ -93,6 +107,9 @@ func Serve(listener net.Listener, config Config) error {
 	g := &guest{
 		keyOf:     config.KeyOf,
 		settle:    config.Settle,
+		newBoot:   config.NewBoot,
+		asRoot:    config.AsRoot,
+		users:     config.Users,
 		workspace: workspace(folder),
 		children:  children,
 		processes: newTable(memory),
@@ -100,7 +117,7 @@ func Serve(listener net.Listener, config Config) error {
 		network:   config.Network,
 	}
 	if g.network != nil {
-		g.network.start(memory)
+		g.network.start(memory, config)
 	}
 
 	serving, stop := context.WithCancel(context.Background())
@@ -113,12 +130,14 @@ func Serve(listener net.Listener, config Config) error {
 		case errors.Is(err, net.ErrClosed):
 			return nil
 		case isExhaustion(err):
-			time.Sleep(50 * time.Millisecond)
+			pauseAfterFailedAccept()
 		default:
 			return fmt.Errorf("accepting a connection: %w", err)
 		}
 	}
 }
+
+func pauseAfterFailedAccept() { time.Sleep(50 * time.Millisecond) }
 
 func (g *guest) serveConnection(serving context.Context, conn net.Conn) {
 	key, err := g.keyOf(conn)
@@ -164,6 +183,7 @@ func (g *guest) claim(c *call) error {
 			return fmt.Errorf("limiting the size of files: %w", err)
 		}
 	}
+	g.newBoot()
 	g.network.readdress(c.Env)
 	g.sandboxID, g.env = c.ID, c.Env
 	return nil

@@ -63,7 +63,7 @@ func (l *launcher) fork(cmd *command, streams *stdio) (pid int, err error) {
 	attributes := &syscall.ProcAttr{
 		Dir: cmd.workdir,
 		Env: cmd.env,
-		Sys: &syscall.SysProcAttr{Setsid: true, Setctty: streams.terminal},
+		Sys: &syscall.SysProcAttr{Setsid: true, Setctty: streams.terminal, Credential: cmd.credential},
 	}
 	for _, file := range streams.theirs {
 		// Fd also puts the file in blocking mode, as commands expect.

@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -40,6 +41,7 @@ type Network struct {
 	names              names
 	interceptListeners interceptListeners
 	notifier           notifier
+	systemOpen         atomic.Bool
 
 	lock sync.Mutex
 	// driver is nil until one has offered egress. changed is closed when another does.
@@ -58,8 +60,10 @@ func NewNetwork() *Network {
 }
 
 // start goes without a listener that it cannot have: commands run all the same.
-func (n *Network) start(memory *memory) {
-	n.memory = memory
+func (n *Network) start(memory *memory, config Config) {
+	if n.memory, n.notifier.asRoot = memory, config.AsRoot; config.Users {
+		n.serveSudo()
+	}
 	listener, err := listenTCP(proxyAddress)
 	if errors.Is(err, syscall.EADDRINUSE) {
 		// This guest is another's command.
@@ -192,7 +196,7 @@ func (n *Network) serveProxyClients(listener *net.TCPListener) {
 	for {
 		client, err := listener.AcceptTCP()
 		if err != nil {
-			time.Sleep(50 * time.Millisecond)
+			pauseAfterFailedAccept()
 			continue
 		}
 		slots <- struct{}{}

@@ -16,6 +16,7 @@ const (
 type notifier struct {
 	turn   chan struct{}
 	recent []notice
+	asRoot func(work func())
 }
 
 type notice struct {
@@ -34,7 +35,8 @@ func (t *notifier) notify(find func() int, message string) {
 	}
 	done := make(chan struct{})
 	go func() {
-		if next := (notice{find(), message}); next.pid != 0 && !slices.Contains(t.recent, next) {
+		next := notice{message: message}
+		if t.asRoot(func() { next.pid = find() }); next.pid != 0 && !slices.Contains(t.recent, next) {
 			t.recent = append(t.recent[max(0, len(t.recent)+1-maxRecentNotices):], next)
 			printFor(next.pid, "godel: "+message+"\n")
 		}

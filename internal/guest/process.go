@@ -70,6 +70,11 @@ func (g *guest) start(request *guestwire.Request, finished func(*process)) (*pro
 	} else {
 		p.stdio, err = openPipes(request.Stdin)
 	}
+	if err == nil && cmd.foreign {
+		if g.asRoot(func() { err = p.stdio.giveTo(cmd.credential) }); err != nil {
+			p.stdio.close()
+		}
+	}
 	if err != nil {
 		return nil, nil, err
 	}

@@ -104,7 +104,12 @@ func (b *backend) connect(ctx context.Context, name string, key []byte) (*guestc
 	if err != nil {
 		return nil, err
 	}
-	return guestclient.New(ctx, conn, key)
+	guest, err := guestclient.New(ctx, conn, key)
+	if err != nil {
+		return nil, err
+	}
+	guest.Machine = machine{b.driver, name}
+	return guest, nil
 }
 
 // destroy goes on after ctx has ended. What it fails to remove, the next start finds and removes.

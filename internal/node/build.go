@@ -9,6 +9,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/name"
 
 	"godel.dev/godel/internal/node/ociimage"
+	"godel.dev/godel/internal/store/snapstore"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
 )
@@ -30,7 +31,8 @@ func (s *starter) importImage(ctx context.Context) (api.Size, error) {
 			described.Reference = reference.Context().Digest(opened.Digest).String()
 		}
 	}
-	summary, err := s.node.storage.layers.Import(ctx, s.Team, s.ID, opened.Layers(), lineage{Image: described}.notes(), s.Room)
+	archives := snapstore.Image{Layers: opened.Layers(), User: described.User, Group: described.Group}
+	summary, err := s.node.storage.layers.Import(ctx, s.Team, s.ID, archives, lineage{Image: described}.notes(), s.Room)
 	return summary.Added, withRemedy(err)
 }
 

@@ -84,7 +84,7 @@ func (o origin) checkMemory(on *backend, sandbox *spec) error {
 func (o origin) takeMemory() *driver.Memory {
 	for path, tree := range o.trees {
 		if path != driver.StoreMount {
-			tree.layers = tree.layers[:len(tree.layers)-1]
+			tree.layers = tree.layers[:max(len(tree.layers)-1, 0)]
 		}
 	}
 	folder := func(ctx context.Context, path string) (string, error) {

@@ -134,7 +134,7 @@ func newNode(ctx context.Context, opened driver.Driver, journal journal, config 
 	if err != nil {
 		return nil, err
 	}
-	if n.storage, err = openStorage(ctx, &n.Config, description); err != nil {
+	if n.storage, err = openStorage(ctx, &n.Config, opened); err != nil {
 		return nil, err
 	}
 	n.backend = newBackend(opened, n.recordDir(), n.storage.layers.Forget)

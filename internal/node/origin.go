@@ -65,18 +65,27 @@ type origin struct {
 	memoryTrees map[string]*storedTree
 }
 
+// ownPaths are the trees that every sandbox has, whatever its root.
+var ownPaths = []string{api.Workspace, driver.HomePath, driver.TempPath}
+
 // storedTree is the Tree of a snapshot.
 type storedTree struct {
-	cache  *snapstore.Node
-	team   string
+	cache *snapstore.Node
+	team  string
+	// at is what the paths of its folders end in.
+	at     string
 	layers []snapstore.LayerID
 	// cached are the git cache's folders for the lowest layers, which so need not be fetched.
 	cached []string
 }
 
 func (t *storedTree) Layers(ctx context.Context) ([]string, error) {
-	fetched, err := t.cache.Layers(ctx, t.team, t.layers[len(t.cached):])
+	fetched, err := t.cache.Layers(ctx, t.team, t.at, t.layers[len(t.cached):])
 	return slices.Concat(fetched, t.cached), err
+}
+
+func (t *storedTree) Owners(ctx context.Context) (map[string]driver.Ownership, error) {
+	return t.cache.Owners(ctx, t.team, t.at, t.layers[len(t.cached):])
 }
 
 func (t *storedTree) Write(ctx context.Context, dir, store string) error {
@@ -103,6 +112,9 @@ func (s *storage) openOrigin(ctx context.Context, team, snapshot string) (origin
 			trees = opened.memoryTrees
 		}
 		trees[tree.Path] = &storedTree{cache: s.layers, team: team, layers: tree.Layers}
+		if slices.Contains(ownPaths, tree.Path) {
+			trees[tree.Path].at = tree.Path
+		}
 	}
 	workspace, objects := opened.trees[api.Workspace], opened.trees[driver.StoreMount]
 	if opened.Checkout == "" || workspace == nil || objects == nil || len(objects.layers) != 1 {
@@ -138,8 +150,28 @@ func (s *storage) refetch(ctx context.Context, sandbox *spec, layers []string) e
 	for _, tree := range from.trees {
 		tree.cached = nil
 	}
+	if _, err = from.fetch(ctx); err != nil || !slices.ContainsFunc(layers, isMissing) {
+		return err
+	}
+	// A sandbox that the first release started has its layers where they were not nested yet.
+	for _, tree := range from.trees {
+		tree.at = ""
+	}
 	_, err = from.fetch(ctx)
 	return err
+}
+
+// checkSystem refuses changes to the default template's system folders on a backend that has another system.
+func (o origin) checkSystem(on *backend, sandbox *spec) error {
+	if _, opens := on.driver.(driver.SystemOpener); (opens && sandbox.isConfined()) || o.Image != nil {
+		return nil
+	}
+	for path := range o.trees {
+		if path == "/" || slices.Contains(driver.SystemPaths, path) {
+			return api.FieldErrorf(api.CodeUnsupported, "backend", "snapshot %s has changes to the default template's system folders, which only a jail or a microVM can show", o.id)
+		}
+	}
+	return nil
 }
 
 func isMissing(path string) bool {

@@ -198,7 +198,10 @@ func (s *snapshotter) store(ctx context.Context, order control.Capture, hold fun
 		Notes: own.notes(),
 	}
 	for _, folder := range folders {
-		read := snapstore.Folder{Path: folder.Path, Dir: folder.Dir, Stream: folder.Stream, Lower: folder.Lower, Overlay: len(folder.Lower) > 0, Shared: folder.Path == driver.StoreMount}
+		read := snapstore.Folder{
+			Path: folder.Path, Dir: folder.Dir, Stream: folder.Stream, Lower: folder.Lower, Overlay: len(folder.Lower) > 0 || folder.OnHost,
+			Shared: folder.Path == driver.StoreMount, InRoot: folder.InRoot, OnHost: folder.OnHost, Unsaved: folder.Unsaved, OneUser: folder.OneUser,
+		}
 		if folder.Path == api.Workspace && stored.Store != driver.StoreMount {
 			read.GitStore = stored.Store
 		}
@@ -247,7 +250,7 @@ func (s *snapshotter) rebase(ctx context.Context, snapshot string, own lineage, 
 		return api.FieldErrorf(api.CodeConflict, "template", "the two versions run as different users")
 	}
 	own.Image = onto.Image
-	paths := []string{"/", driver.HomePath, driver.TempPath}
+	paths := append([]string{"/", driver.HomePath, driver.TempPath}, driver.SystemPaths...)
 	if s.spec.Request.Repo == "" {
 		paths = append(paths, api.Workspace)
 	}

@@ -87,6 +87,9 @@ func (s *starter) fetchOrigin(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if err := from.checkSystem(s.node.backend, s.spec); err != nil {
+		return err
+	}
 	s.draft.Image = from.Image
 	if request.From != "" {
 		s.draft.Commit, s.draft.Checkout, s.draft.CheckoutLayers = from.Commit, from.Checkout, from.CheckoutLayers
@@ -145,6 +148,7 @@ func (s *starter) fetchCheckout(ctx context.Context) error {
 // failure of a new one counts.
 func (s *starter) claimInstance(ctx context.Context) (*instance, error) {
 	backend, shape := s.node.backend, lineage{Image: s.draft.Image}.shape(s.Request.Isolation, s.Request.Resources)
+	shape.Nested = s.Request.Nested && s.isConfined() && backend.Capabilities.Nesting == api.NestingOnRequest
 	if s.memory != nil {
 		return s.createFromMemory(ctx, shape)
 	}

@@ -30,12 +30,14 @@ type storage struct {
 	floor            *diskFloor
 }
 
-func openStorage(ctx context.Context, config *Config, backend driver.Description) (_ *storage, err error) {
+func openStorage(ctx context.Context, config *Config, backend driver.Driver) (_ *storage, err error) {
 	s := &storage{saving: newSlots(8 * runtime.NumCPU()), deriving: newSlots(8 * runtime.NumCPU())}
+	described := backend.Describe()
+	keeper, _ := backend.(driver.OwnerKeeper)
 	if s.blobs, err = blob.Open(config.BlobDir); err != nil {
 		return nil, err
 	}
-	if s.repos, err = gitcache.Open(gitcache.Options{Dir: filepath.Join(config.Dir, "repos"), Owner: backend.LayerOwner, SeenAs: backend.UserID}); err != nil {
+	if s.repos, err = gitcache.Open(gitcache.Options{Dir: filepath.Join(config.Dir, "repos"), Owner: described.LayerOwner, SeenAs: described.UserID}); err != nil {
 		return nil, err
 	}
 	if s.vault, err = vault.Open(blob.VaultDir(config.BlobDir), config.Keyring); err != nil {
@@ -44,7 +46,7 @@ func openStorage(ctx context.Context, config *Config, backend driver.Description
 	if s.snapshots, err = snapstore.Open(ctx, config.SnapshotStore); err != nil {
 		return nil, err
 	}
-	if s.layers, err = snapstore.OpenNode(s.snapshots, snapstore.NodeOptions{Dir: filepath.Join(config.Dir, "layers"), Owner: backend.LayerOwner}); err != nil {
+	if s.layers, err = snapstore.OpenNode(s.snapshots, snapstore.NodeOptions{Dir: filepath.Join(config.Dir, "layers"), Owner: described.LayerOwner, Keeper: keeper}); err != nil {
 		s.close()
 		return nil, err
 	}

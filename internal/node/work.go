@@ -147,7 +147,7 @@ func (e *exporter) withInstanceFrom(ctx context.Context, snapshot string, use fu
 	}
 	workspace := driver.Workspace{Trees: map[string]driver.Tree{}}
 	for path, tree := range from.trees {
-		if path != "/" {
+		if path == driver.StoreMount || slices.Contains(ownPaths, path) {
 			workspace.Trees[path] = tree
 		}
 	}

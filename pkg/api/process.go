@@ -23,7 +23,9 @@ type Exec struct {
 	// Env is laid over the template's and the spawn's variables.
 	Env map[string]string `json:"env,omitempty"`
 	// Workdir defaults to /workspace, which a relative path starts from.
-	Workdir string   `json:"workdir,omitempty"`
+	Workdir string `json:"workdir,omitempty"`
+	// User runs the command as USER or USER:GROUP, each a name or a number, in place of the sandbox's own.
+	User    string   `json:"user,omitempty"`
 	Timeout Duration `json:"timeout,omitempty"`
 	// Grace is how long the command gets between SIGTERM and SIGKILL at its Timeout. Without it the
 	// command gets SIGKILL at once.

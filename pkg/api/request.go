@@ -72,6 +72,9 @@ type Spawn struct {
 	Note map[string]string `json:"note,omitempty"`
 	// User is another name for the sandbox's account, whose home is then /home/NAME too.
 	User string `json:"user,omitempty"`
+	// Nested lets commands make sandboxes of their own, as bubblewrap, Chromium and podman do. In a jail
+	// that needs the team's grant. A VM always allows it.
+	Nested bool `json:"nested,omitempty"`
 }
 
 // DefaultTemplate shows the host's system folders.

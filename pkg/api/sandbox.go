@@ -144,10 +144,11 @@ type Sandbox struct {
 	// Allow has its own network rules and its template's.
 	Allow   []string `json:"allow,omitempty"`
 	Secrets []string `json:"secrets,omitempty"`
-	// Headers, Notes, User and OnExpiry are as in its Spawn. Facts and lists leave out the headers' values.
+	// Headers, Notes, User, Nested and OnExpiry are as in its Spawn. Facts and lists leave out the headers' values.
 	Headers  []Header          `json:"headers,omitempty"`
 	Notes    map[string]string `json:"notes,omitempty"`
 	User     string            `json:"user,omitempty"`
+	Nested   bool              `json:"nested,omitempty"`
 	OnExpiry OnExpiry          `json:"on_expiry,omitempty"`
 	// HostAccess says that it has host paths, or network rules beyond the internet. Only a caller with the host grant can enter it.
 	HostAccess bool `json:"host_access,omitempty"`
@@ -278,6 +279,12 @@ type Capabilities struct {
 	Volumes bool `json:"volumes,omitempty"`
 	// Memory says that snapshots hold running processes, and that a paused sandbox takes no memory.
 	Memory bool `json:"memory,omitempty"`
+	// Users says that commands can become other users, with sudo or an Exec's User. UsersAdvice says
+	// how to get that on a host that lacks it.
+	Users       bool   `json:"users,omitempty"`
+	UsersAdvice string `json:"users_advice,omitempty"`
+	// Nesting says when commands may make namespaces of their own. It is empty if they never may.
+	Nesting Nesting `json:"nesting,omitempty"`
 	// Monitor says what runs the sandboxes, if they are VMs.
 	Monitor string `json:"monitor,omitempty"`
 	// Defaults come before DefaultResources.
@@ -285,6 +292,16 @@ type Capabilities struct {
 	// Largest are the highest limits that one sandbox may have, which is what the host has. Zero is no bound.
 	Largest Resources `json:"largest,omitzero"`
 }
+
+// Nesting is how a backend meets a Spawn's Nested.
+type Nesting string
+
+// The kinds.
+const (
+	// NestingOnRequest is for sandboxes that share their host's kernel.
+	NestingOnRequest Nesting = "on_request"
+	NestingAlways    Nesting = "always"
+)
 
 // DefaultResources are the limits of a sandbox that asks for none and can only run on such a node.
 func (c *Capabilities) DefaultResources() Resources { return c.Defaults.Or(DefaultResources) }

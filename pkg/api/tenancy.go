@@ -62,6 +62,8 @@ type Team struct {
 	// may add others: none if it is empty, but in the administrator's team the internet, or any with the host grant.
 	Allow    []string `json:"allow,omitempty"`
 	MaxAllow []string `json:"max_allow,omitempty"`
+	// Nested lets it ask for jails in which commands make namespaces of their own.
+	Nested bool `json:"nested,omitempty"`
 	// MaxStorage bounds its snapshots, templates and volumes together.
 	MaxStorage Size `json:"max_storage,omitempty" cap:"unlimited"`
 	// Members are users and agents that have caps of their own.

@@ -50,7 +50,7 @@ func (e *Exec) Validate() error {
 			return err
 		}
 	}
-	return firstError(validateArgument("workdir", e.Workdir), validateEnv(e.Env))
+	return firstError(validateArgument("workdir", e.Workdir), validateLine("user", e.User, 256), validateEnv(e.Env))
 }
 
 // IsName reports whether text can name a team, node, sandbox or process. Such a name is safe as a

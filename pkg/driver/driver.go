@@ -103,6 +103,9 @@ type Shape struct {
 	// Image says that the Workspace will have a tree for "/", and that commands run as User and Group.
 	Image       bool `json:",omitempty"`
 	User, Group int  `json:",omitempty"`
+	// Nested lets commands make namespaces and mounts of their own. It is set only where Capabilities.Nesting
+	// is api.NestingOnRequest.
+	Nested bool `json:",omitempty"`
 	// Fixtures is set only, and always, for a driver whose Description asks for it.
 	Fixtures *Fixtures `json:"-"`
 }

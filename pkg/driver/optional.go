@@ -42,10 +42,33 @@ type Folder struct {
 	Path string
 	// Dir is what the instance writes to. If there are Lower folders it is an overlay's upper one.
 	Dir string
-	// Stream, if set, takes Dir's place where the node cannot read the files. It is what a VM's init sends.
+	// Stream, if set, takes Dir's place where the node cannot read the files, or some of them. It is what
+	// a VM's init sends.
 	Stream func(context.Context) (io.ReadCloser, error)
 	// Lower are folders that never change, topmost first.
 	Lower []string
+	// InRoot says that the tree is part of one overlay with "/", whose Dir or Stream has what was written to it.
+	InRoot bool
+	// OnHost says that the default template's own files lie below Lower. Such a tree is saved without
+	// /run, and only if it has something.
+	OnHost bool
+	// Unsaved is for a "/" that only holds the trees that are InRoot.
+	Unsaved bool
+	// OneUser says that the instance could not give its files their owners, which so stay those that Lower has.
+	OneUser bool
+}
+
+// SystemOpener is a Driver whose default template has sudo. Its SystemPaths are read-only until
+// something is to run as another user, which keeps their overlays off most sandboxes' start.
+type SystemOpener interface {
+	// OpenSystem makes them writable. It may be called at any time after Bind, and again.
+	OpenSystem(ctx context.Context, name string) error
+}
+
+// Reserver is a Driver whose disk limit is only measured, which reserving blocks would outrun.
+type Reserver interface {
+	// CheckRoom says why the instance may not take that many more bytes at a path, or returns nil. It may be called at any time.
+	CheckRoom(name, path string, bytes int64) error
 }
 
 // MemoryKeeper is a Snapshotter that can save running processes. Capabilities.Memory needs it.

@@ -12,6 +12,9 @@ const (
 	TempPath = "/tmp"
 )
 
+// SystemPaths are the trees that hold what a sandbox has changed in the default template's system folders.
+var SystemPaths = []string{"/etc", "/var", "/opt", "/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store"}
+
 // Workspace is what makes an instance one sandbox's own.
 type Workspace struct {
 	// Checkout is nil for an empty workspace.
@@ -26,7 +29,8 @@ type Workspace struct {
 	// User, if set, is a name under which /home must show the account's home too.
 	User string
 	// Trees are the files to start with, from a snapshot or a template, by their path inside: "/",
-	// api.Workspace, StoreMount, HomePath or TempPath. With a tree for api.Workspace, Checkout is nil.
+	// api.Workspace, StoreMount, HomePath or TempPath. Only a SystemOpener gets SystemPaths, or "/"
+	// without an image. With a tree for api.Workspace, Checkout is nil.
 	Trees map[string]Tree
 	// Volumes are given only if the capability is declared.
 	Volumes []VolumeMount
@@ -36,7 +40,7 @@ type Workspace struct {
 type Checkout interface {
 	// Store is the folder with the repository's objects. Layers expect it at StoreMount.
 	Store() string
-	// Layers are the read-only folders of an overlay, topmost first.
+	// Layers are the read-only folders of an overlay, topmost first. They are nested as a Tree's are.
 	Layers(ctx context.Context) ([]string, error)
 	// BranchLayer writes one more layer, which puts the workspace on a branch.
 	BranchLayer(dir, branch string) error
@@ -58,8 +62,12 @@ type Binding struct {
 // Tree is a folder's content, cached on this node.
 type Tree interface {
 	// Layers are the read-only folders of an overlay, topmost first. There may be none. StoreMount's
-	// tree has exactly one.
+	// tree has exactly one. For api.Workspace, HomePath and TempPath each ends in that path, and the
+	// folders on that way hold nothing else. So all can be layers of one overlay of the root.
 	Layers(ctx context.Context) ([]string, error)
+	// Owners has the files of Layers that are not Own or have set-id bits, by their paths on the node.
+	// Only an OwnerKeeper finds that on the disk too.
+	Owners(ctx context.Context) (map[string]Ownership, error)
 	// Write makes a plain copy in a folder that is missing or empty. In it git finds its objects at
 	// store, in place of StoreMount.
 	Write(ctx context.Context, dir, store string) error

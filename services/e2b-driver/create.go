@@ -63,11 +63,7 @@ func (d *e2b) Create(ctx context.Context, name string, key []byte, shape driver.
 	if err := d.launch(ctx, in); err != nil || !shape.Image {
 		return err
 	}
-	layers, err := shape.Fixtures.Root.Layers(ctx)
-	if err != nil {
-		return err
-	}
-	root, err := in.guest.BindWholeRoot(ctx, layers)
+	root, err := in.guest.BindWholeRoot(ctx, shape.Fixtures.Root)
 	if err != nil {
 		return err
 	}

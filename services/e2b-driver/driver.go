@@ -132,6 +132,7 @@ func (d *e2b) Describe() driver.Description {
 		Capabilities: api.Capabilities{
 			Isolations: map[api.Isolation]api.Limits{api.IsolationVM: limits}, Monitor: "E2B",
 			LimitsAdvice: "E2B has no limit on processes", Pause: true, Snapshots: true, Images: true, Memory: d.Memory,
+			Nesting: api.NestingAlways,
 		},
 	}
 }

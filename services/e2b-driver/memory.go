@@ -121,6 +121,7 @@ func (d *e2b) CreateFromMemory(ctx context.Context, name string, key []byte, sha
 	if err != nil {
 		return driver.Binding{}, err
 	}
+	layout.Owned = shape.Image && shape.User == 0
 	in, err := d.open(name, key, shape)
 	if err == nil {
 		err = d.start(ctx, in, held.Snapshot)

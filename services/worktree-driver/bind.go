@@ -50,33 +50,38 @@ func (w *worktree) bindConfined(ctx context.Context, bound instance, workspace d
 		return binding, err
 	}
 	bound.Volumes = workspace.Volumes
-	if err := w.planMounts(ctx, &bound, workspace); err != nil {
-		return binding, err
-	}
+	bound.Added, bound.Shown = slices.Concat(volumes, extras.Mounts), shown
 	gitConfig := workspace.GitConfig
 	if bound.Shape.Image {
-		binding.Env, gitConfig = hostenv.ImageEnv(bound.Mounts[0].Overlay.Lower, bound.Shape.User, extras.Tools.SearchPath), hostenv.ImageGitConfig(gitConfig)
-	}
-	maps.Copy(binding.Env, extras.Tools.Env)
-	if len(bound.storeMounts()) > 0 {
-		binding.Store = driver.StoreMount
+		gitConfig = hostenv.ImageGitConfig(gitConfig)
 	}
 	if path := bound.path(homeGitConfig); workspace.GitConfig != "" {
 		if err := errors.Join(os.WriteFile(path, []byte(gitConfig), 0o644), os.Chown(path, w.owner(), w.owner())); err != nil {
 			return binding, err
 		}
 	}
-	if err := errors.Join(bound.inheritTops(workspace.Trees), w.store(bound)); err != nil {
+	if err := w.planMounts(ctx, &bound, workspace); err != nil {
+		return binding, err
+	}
+	if bound.Shape.Image {
+		binding.Env = hostenv.ImageEnv(bound.Layers["/"], bound.Shape.User, extras.Tools.SearchPath)
+	}
+	maps.Copy(binding.Env, extras.Tools.Env)
+	if len(bound.storeMounts()) > 0 {
+		binding.Store = driver.StoreMount
+	}
+	if err := w.store(bound); err != nil {
 		return binding, err
 	}
 	w.disk.watch(&bound, false)
-	added := slices.Concat(volumes, w.PrivateMounts(shown, w.emptyDir()), extras.Mounts)
+	added := append(w.PrivateMounts(shown, w.emptyDir()), bound.Added...)
 	if binding.Store != "" {
 		added = append(added, jail.Mount{Target: fsmonitor.Mount, Source: w.fsmonitorDir(), ReplacesTarget: bound.Shape.Image})
 	}
-	// A folder has to be there before what goes inside it.
-	slices.SortStableFunc(added, func(a, b jail.Mount) int { return cmp.Compare(a.Target, b.Target) })
-	switch err = w.jailer.Attach(bound.Process.Pid, slices.Concat(bound.Mounts, added)); {
+	switch err = w.jailer.Attach(bound.Process.Pid, slices.Concat(bound.Mounts, sortedByTarget(added))); {
+	case err == nil && (bound.Shape.Nested || hostenv.HasSystem(bound.Layers)):
+		// A container engine needs set-id programs, and may call them from a network where the guest is out of reach.
+		err = w.OpenSystem(ctx, bound.name)
 	case err != nil && len(extras.Mounts) > 0:
 		err = api.Invalidf("mount", "%v", err)
 	case err != nil && len(volumes) > 0:
@@ -85,9 +90,15 @@ func (w *worktree) bindConfined(ctx context.Context, bound instance, workspace d
 	return binding, err
 }
 
+// sortedByTarget puts each folder before what goes inside it.
+func sortedByTarget(mounts []jail.Mount) []jail.Mount {
+	slices.SortStableFunc(mounts, func(a, b jail.Mount) int { return cmp.Compare(a.Target, b.Target) })
+	return mounts
+}
+
 // BindBeside is Bind for an instance on the default template that works on another's live workspace,
 // without the volumes in it. Killing the other ends this one too.
-func (w *worktree) BindBeside(_ context.Context, name, other string) (driver.Binding, error) {
+func (w *worktree) BindBeside(ctx context.Context, name, other string) (driver.Binding, error) {
 	found, err := w.find(name)
 	if err != nil {
 		return driver.Binding{}, err
@@ -101,18 +112,22 @@ func (w *worktree) BindBeside(_ context.Context, name, other string) (driver.Bin
 	case owner.Mounts == nil || !owner.Process.Alive():
 		return driver.Binding{}, api.Errorf(api.CodeNotRunning, "the instance %s has no workspace mounted", other)
 	}
+	// The guest needs the other's ids.
 	bound, binding := *found, driver.Binding{Env: hostenv.TemplateEnv(nil, w.Shared...)}
-	bound.Beside = other
-	bound.Mounts = append(owner.storeMounts(), bound.mount(driver.HomePath, nil), bound.mount(driver.TempPath, nil))
-	if len(bound.storeMounts()) > 0 {
-		binding.Store = driver.StoreMount
-	}
-	if err := w.store(bound); err != nil {
+	root, err := w.rootMount(found, upperDir, overlayDir, nil, false)
+	if err := errors.Join(err, w.Kill(ctx, name)); err != nil {
 		return binding, err
 	}
-	w.disk.watch(&bound, false)
+	if bound.Beside, bound.Mounts = other, append([]jail.Mount{root}, owner.storeMounts()...); len(bound.Mounts) > 1 {
+		binding.Store = driver.StoreMount
+	}
+	if err := w.relaunch(ctx, bound, &rescue{beside: owner.Process.Pid}); err != nil {
+		return binding, err
+	}
+	found = w.remembered(name)
+	w.disk.watch(found, false)
 	shared := []jail.Mount{{Target: api.Workspace, SharedWith: owner.Process.Pid}}
-	return binding, w.jailer.Attach(bound.Process.Pid, slices.Concat(shared, bound.Mounts, w.PrivateMounts(w.Shared, w.emptyDir())))
+	return binding, w.jailer.Attach(found.Process.Pid, slices.Concat(bound.Mounts, shared, w.PrivateMounts(w.Shared, w.emptyDir())))
 }
 
 // bindUnconfined gives the commands the host's home and PATH, since they can read both anyway, and

@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"godel.dev/godel/internal/backend/ownedfiles"
 	"godel.dev/godel/internal/backend/statefile"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/driver"
@@ -84,7 +85,7 @@ func sweep(stack *drivertest.Stack) []string {
 				_ = state.Process.End(context.Background(), syscall.SIGKILL)
 			}
 			left = append(left, "the folder "+dir)
-			_ = removeTree(dir)
+			_ = ownedfiles.Access{}.RemoveAll(dir)
 		}
 	}
 	return left

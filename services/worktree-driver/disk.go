@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"godel.dev/godel/internal/backend/hostenv"
+	"godel.dev/godel/internal/backend/ownedfiles"
 	"godel.dev/godel/internal/base/diskspace"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/driver"
@@ -27,6 +28,7 @@ const (
 // it over its limit.
 type diskMonitor struct {
 	dir      string
+	files    *ownedfiles.Access
 	breaches chan driver.Breach
 	stopping chan struct{}
 	stopped  chan struct{}
@@ -56,13 +58,12 @@ type diskUse struct {
 	hits map[string]int
 }
 
-func startDiskMonitor(dir string) *diskMonitor {
+func newDiskMonitor(dir string, files *ownedfiles.Access) *diskMonitor {
 	m := &diskMonitor{
-		dir: dir, watched: map[string][]*diskUse{}, volumes: map[string]*diskUse{},
+		dir: dir, files: files, watched: map[string][]*diskUse{}, volumes: map[string]*diskUse{},
 		breaches: make(chan driver.Breach, 64), stopping: make(chan struct{}), stopped: make(chan struct{}),
 	}
 	m.sample()
-	go m.run()
 	return m
 }
 
@@ -73,7 +74,7 @@ func (m *diskMonitor) stop() {
 
 // watch with adopted set measures the instance soon, since nothing is known of its files.
 func (m *diskMonitor) watch(watched *instance, adopted bool) {
-	own := &diskUse{measure: func() api.Size { return measure(watched).Charged }, hits: map[string]int{}}
+	own := &diskUse{measure: func() api.Size { return m.files.Measure(watched.places()).Charged }, hits: map[string]int{}}
 	own.join(watched.name, watched.Shape.Resources.Disk)
 	uses := []*diskUse{own}
 	for _, volume := range watched.Volumes {
@@ -94,7 +95,7 @@ func (m *diskMonitor) volume(id string) *diskUse {
 	m.mutex.Lock()
 	defer m.mutex.Unlock()
 	if m.volumes[id] == nil {
-		m.volumes[id] = &diskUse{measure: func() api.Size { return measureFolder(volumeDir(m.dir, id)).Charged }, hits: map[string]int{}}
+		m.volumes[id] = &diskUse{measure: func() api.Size { return m.files.Measure(hostenv.Places{Dirs: []string{volumeDir(m.dir, id)}}).Charged }, hits: map[string]int{}}
 	}
 	return m.volumes[id]
 }
@@ -135,6 +136,26 @@ func (m *diskMonitor) hits(name string) (hits int) {
 		use.mutex.Unlock()
 	}
 	return hits
+}
+
+// hasRoom reports whether the instance's own files, or those of one of its volumes, may grow by that much.
+func (m *diskMonitor) hasRoom(name, volume string, more api.Size) bool {
+	m.mutex.Lock()
+	use := m.volumes[volume]
+	if own := m.watched[name]; volume == "" && len(own) > 0 {
+		use = own[0]
+	}
+	m.mutex.Unlock()
+	if use == nil {
+		return false
+	}
+	consumed := m.sample()
+	use.mutex.Lock()
+	defer use.mutex.Unlock()
+	if use.measured.IsZero() || more > use.limit-(use.used+consumed-use.consumed) {
+		use.used, use.consumed, use.measured = use.measure(), consumed, time.Now()
+	}
+	return more <= use.limit-use.used
 }
 
 func (m *diskMonitor) report(name string) {

@@ -7,7 +7,6 @@ package worktree
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -17,8 +16,9 @@ import (
 	"sync"
 
 	"godel.dev/godel/internal/backend/hostenv"
+	"godel.dev/godel/internal/backend/hostsystem"
+	"godel.dev/godel/internal/backend/ownedfiles"
 	"godel.dev/godel/internal/backend/statefile"
-	"godel.dev/godel/internal/base/diskspace"
 	"godel.dev/godel/internal/confine/cgroup"
 	"godel.dev/godel/internal/confine/jail"
 	"godel.dev/godel/pkg/api"
@@ -33,13 +33,17 @@ type worktree struct {
 	description driver.Description
 	// jailer is nil where the host forbids confinement.
 	jailer *jail.Jailer
-	// hostID owns the confined sandboxes' files if it is not 0.
-	hostID    int
-	cgroups   cgroup.Group
-	disk      *diskMonitor
-	trash     *trash
-	unmounter *unmounter
-	syncer    *statefile.Syncer
+	files  ownedfiles.Access
+	// showsOwners says that the host's system folders have their owners in a jail, once they can be written.
+	showsOwners bool
+	scaffolds   scaffolds
+	// templateRecipe changes with the lowest layer of the default template's root.
+	templateRecipe string
+	cgroups        cgroup.Group
+	disk           *diskMonitor
+	trash          *trash
+	unmounter      *unmounter
+	syncer         *statefile.Syncer
 
 	mutex     sync.Mutex
 	instances map[string]*instance
@@ -51,35 +55,41 @@ var (
 	_ driver.VolumeKeeper = (*worktree)(nil)
 	_ driver.Companion    = (*worktree)(nil)
 	_ driver.Meter        = (*worktree)(nil)
+	_ driver.OwnerKeeper  = (*worktree)(nil)
+	_ driver.SystemOpener = (*worktree)(nil)
+	_ driver.Reserver     = (*worktree)(nil)
 )
 
 // Open is the backend's driver.Factory. It finds out by a trial whether the host allows confinement.
 func Open(ctx context.Context, settings driver.Settings) (driver.Driver, error) {
-	w := &worktree{Host: hostenv.Host{Settings: settings}, hostID: jail.HostID(), syncer: statefile.NewSyncer(), instances: map[string]*instance{}}
-	if _, err := os.Stat(w.Guest); err != nil {
+	w := &worktree{Host: hostenv.Host{Settings: settings}, syncer: statefile.NewSyncer(), instances: map[string]*instance{}}
+	w.files.HostID, w.scaffolds = jail.HostID(), scaffolds{making: map[string]*sync.Mutex{}, latest: map[string]string{}}
+	guest, err := os.Stat(w.Guest)
+	if err != nil {
 		return nil, fmt.Errorf("godel-guest must be installed beside godeld: %w", err)
 	}
-	for _, dir := range []string{w.instanceDir(""), w.stageDir(), w.emptyDir(), volumeDir(w.Dir, "")} {
+	w.templateRecipe = fmt.Sprint(hostsystem.Root(w.Guest), guest.Size(), guest.ModTime())
+	for _, dir := range []string{w.instanceDir(""), w.stageDir(), w.emptyDir(), w.scaffoldsDir(), volumeDir(w.Dir, "")} {
 		if err := os.MkdirAll(dir, 0o700); err != nil {
 			return nil, err
 		}
 	}
-	if err := errors.Join(w.makeScaffold(), w.installFSMonitor()); err != nil {
+	if err := errors.Join(os.MkdirAll(w.trashDir(), 0o700), w.installFSMonitor()); err != nil {
 		return nil, err
 	}
-	var err error
 	w.unmounter = startUnmounter()
-	if w.trash, err = openTrash(filepath.Join(w.Dir, "trash"), w.unmounter); err != nil {
-		w.unmounter.close()
-		return nil, err
-	}
-	w.disk = startDiskMonitor(w.Dir)
+	w.trash = newTrash(w.trashDir(), w.unmounter, &w.files)
+	w.disk = newDiskMonitor(w.Dir, &w.files)
 	w.describe(ctx)
+	// By now it is settled how files are reached.
+	go w.trash.run()
+	go w.disk.run()
 	return w, nil
 }
 
 func (w *worktree) instanceDir(name string) string { return filepath.Join(w.Dir, "instances", name) }
 func (w *worktree) stageDir() string               { return filepath.Join(w.Dir, "stage") }
+func (w *worktree) trashDir() string               { return filepath.Join(w.Dir, "trash") }
 func (w *worktree) emptyDir() string               { return filepath.Join(w.Dir, "empty") }
 
 func (w *worktree) describe(ctx context.Context) {
@@ -96,11 +106,14 @@ func (w *worktree) describe(ctx context.Context) {
 	if limitsFault != nil {
 		capabilities.LimitsAdvice = limitsFault.Error() + "; run as root, or with cgroup v2 and a systemd user session, from which `godel up` takes a delegated scope"
 	}
-	if err := w.tryConfinement(ctx); err != nil {
+	if usersFault, err := w.confine(ctx); err != nil {
 		capabilities.Missing[api.IsolationProcess] = jail.Explain(err) + "; or ask for isolation none, which confines nothing"
 		slog.Warn("sandboxes cannot be confined here", "why", capabilities.Missing[api.IsolationProcess])
 	} else {
-		capabilities.Images, capabilities.Volumes = true, true
+		capabilities.Images, capabilities.Volumes, capabilities.Nesting = true, true, api.NestingOnRequest
+		if capabilities.Users = usersFault == nil; usersFault != nil {
+			capabilities.UsersAdvice = "a sandbox has only one user, so sudo, su and chown fail: " + usersFault.Error() + ", then `godel down`"
+		}
 		capabilities.Isolations[api.IsolationProcess] = api.Limits{
 			CPU: w.cgroups.Enforcement(cgroup.CPU), Memory: w.cgroups.Enforcement(cgroup.Memory),
 			Pids: w.cgroups.Enforcement(cgroup.Pids), Disk: api.Monitored,
@@ -116,43 +129,21 @@ func (w *worktree) describe(ctx context.Context) {
 
 // owner is the argument of a chown that gives a file to the confined sandboxes.
 func (w *worktree) owner() int {
-	if w.hostID == 0 {
+	if w.files.HostID == 0 {
 		return -1
 	}
-	return w.hostID
+	return w.files.HostID
 }
 
-func (w *worktree) tryConfinement(ctx context.Context) (err error) {
-	w.jailer, err = jail.Start(jail.Config{Guest: w.Guest, Stage: w.stageDir(), Hidden: w.Covered(), HostID: w.hostID})
-	if err != nil {
-		w.jailer = nil
-		return err
-	}
-	const name = "trial"
-	// A full disk says nothing of the host, and the answer would outlast it.
-	if err := errors.Join(w.startTrial(ctx, name), w.Destroy(ctx, name)); err != nil && !diskspace.IsFull(err) {
-		w.jailer.Close()
-		w.jailer = nil
-		return err
-	}
-	return nil
+func (w *worktree) OtherIDs() driver.HostIDs { return w.files.Others }
+
+func (w *worktree) hasUsers() bool { return w.files.Others != driver.HostIDs{} }
+
+func (w *worktree) SetOwners(ctx context.Context, dir string, files map[string]driver.Ownership) error {
+	return w.files.SetOwners(ctx, dir, files)
 }
 
-// startTrial jails a guest and mounts an overlay for it, in place of any that an earlier run left.
-func (w *worktree) startTrial(ctx context.Context, name string) error {
-	shape := driver.Shape{Isolation: api.IsolationProcess, Resources: api.DefaultResources}
-	if err := errors.Join(w.Destroy(ctx, name), w.Create(ctx, name, []byte(rand.Text()), shape)); err != nil {
-		return err
-	}
-	trial, err := w.find(name)
-	if err != nil {
-		return err
-	}
-	mounted := *trial
-	mounted.Mounts = []jail.Mount{trial.mount(api.Workspace, []string{trial.path(homeDir)})}
-	w.remember(&mounted)
-	return w.jailer.Attach(trial.Process.Pid, mounted.Mounts)
-}
+func (w *worktree) RemoveAll(dir string) error { return w.files.RemoveAll(dir) }
 
 func (w *worktree) Describe() driver.Description { return w.description }
 
@@ -169,11 +160,10 @@ func (w *worktree) List(context.Context) ([]string, error) {
 
 func (w *worktree) Close() error {
 	w.disk.stop()
-	if w.jailer != nil {
+	w.syncer.Wait()
+	if w.trash.close(); w.jailer != nil {
 		w.jailer.Close()
 	}
-	w.syncer.Wait()
-	w.trash.close()
 	w.unmounter.close()
 	w.cgroups.RemoveIfEmpty()
 	return nil

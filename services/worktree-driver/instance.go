@@ -1,15 +1,18 @@
 package worktree
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"net"
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 	"syscall"
 
 	"godel.dev/godel/internal/backend/statefile"
@@ -23,24 +26,23 @@ import (
 
 // What an instance's folder holds, beside statefile.Journal.
 const (
-	// workspaceDir is the checkout at isolation none, and otherwise all that differs from the layers.
+	// workspaceDir is the checkout at isolation none.
 	workspaceDir = "workspace"
-	homeDir      = "home"
-	tmpDir       = "tmp"
-	// rootDir is all that differs from an image.
-	rootDir = "root"
-	// overlayDir is the work folder of the workspace's overlay, and begins the names of the others'.
+	// upperDir is all that differs from the layers of a jail's root, and overlayDir that overlay's work folder.
+	upperDir   = "upper"
 	overlayDir = "overlay"
-	branchDir  = "branch"
+	// systemDir has those two for each of the default template's system folders, once they can be written.
+	systemDir = "system"
+	branchDir = "branch"
 	// gitConfigFile is the global git configuration at isolation none.
 	gitConfigFile = "gitconfig"
-	homeGitConfig = homeDir + "/.gitconfig"
+	homeGitConfig = upperDir + driver.HomePath + "/.gitconfig"
 	socketFile    = "guest.sock"
 	logFile       = "guest.log"
 )
 
 // writtenDirs hold all that a confined instance writes, but for volumes.
-var writtenDirs = []string{workspaceDir, homeDir, tmpDir, rootDir}
+var writtenDirs = slices.AppendSeq([]string{upperDir, systemDir}, maps.Values(apartDirs))
 
 const stateVersion = 1
 
@@ -51,9 +53,18 @@ type instance struct {
 	Key     []byte       `json:"key"`
 	Cgroup  cgroup.Group `json:"cgroup"`
 	Process proc.ID      `json:"process"`
-	// Mounts are those that make up an image's root, the workspace, its store, the home and /tmp.
-	// They are set once it is bound.
-	Mounts  []jail.Mount         `json:"mounts,omitempty"`
+	// Around is the group that holds Cgroup, if it needs one.
+	Around cgroup.Group `json:"around,omitzero"`
+	// Others are the ids that its jailer had.
+	Others driver.HostIDs `json:"others,omitzero"`
+	// Mounts are the root and the store, and Layers what each tree began with. They are set once it is bound.
+	Mounts []jail.Mount        `json:"mounts,omitempty"`
+	Layers map[string][]string `json:"layers,omitempty"`
+	// Added are the mounts that were asked for, and Shown the host's private folders that it sees.
+	Added []jail.Mount `json:"added,omitempty"`
+	Shown []string     `json:"shown,omitempty"`
+	// System has the overlays on the system folders, once those can be written.
+	System  []jail.Mount         `json:"system,omitempty"`
 	Volumes []driver.VolumeMount `json:"volumes,omitempty"`
 	// Store is the folder with the repository's objects at isolation none.
 	Store string `json:"store,omitempty"`
@@ -66,8 +77,8 @@ type instance struct {
 	// damaged says that this may not be the last state that was stored, and lost that the folder has
 	// files of which the state knows nothing.
 	damaged, lost bool
-	// copied are the paths of the tiny trees, which Bind wrote in place of mounting them.
-	copied []string
+	// turn is common to its copies. It keeps OpenSystem, which comes at any time, apart from Kill.
+	turn *sync.Mutex
 }
 
 func (i *instance) path(name string) string { return filepath.Join(i.dir, name) }
@@ -93,9 +104,12 @@ func (w *worktree) store(changed instance) error {
 
 // pathsToSync are those that the driver has made for a bound instance, beside its state.
 func (w *worktree) pathsToSync(of *instance) []string {
-	paths := append([]string{of.path(branchDir) + "/", of.path(gitConfigFile), of.path(homeGitConfig)}, of.copied...)
-	for _, dir := range writtenDirs {
+	paths := []string{of.path(branchDir) + "/", of.path(gitConfigFile), of.path(homeGitConfig), of.path(workspaceDir)}
+	for _, dir := range upperFolders {
 		paths = append(paths, of.path(dir))
+	}
+	for _, mount := range of.System {
+		paths = append(paths, mount.Overlay.Upper, filepath.Dir(mount.Overlay.Upper), of.path(systemDir))
 	}
 	for _, volume := range of.Volumes {
 		paths = append(paths, volumeDir(w.Dir, volume.ID), volumeDir(w.Dir, ""))
@@ -132,16 +146,15 @@ func (w *worktree) find(name string) (*instance, error) {
 	if !api.IsName(name) {
 		return nil, fmt.Errorf("%q is not an instance's name", name)
 	}
-	stored, damaged := statefile.ReadLast[instance](w.instanceDir(name), stateVersion)
-	stored.name, stored.dir, stored.damaged = name, w.instanceDir(name), damaged
-	if stored.Version == 0 && !damaged {
+	stored := *w.read(name)
+	if stored.Version == 0 && !stored.damaged {
 		return &stored, nil
 	}
 	if stored.Version == 0 {
 		stored.Cgroup = w.cgroups.Child(name)
 	}
 	// A power cut can also take whole lines, and leave the state that the instance had in the pool.
-	stored.lost = stored.confined() && stored.Mounts == nil && slices.ContainsFunc(writtenDirs, func(dir string) bool { return !isEmpty(stored.path(dir)) })
+	stored.lost = stored.confined() && stored.Mounts == nil && stored.hasWritten()
 	if w.remember(&stored); stored.Mounts != nil {
 		w.disk.watch(&stored, true)
 	}
@@ -149,6 +162,25 @@ func (w *worktree) find(name string) (*instance, error) {
 		w.syncer.Adopt(stored.dir, w.pathsToSync(&stored)...)
 	}
 	return &stored, nil
+}
+
+func (w *worktree) read(name string) *instance {
+	stored, damaged := statefile.ReadLast[instance](w.instanceDir(name), stateVersion)
+	stored.name, stored.dir, stored.damaged, stored.turn = name, w.instanceDir(name), damaged, new(sync.Mutex)
+	return &stored
+}
+
+// upperFolders are those that Create makes, each inside the one before.
+var upperFolders = []string{upperDir, upperDir + "/home", upperDir + driver.HomePath}
+
+// hasWritten reports whether a confined instance has more than Create made.
+func (i *instance) hasWritten() bool {
+	for index, dir := range upperFolders {
+		if entries, _ := os.ReadDir(i.path(dir)); len(entries) > min(1, len(upperFolders)-1-index) {
+			return true
+		}
+	}
+	return slices.ContainsFunc(writtenDirs[1:], func(dir string) bool { return !isEmpty(i.path(dir)) })
 }
 
 func (w *worktree) Dial(ctx context.Context, name string) (conn net.Conn, err error) {
@@ -169,15 +201,16 @@ func (w *worktree) Inspect(_ context.Context, name string) (driver.Status, error
 		return driver.Status{}, err
 	}
 	outOfMemory, refusedForks := found.Cgroup.Hits()
+	files := found.workspacePath()
 	return driver.Status{
 		Alive: found.Process.Alive(),
 		Bound: found.lost || found.hasWorkspace(),
-		// An overlay's first write of any kind puts something in its upper folder.
-		Untouched: found.confined() && !found.lost && !found.Inherited && found.Beside == "" && isEmpty(found.path(workspaceDir)),
+		// An overlay's first write of any kind makes the folder.
+		Untouched: found.confined() && !found.lost && !found.Inherited && found.Beside == "" && !exists(files),
 		Hits: map[api.Reason]int{
 			api.ReasonOutOfMemory: outOfMemory, api.ReasonProcessLimit: refusedForks, api.ReasonDiskLimit: w.disk.hits(name),
 		},
-		Files: found.path(workspaceDir),
+		Files: files,
 	}, nil
 }
 
@@ -219,6 +252,9 @@ func (w *worktree) Kill(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
+	found.turn.Lock()
+	defer found.turn.Unlock()
+	found = cmp.Or(w.remembered(name), found)
 	w.unmounter.hold(found)
 	for _, companion := range w.known(func(other *instance) bool { return other.Beside == name }) {
 		// It would keep the overlay mounted, and the host may be destroying it as well.
@@ -242,7 +278,7 @@ func (w *worktree) Kill(ctx context.Context, name string) error {
 		guest.KillTagged(found.Key)
 	}
 	w.disk.forget(name)
-	return found.Cgroup.Remove(ctx)
+	return errors.Join(found.Around.RemoveAround(ctx), found.Cgroup.Remove(ctx))
 }
 
 func (w *worktree) Destroy(ctx context.Context, name string) error {

@@ -2,6 +2,7 @@ package worktree
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,19 +10,22 @@ import (
 	"os"
 	"os/exec"
 	"slices"
+	"sync"
 	"syscall"
 	"time"
 
 	"godel.dev/godel/internal/backend/hostenv"
 	"godel.dev/godel/internal/backend/statefile"
 	"godel.dev/godel/internal/base/proc"
+	"godel.dev/godel/internal/confine/cgroup"
 	"godel.dev/godel/internal/confine/jail"
+	"godel.dev/godel/internal/workspace/overlaystream"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/driver"
 )
 
 func (w *worktree) Create(ctx context.Context, name string, key []byte, shape driver.Shape) error {
-	created := instance{Version: stateVersion, Shape: shape, Key: key, name: name, dir: w.instanceDir(name)}
+	created := instance{Version: stateVersion, Shape: shape, Key: key, name: name, dir: w.instanceDir(name), turn: new(sync.Mutex)}
 	if err := hostenv.CheckShape(shape); err != nil {
 		return err
 	}
@@ -29,22 +33,14 @@ func (w *worktree) Create(ctx context.Context, name string, key []byte, shape dr
 		return err
 	}
 	if !created.confined() {
-		return w.launch(ctx, created, false)
+		return w.launch(ctx, created, nil)
 	}
-	for _, dir := range []string{workspaceDir, homeDir, tmpDir, overlayDir} {
+	for _, dir := range append([]string{overlayDir}, upperFolders...) {
 		if err := w.makeOwnedDir(created.path(dir)); err != nil {
 			return err
 		}
 	}
-	if shape.Image {
-		if err := w.makeOwnedDir(created.path(rootDir)); err != nil {
-			return err
-		}
-	}
-	if err := os.Chmod(created.path(tmpDir), os.ModeSticky|0o777); err != nil {
-		return err
-	}
-	return w.launch(ctx, created, false)
+	return w.launch(ctx, created, nil)
 }
 
 func (w *worktree) makeOwnedDir(path string) error {
@@ -67,62 +63,91 @@ func (w *worktree) Revive(ctx context.Context, name string, key []byte) error {
 	unmount(w.unmounter.take(name))
 	revived := *found
 	revived.Key = key
-	for _, dir := range []string{workspaceDir, homeDir, tmpDir} {
-		openUp(found.path(dir))
+	if !found.confined() {
+		overlaystream.Part{Dir: found.path(workspaceDir)}.OpenUp()
+		return w.relaunch(ctx, revived, nil)
 	}
-	if err := errors.Join(os.RemoveAll(found.path(socketFile)), w.launch(ctx, revived, true)); err != nil || !found.confined() {
-		return err
-	}
-	mounts := slices.DeleteFunc(slices.Clone(found.Mounts), func(mount jail.Mount) bool { return mount.Target == "/" })
-	for _, mount := range mounts {
-		// The old work folder may have been lost in a power cut, or be marked as volatile, which a mount refuses.
-		if overlay := mount.Overlay; overlay != nil {
-			if err := errors.Join(removeTree(overlay.Work), w.makeOwnedDir(overlay.Work)); err != nil {
-				return err
-			}
+	mounts := slices.Clone(found.Mounts)
+	if found.isApart() {
+		mounts = slices.DeleteFunc(mounts, func(mount jail.Mount) bool { return mount.Target == "/" })
+	} else {
+		// A renamed folder is noted by its path in the whole overlay, which so has to be mounted as it was.
+		const old = "/run/godel/old"
+		root, err := w.rootMount(found, upperDir, overlayDir, found.Layers, found.Shape.Image)
+		if err != nil {
+			return err
+		}
+		mounts[0] = jail.Mount{Target: old, Overlay: root.Overlay}
+		for _, path := range ownPaths {
+			mounts = append(mounts, jail.Mount{Target: path, SameAs: old + path})
 		}
 	}
-	if found, err = w.find(name); err != nil {
+	// The guest gets a root of its own. The old work folders may have been lost in a power cut, or be marked
+	// as volatile, which a mount refuses.
+	root, err := w.rootMount(found, "rescue", "rescue-"+overlayDir, nil, false)
+	mounts = slices.Insert(mounts, 0, root)
+	fresh := []string{root.Overlay.Upper}
+	for _, mount := range mounts {
+		if mount.Overlay != nil {
+			fresh = append(fresh, mount.Overlay.Work)
+		}
+	}
+	for _, dir := range fresh {
+		err = errors.Join(err, w.files.RemoveAll(dir), w.makeOwnedDir(dir))
+	}
+	if err := errors.Join(err, w.relaunch(ctx, revived, &rescue{})); err != nil {
 		return err
 	}
-	return w.jailer.Attach(found.Process.Pid, append(mounts, w.PrivateMounts(w.Shared, w.emptyDir())...))
+	return w.jailer.Attach(w.remembered(name).Process.Pid, append(mounts, w.PrivateMounts(w.Shared, w.emptyDir())...))
+}
+
+// rescue describes a guest that is to run git on a sandbox's files.
+type rescue struct {
+	// beside is the pid of the sandbox's own guest, if that still runs.
+	beside int
+}
+
+func (w *worktree) relaunch(ctx context.Context, launched instance, rescuer *rescue) error {
+	if err := os.RemoveAll(launched.path(socketFile)); err != nil {
+		return err
+	}
+	return w.launch(ctx, launched, rescuer)
 }
 
 // launch starts the instance's guest and waits until it is ready. Whatever it makes is in the
 // instance's state before it can be left behind.
-func (w *worktree) launch(ctx context.Context, launched instance, reviving bool) error {
-	boot := jail.Boot{Key: launched.Key, Account: hostenv.Account(launched.Shape), Image: launched.Shape.Image && !reviving}
-	limits := launched.Shape.Resources
-	if reviving {
-		limits.CPU, limits.Pids = max(limits.CPU, api.DefaultResources.CPU), max(limits.Pids, api.DefaultResources.Pids)
-		limits.Memory = max(limits.Memory, api.DefaultResources.Memory)
-		// A tree's layers can hold closed files too, and must stay as they are.
-		boot.Account.IgnoresModes = launched.Inherited
-	}
-	start := w.startUnconfined
+func (w *worktree) launch(ctx context.Context, launched instance, rescuer *rescue) error {
+	boot, start := jail.Boot{Key: launched.Key, Workspace: launched.path(workspaceDir)}, w.startUnconfined
 	if launched.confined() {
 		if w.jailer == nil {
 			return api.FieldErrorf(api.CodeUnsupported, "isolation", "%s", w.description.Capabilities.Missing[api.IsolationProcess])
 		}
-		launched.Cgroup = w.cgroups.Child(launched.name)
-		if err := w.store(launched); err != nil {
+		boot = w.bootOf(&launched, rescuer != nil)
+		if err := w.createCgroup(&launched, boot); err != nil {
 			return err
 		}
-		if err := launched.Cgroup.Create(limits); err != nil {
-			return err
-		}
+		boot.Limits = launched.Cgroup.Enforced(boot.Limits)
 		processLimit, err := launched.Cgroup.OpenProcessLimit()
 		if err != nil {
 			return err
 		}
 		defer processLimit.Close()
-		boot.LimitProcesses, boot.EmulateRenames = processLimit != nil, w.hostID == 0
-		start = func(files jail.Files) (int, error) {
-			files.ProcessLimit = processLimit
-			return w.jailer.Launch(launched.Cgroup, boot.Account, files)
+		var more []*os.File
+		if boot.LimitProcesses, boot.MemoryStatFD = processLimit != nil, jail.ProcessLimitFD; boot.LimitProcesses {
+			boot.MemoryStatFD++
 		}
-	} else {
-		boot.Workspace = launched.path(workspaceDir)
+		if boot.Limits.Memory > 0 {
+			stat, err := os.Open(launched.Cgroup.MemoryStatPath())
+			if err != nil {
+				return err
+			}
+			defer stat.Close()
+			more = append(more, stat)
+		}
+		start = func(files jail.Files) (int, error) {
+			files.ProcessLimit, files.More = processLimit, more
+			return w.jailer.Launch(launched.Cgroup, boot.Account, files, cmp.Or(rescuer, &rescue{}).beside)
+		}
 	}
 
 	control, pid, err := launched.startGuest(start)
@@ -141,6 +166,31 @@ func (w *worktree) launch(ctx context.Context, launched instance, reviving bool)
 		return launched.withGuestLog(err)
 	}
 	return nil
+}
+
+func (w *worktree) bootOf(launched *instance, rescuing bool) jail.Boot {
+	shape := launched.Shape
+	boot := jail.Boot{
+		Key: launched.Key, Account: hostenv.Account(shape), Image: shape.Image, Nested: shape.Nested, Limits: shape.Resources,
+		Users: w.hasUsers(), EmulateRenames: w.files.HostID == 0 || (w.hasUsers() && !w.showsOwners && !shape.Image),
+	}
+	if rescuing {
+		usual := api.DefaultResources
+		boot.Limits.CPU, boot.Limits.Pids, boot.Limits.Memory = max(boot.Limits.CPU, usual.CPU), max(boot.Limits.Pids, usual.Pids), max(boot.Limits.Memory, usual.Memory)
+		boot.Image, boot.Nested, boot.Account = false, false, jail.Account{User: jail.UserID, Group: jail.UserID, IgnoresModes: true}
+	}
+	return boot
+}
+
+func (w *worktree) createCgroup(launched *instance, boot jail.Boot) error {
+	launched.Others, launched.Around, launched.Cgroup = w.files.Others, cgroup.Group{}, w.cgroups.Child(launched.name)
+	if boot.Nested && w.files.HostID == 0 {
+		launched.Around, launched.Cgroup = launched.Cgroup, launched.Cgroup.Inner()
+	}
+	if err := w.store(*launched); err != nil {
+		return err
+	}
+	return errors.Join(launched.Around.CreateAround(boot.Limits), launched.Cgroup.Create(boot.Limits))
 }
 
 func (i *instance) withGuestLog(err error) error {

@@ -18,10 +18,10 @@ func (w *worktree) Measure(_ context.Context, name string, sample *api.Sample) e
 	if work, known := found.Cgroup.Work(); known {
 		sample.CPUSeconds, sample.DiskReadBytes, sample.DiskWrittenBytes = work.CPUSeconds, work.BytesRead, work.BytesWritten
 	}
-	if found.confined() {
-		sample.DiskBytes = int64(measure(found).Charged)
-	} else {
-		sample.DiskBytes = int64(measureFolder(found.path(workspaceDir)).Charged)
+	places := found.places()
+	if !found.confined() {
+		places.Dirs = []string{found.path(workspaceDir)}
 	}
+	sample.DiskBytes = int64(w.files.Measure(places).Charged)
 	return nil
 }

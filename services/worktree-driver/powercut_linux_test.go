@@ -45,7 +45,7 @@ func TestWhatWasSyncedSurvivesAPowerCut(t *testing.T) {
 
 	dir := r.driver.instanceDir(b.name)
 	cut := mountImage(t, image+".cut") + strings.TrimPrefix(dir, disk)
-	for _, name := range []string{"workspace/file", statefile.Journal, statefile.Backup, homeGitConfig, "branch/.git/HEAD", "branch/.git/refs/heads/work"} {
+	for _, name := range []string{"upper/workspace/file", statefile.Journal, statefile.Backup, homeGitConfig, "branch/workspace/.git/HEAD", "branch/workspace/.git/refs/heads/work"} {
 		written, err := os.ReadFile(filepath.Join(dir, name))
 		require.NoError(t, err)
 		kept, _ := os.ReadFile(filepath.Join(cut, name))
@@ -103,9 +103,8 @@ func TestFilesOutlastTheirState(t *testing.T) {
 			assert.True(t, b.status().Bound)
 			assert.False(t, b.status().Untouched)
 			assert.ErrorContains(t, r.driver.Revive(t.Context(), b.name, nil), "damaged")
-			folders := b.folders()
-			assert.Equal(t, driver.Folder{Path: api.Workspace, Dir: before.path(workspaceDir), Lower: []string{r.driver.emptyDir()}}, folders[api.Workspace])
-			assert.FileExists(t, filepath.Join(folders[driver.HomePath].Dir, "file"))
+			assert.Equal(t, driver.Folder{Path: api.Workspace, InRoot: true}, b.folders()[api.Workspace])
+			assert.FileExists(t, b.written(driver.HomePath+"/file"))
 		})
 	}
 }

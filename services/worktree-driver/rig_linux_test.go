@@ -50,7 +50,10 @@ func rigIn(t *testing.T, dir string) *rig {
 		}
 		assert.NoError(t, r.driver.Close())
 		assert.Empty(t, sweepHost(r.driver.Dir))
-		assert.NoError(t, removeTree(r.dir))
+		assert.NoError(t, r.driver.RemoveAll(r.dir))
+		if r.driver.jailer != nil {
+			r.driver.jailer.Close()
+		}
 	})
 	capabilities := r.driver.Describe().Capabilities
 	hosttest.Require(t, capabilities.Images, "isolation process", capabilities.Missing[api.IsolationProcess])
@@ -80,6 +83,8 @@ type folderTree []string
 
 func (f folderTree) Layers(context.Context) ([]string, error) { return f, nil }
 
+func (folderTree) Owners(context.Context) (map[string]driver.Ownership, error) { return nil, nil }
+
 func (f folderTree) Write(_ context.Context, dir, store string) error {
 	if err := exec.Command("cp", "-RpT", f[0], dir).Run(); err != nil || store == "" {
 		return err
@@ -90,9 +95,12 @@ func (f folderTree) Write(_ context.Context, dir, store string) error {
 type trees = map[string]driver.Tree
 
 // tree takes its layers topmost first.
-func (r *rig) tree(layers ...imagetest.Layer) (written folderTree) {
+func (r *rig) tree(layers ...imagetest.Layer) folderTree { return r.treeAt("", layers...) }
+
+// treeAt nests them.
+func (r *rig) treeAt(path string, layers ...imagetest.Layer) (written folderTree) {
 	for _, layer := range layers {
-		dir := filepath.Join(r.dir, "layers", rand.Text())
+		dir := filepath.Join(r.dir, "layers", rand.Text(), path)
 		require.NoError(r, layer.Write(dir, r.driver.owner()))
 		written = append(written, dir)
 	}
@@ -185,10 +193,15 @@ func (b *box) folders() map[string]driver.Folder {
 	require.NoError(b, err)
 	folders := map[string]driver.Folder{}
 	for _, folder := range listed {
+		// Functions cannot be compared.
+		folder.Stream = nil
 		folders[folder.Path] = folder
 	}
 	return folders
 }
+
+// written is where a path's changes lie on the host.
+func (b *box) written(path string) string { return filepath.Join(b.folders()["/"].Dir, path) }
 
 func (b *box) status() driver.Status {
 	status, err := b.driver.Inspect(b.Context(), b.name)

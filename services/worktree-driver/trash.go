@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"godel.dev/godel/internal/backend/ownedfiles"
 	"godel.dev/godel/internal/base/diskspace"
 )
 
@@ -17,6 +18,7 @@ import (
 // long `rm` takes.
 type trash struct {
 	dir     string
+	files   *ownedfiles.Access
 	filled  chan struct{}
 	closing chan struct{}
 	closed  chan struct{}
@@ -27,13 +29,8 @@ type trash struct {
 	overlays  []*os.File
 }
 
-func openTrash(dir string, unmounter *unmounter) (*trash, error) {
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return nil, err
-	}
-	t := &trash{dir: dir, unmounter: unmounter, filled: make(chan struct{}, 1), closing: make(chan struct{}), closed: make(chan struct{})}
-	go t.run()
-	return t, nil
+func newTrash(dir string, unmounter *unmounter, files *ownedfiles.Access) *trash {
+	return &trash{dir: dir, files: files, unmounter: unmounter, filled: make(chan struct{}, 1), closing: make(chan struct{}), closed: make(chan struct{})}
 }
 
 // put takes a folder, and the overlays that are still mounted on it.
@@ -43,7 +40,7 @@ func (t *trash) put(dir string, overlays ...*os.File) error {
 		return nil
 	} else if err != nil {
 		// A full disk may refuse the new name.
-		return removeTree(dir)
+		return t.files.RemoveAll(dir)
 	}
 	return nil
 }
@@ -80,7 +77,7 @@ func (t *trash) empty() {
 	t.mutex.Unlock()
 	entries, _ := os.ReadDir(t.dir)
 	for _, entry := range entries {
-		if err := removeTree(filepath.Join(t.dir, entry.Name())); err != nil {
+		if err := t.files.RemoveAll(filepath.Join(t.dir, entry.Name())); err != nil {
 			slog.Warn("an ended sandbox's files were not removed", "error", err)
 		}
 	}
@@ -94,30 +91,4 @@ func (t *trash) empty() {
 func (t *trash) close() {
 	close(t.closing)
 	<-t.closed
-}
-
-// removeTree also removes read-only folders, as Go's module cache and an overlay make them. No
-// process of the sandbox may be left.
-func removeTree(dir string) error {
-	if os.RemoveAll(dir) == nil {
-		return nil
-	}
-	openUp(dir)
-	return os.RemoveAll(dir)
-}
-
-// openUp lets the owner read every file and change every folder of a tree. No process of the
-// sandbox may be left, since one could swap an entry for a link.
-func openUp(dir string) {
-	_ = filepath.WalkDir(dir, func(path string, _ fs.DirEntry, _ error) error {
-		if info, err := os.Lstat(path); err == nil {
-			switch mode := info.Mode(); {
-			case mode.IsDir() && mode&0o700 != 0o700:
-				_ = os.Chmod(path, mode|0o700)
-			case mode.IsRegular() && mode&0o400 == 0:
-				_ = os.Chmod(path, mode|0o400)
-			}
-		}
-		return nil
-	})
 }

@@ -9,6 +9,8 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
+	"syscall"
 	"time"
 
 	"godel.dev/godel/internal/backend/hostenv"
@@ -17,96 +19,86 @@ import (
 	"godel.dev/godel/pkg/driver"
 )
 
-// treeDirs names the folder that takes an instance's writes to each tree.
-var treeDirs = map[string]string{"/": rootDir, api.Workspace: workspaceDir, driver.HomePath: homeDir, driver.TempPath: tmpDir}
+// ownPaths are the trees that lie in the root's overlay beside "/".
+var ownPaths = []string{api.Workspace, driver.HomePath, driver.TempPath}
 
-// planMounts sets a confined instance's Mounts, and makes the folders that they need.
-func (w *worktree) planMounts(ctx context.Context, bound *instance, workspace driver.Workspace) error {
-	paths := []string{api.Workspace, driver.HomePath, driver.TempPath}
-	if bound.Shape.Image {
-		paths = slices.Insert(paths, 0, "/")
-	}
-	bound.Mounts = nil
-	for _, path := range paths {
-		layers, err := w.layersAt(ctx, bound, workspace, path)
-		if err != nil {
+// apartDirs name the folders of an instance from the first release, which has a mount for each tree.
+var apartDirs = map[string]string{"/": "root", api.Workspace: workspaceDir, driver.HomePath: "home", driver.TempPath: "tmp"}
+
+// planMounts sets a confined instance's Layers and Mounts, and makes the folders that they need.
+func (w *worktree) planMounts(ctx context.Context, bound *instance, workspace driver.Workspace) (err error) {
+	bound.Layers = map[string][]string{}
+	for path, tree := range workspace.Trees {
+		if path == driver.StoreMount {
+			continue
+		}
+		if bound.Layers[path], err = tree.Layers(ctx); err != nil {
 			return err
 		}
-		if (path == driver.HomePath || path == driver.TempPath) && isTiny(layers) {
-			if layers, err = nil, w.copyTree(ctx, bound, workspace.Trees[path], bound.path(treeDirs[path])); err != nil {
-				return err
-			}
-		}
-		mount := bound.mount(path, layers)
-		if mount.Overlay != nil && workspace.Trees[path] != nil {
-			if path == api.Workspace {
-				bound.Inherited = true
-			} else if err := w.makeOwnedDir(mount.Overlay.Work); err != nil {
-				return err
-			}
-		}
-		bound.Mounts = append(bound.Mounts, mount)
 	}
+	bound.Inherited = len(bound.Layers[api.Workspace]) > 0
+	if checkout := workspace.Checkout; checkout != nil {
+		layers, err := checkout.Layers(ctx)
+		branch := bound.path(branchDir) + api.Workspace
+		if err := errors.Join(err, w.makeOwnedDir(bound.path(branchDir)), checkout.BranchLayer(branch, workspace.Branch)); err != nil {
+			return err
+		}
+		bound.Layers[api.Workspace] = append([]string{branch}, layers...)
+	}
+	root, err := w.rootMount(bound, upperDir, overlayDir, bound.Layers, bound.Shape.Image)
+	if err != nil {
+		return err
+	}
+	bound.Mounts = []jail.Mount{root}
 	store, err := hostenv.StoreOf(ctx, workspace)
 	if store != "" {
 		bound.Mounts = append(bound.Mounts, jail.Mount{Target: driver.StoreMount, Source: store, ReplacesTarget: bound.Shape.Image})
 	}
-	return err
+	return errors.Join(err, w.inheritTops(bound))
 }
 
-// isTiny reports whether a copy takes less room than an overlay's own two folders, as with a home
-// that has only git's settings.
-func isTiny(layers []string) bool {
-	if len(layers) != 1 {
-		return false
-	}
-	folder, err := os.Open(layers[0])
-	if err != nil {
-		return false
-	}
-	defer folder.Close()
-	files, _ := folder.Readdir(2)
-	return len(files) == 0 || (len(files) == 1 && files[0].Mode().IsRegular() && files[0].Size() <= 4096)
-}
-
-func (w *worktree) copyTree(ctx context.Context, bound *instance, tree driver.Tree, dir string) error {
-	if err := tree.Write(ctx, dir, ""); err != nil {
-		return err
-	}
-	return filepath.WalkDir(dir, func(path string, _ fs.DirEntry, err error) error {
-		bound.copied = append(bound.copied, path)
-		return errors.Join(err, os.Lchown(path, w.owner(), w.owner()))
-	})
-}
-
-func (w *worktree) layersAt(ctx context.Context, bound *instance, workspace driver.Workspace, path string) (layers []string, err error) {
-	if checkout := workspace.Checkout; path == api.Workspace && checkout != nil {
-		if layers, err = checkout.Layers(ctx); err != nil {
-			return nil, err
+// rootMount is one overlay of all the layers, on two of the instance's folders.
+func (w *worktree) rootMount(of *instance, upper, work string, layers map[string][]string, image bool) (jail.Mount, error) {
+	overlay := &jail.Overlay{Upper: of.path(upper), Work: of.path(work)}
+	for _, path := range ownPaths {
+		for _, layer := range layers[path] {
+			top, nested := strings.CutSuffix(layer, path)
+			if !nested {
+				return jail.Mount{}, fmt.Errorf("the layer %s does not end in %s", layer, path)
+			}
+			overlay.Lower = append(overlay.Lower, top)
 		}
-		return append([]string{bound.path(branchDir)}, layers...), checkout.BranchLayer(bound.path(branchDir), workspace.Branch)
 	}
-	if tree := workspace.Trees[path]; tree != nil {
-		layers, err = tree.Layers(ctx)
-	}
-	if path == "/" {
-		layers = append(slices.Clip(layers), w.scaffoldDir())
-	}
-	return layers, err
+	tops, err := w.topsScaffold(hostenv.Account(of.Shape))
+	bottom, bottomErr := w.bottomScaffold(image)
+	overlay.Lower = slices.Concat(overlay.Lower, []string{tops}, layers["/"], []string{bottom})
+	return jail.Mount{Target: "/", Overlay: overlay, ReplacesTarget: image}, errors.Join(err, bottomErr)
 }
 
-// mount shows one of treeDirs, on top of the layers if there are any.
-func (i *instance) mount(path string, layers []string) jail.Mount {
-	mount, dir, work := jail.Mount{Target: path, ReplacesTarget: i.Shape.Image}, treeDirs[path], overlayDir
-	if dir != workspaceDir {
-		work += "-" + dir
+// inheritTops gives the folders that Create made in the upper one the owner, mode and time that they hide.
+func (w *worktree) inheritTops(bound *instance) error {
+	overlay, root := bound.Mounts[0].Overlay, hostenv.Account(bound.Shape).Root()
+	overlay.Owners = map[string]driver.Owner{".": root, "home": root}
+	for _, path := range []string{"/", driver.HomePath} {
+		layers := bound.Layers[path]
+		if len(layers) == 0 {
+			continue
+		}
+		top, err := os.Stat(layers[0])
+		if err != nil {
+			return err
+		}
+		stat, mode := top.Sys().(*syscall.Stat_t), top.Mode()&(fs.ModePerm|fs.ModeSticky|fs.ModeSetgid)
+		overlay.Owners[filepath.Join(".", path)] = w.files.Others.OwnerOf(stat.Uid, stat.Gid)
+		if path == "/" {
+			// Some images' tops are closed to everybody.
+			mode |= 0o755
+		}
+		if err := errors.Join(os.Chmod(overlay.Upper+path, mode), os.Chtimes(overlay.Upper+path, time.Time{}, top.ModTime())); err != nil {
+			return err
+		}
 	}
-	if len(layers) == 0 {
-		mount.Source, mount.Writable = i.path(dir), true
-	} else {
-		mount.Overlay = &jail.Overlay{Lower: layers, Upper: i.path(dir), Work: i.path(work)}
-	}
-	return mount
+	return nil
 }
 
 // storeMounts has the store's mount, if there is one.
@@ -114,22 +106,15 @@ func (i *instance) storeMounts() []jail.Mount {
 	return slices.DeleteFunc(slices.Clone(i.Mounts), func(mount jail.Mount) bool { return mount.Target != driver.StoreMount })
 }
 
-// inheritTops gives each tree's own folder the mode and time that it had, since an overlay takes
-// those from its upper folder. An image's root stays open to its user.
-func (i *instance) inheritTops(trees map[string]driver.Tree) error {
-	for _, mount := range i.Mounts {
-		if overlay := mount.Overlay; overlay != nil && trees[mount.Target] != nil && mount.Target != "/" {
-			top, err := os.Stat(overlay.Lower[0])
-			if err != nil {
-				return err
-			}
-			mode := top.Mode() & (fs.ModePerm | fs.ModeSticky | fs.ModeSetgid)
-			if err := errors.Join(os.Chmod(overlay.Upper, mode), os.Chtimes(overlay.Upper, time.Time{}, top.ModTime())); err != nil {
-				return err
-			}
-		}
+// isApart reports whether a bound, confined instance has the first release's mounts.
+func (i *instance) isApart() bool { return !exists(i.path(upperDir)) }
+
+// workspacePath is where all lies that has been written to the workspace.
+func (i *instance) workspacePath() string {
+	if !i.confined() || i.isApart() {
+		return i.path(workspaceDir)
 	}
-	return nil
+	return i.path(upperDir) + api.Workspace
 }
 
 func (w *worktree) Folders(_ context.Context, name string) ([]driver.Folder, error) {
@@ -137,37 +122,59 @@ func (w *worktree) Folders(_ context.Context, name string) ([]driver.Folder, err
 	if err != nil {
 		return nil, err
 	}
-	if found.lost {
-		return w.foldersOfLost(found), nil
-	}
 	var folders []driver.Folder
-	for _, mount := range found.Mounts {
+	switch {
+	case found.lost:
+		return w.foldersOfLost(found), nil
+	case !found.hasWorkspace():
+		return nil, fmt.Errorf("the instance %s has no workspace", name)
+	case !found.confined():
+		if folders = append(folders, driver.Folder{Path: api.Workspace, Dir: found.path(workspaceDir)}); found.Store != "" {
+			folders = append(folders, driver.Folder{Path: driver.StoreMount, Dir: found.Store})
+		}
+		return folders, nil
+	}
+	mounts := found.Mounts
+	if !found.isApart() {
+		folders, mounts = w.joinedFolders(found), found.storeMounts()
+	}
+	for _, mount := range mounts {
 		folder := driver.Folder{Path: mount.Target, Dir: mount.Source}
 		if overlay := mount.Overlay; overlay != nil {
 			folder.Dir = overlay.Upper
-			folder.Lower = slices.DeleteFunc(slices.Clone(overlay.Lower), func(dir string) bool { return dir == w.scaffoldDir() })
+			folder.Lower = slices.DeleteFunc(slices.Clone(overlay.Lower), func(dir string) bool { return dir == w.imageScaffoldDir() })
 		}
 		folders = append(folders, folder)
 	}
-	if !found.confined() {
-		if found.hasWorkspace() {
-			folders = append(folders, driver.Folder{Path: api.Workspace, Dir: found.path(workspaceDir)})
-		}
-		if found.Store != "" {
-			folders = append(folders, driver.Folder{Path: driver.StoreMount, Dir: found.Store})
-		}
-	}
-	if len(folders) == 0 {
-		return nil, fmt.Errorf("the instance %s has no workspace", name)
-	}
 	return folders, nil
+}
+
+func (w *worktree) joinedFolders(of *instance) []driver.Folder {
+	written := func(path, dir string) driver.Folder {
+		return driver.Folder{Path: path, Dir: dir, Stream: w.files.Stream(dir), Lower: of.Layers[path], OnHost: !of.Shape.Image}
+	}
+	folders := []driver.Folder{written("/", of.path(upperDir))}
+	// Until its system is open, nothing but mount points and /run can differ from the default template.
+	folders[0].Unsaved = !of.Shape.Image && !exists(of.path(systemDir))
+	for _, path := range ownPaths {
+		folders = append(folders, driver.Folder{Path: path, Lower: of.Layers[path], InRoot: true})
+	}
+	for _, path := range driver.SystemPaths {
+		if dir := of.systemPath(path, upperDir); exists(dir) {
+			folders = append(folders, written(path, dir))
+		}
+	}
+	return folders
 }
 
 // foldersOfLost has only what the instance wrote, since nothing says what lay below. The empty lower
 // folder marks each as an overlay's, whose whiteouts are not files.
 func (w *worktree) foldersOfLost(lost *instance) (folders []driver.Folder) {
-	for _, path := range slices.Sorted(maps.Keys(treeDirs)) {
-		if dir := lost.path(treeDirs[path]); exists(dir) {
+	if !lost.isApart() {
+		return w.joinedFolders(lost)
+	}
+	for _, path := range slices.Sorted(maps.Keys(apartDirs)) {
+		if dir := lost.path(apartDirs[path]); exists(dir) {
 			folders = append(folders, driver.Folder{Path: path, Dir: dir, Lower: []string{w.emptyDir()}})
 		}
 	}

@@ -2,7 +2,6 @@ package worktree
 
 import (
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"testing"
@@ -19,12 +18,10 @@ import (
 	"godel.dev/godel/pkg/driver"
 )
 
-var writableTrees = []string{api.Workspace, driver.HomePath, driver.TempPath}
-
 func (r *rig) sampleTrees() trees {
 	sample := trees{driver.StoreMount: r.tree(imagetest.Layer{"objects/pack": {Content: "pack"}})}
-	for _, path := range writableTrees {
-		sample[path] = r.tree(
+	for _, path := range ownPaths {
+		sample[path] = r.treeAt(path,
 			imagetest.Layer{"both": {Content: "top "}},
 			imagetest.Layer{"both": {Content: "bottom "}, "dir/sub/file": {Content: path}, "closed": {Content: "closed", Mode: 0o200}},
 		)
@@ -45,12 +42,12 @@ func TestTreesAreSharedAndNeverChanged(t *testing.T) {
 	workspace := driver.Workspace{Trees: r.sampleTrees()}
 	first, second := r.start(confined, workspace), r.start(confined, workspace)
 	assert.False(t, first.status().Untouched, "a tree may hold work")
-	for _, path := range writableTrees {
+	for _, path := range ownPaths {
 		assert.Equal(t, "top "+path, first.sh(`cd "$1"; cat both dir/sub/file; echo changed > both; rm -r dir`, path))
 		assert.Equal(t, "top "+path, second.sh(`cd "$1"; cat both dir/sub/file`, path))
 		folder := first.folders()[path]
 		assert.EqualValues(t, workspace.Trees[path], folder.Lower)
-		assert.FileExists(t, filepath.Join(folder.Dir, "both"))
+		assert.FileExists(t, first.written(path+"/both"))
 	}
 	assert.Equal(t, driver.StoreMount, first.binding.Store)
 	assert.Equal(t, "pack", first.sh(`cat "$1/objects/pack"`, driver.StoreMount))
@@ -61,7 +58,7 @@ func TestTreesAreSharedAndNeverChanged(t *testing.T) {
 
 func TestTreesKeepTheirOwnMode(t *testing.T) {
 	r := newRig(t)
-	home := r.tree(imagetest.Layer{})
+	home := r.treeAt(driver.HomePath, imagetest.Layer{})
 	require.NoError(t, os.Chmod(home[0], 0o710))
 	assert.Equal(t, "710", r.start(confined, driver.Workspace{Trees: trees{driver.HomePath: home}}).sh("stat -c %a ~"))
 }
@@ -69,9 +66,8 @@ func TestTreesKeepTheirOwnMode(t *testing.T) {
 func TestTreeWithoutLayersIsAPlainFolder(t *testing.T) {
 	r := newRig(t)
 	b := r.start(confined, driver.Workspace{Trees: trees{api.Workspace: folderTree{}, driver.TempPath: folderTree{}}})
+	assert.Equal(t, "1777", b.sh("stat -c %a /tmp"))
 	assert.True(t, b.status().Untouched)
-	assert.Equal(t, "1777", b.sh("! grep overlay /proc/mounts | grep -E ' /(workspace|tmp) '; stat -c %a /tmp"))
-	assert.Len(t, b.folders(), len(writableTrees))
 	assert.Empty(t, b.folders()[api.Workspace].Lower)
 }
 
@@ -81,12 +77,12 @@ func TestTreeOfManyLayers(t *testing.T) {
 	for index := range 32 {
 		layers = append(layers, imagetest.Layer{fmt.Sprint(index): {}})
 	}
-	assert.Equal(t, "32", r.start(confined, driver.Workspace{Trees: trees{api.Workspace: r.tree(layers...)}}).sh("ls | wc -l"))
+	assert.Equal(t, "32", r.start(confined, driver.Workspace{Trees: trees{api.Workspace: r.treeAt(api.Workspace, layers...)}}).sh("ls | wc -l"))
 }
 
 func TestGitConfigCoversTheHomeTreesOnlyIfGiven(t *testing.T) {
 	r := newRig(t)
-	home := trees{driver.HomePath: r.tree(imagetest.Layer{".gitconfig": {Content: "kept"}})}
+	home := trees{driver.HomePath: r.treeAt(driver.HomePath, imagetest.Layer{".gitconfig": {Content: "kept"}})}
 	assert.Equal(t, "kept", r.start(confined, driver.Workspace{Trees: home}).sh("cat ~/.gitconfig"))
 	assert.Equal(t, "given", r.start(confined, driver.Workspace{Trees: home, GitConfig: "given"}).sh("cat ~/.gitconfig"))
 }
@@ -125,7 +121,7 @@ func TestTreesSurviveTheGuestAndTheDriver(t *testing.T) {
 	r := newRig(t)
 	hosttest.RequireProgram(t, "perl", "perl")
 	b := r.start(confined, driver.Workspace{Trees: r.sampleTrees()})
-	for _, path := range writableTrees {
+	for _, path := range ownPaths {
 		b.sh(renameFunction+`cd "$1"; rename dir moved; echo new > new`, path)
 		b.fails(`cat "$1/closed"`, path)
 	}
@@ -135,33 +131,17 @@ func TestTreesSurviveTheGuestAndTheDriver(t *testing.T) {
 	assert.Equal(t, before, b.folders())
 	for range 2 {
 		b.revive()
-		for _, path := range writableTrees {
+		for _, path := range ownPaths {
 			assert.Equal(t, "new\nclosed"+path, b.sh(`cd "$1"; test ! -e dir; cat new closed moved/sub/file`, path))
 		}
 	}
 }
 
-func TestForkHasFewFolders(t *testing.T) {
-	r := newRig(t)
-	dir := r.driver.instanceDir(r.start(confined, driver.Workspace{Trees: r.sampleTrees()}).name)
-	openUp(dir)
-	r.until("each tree has only an upper folder and two for work", func() bool {
-		folders := 0
-		_ = filepath.WalkDir(dir, func(_ string, entry fs.DirEntry, _ error) error {
-			if entry.IsDir() {
-				folders++
-			}
-			return nil
-		})
-		return folders == 1+3*len(writableTrees)
-	})
-}
-
 func TestBadTreesAreRefused(t *testing.T) {
 	r := newRig(t)
 	for want, given := range map[string]trees{
-		"cannot have a tree at /etc": {"/etc": folderTree{}},
-		"created for an image":       {"/": folderTree{}},
+		"cannot have a tree at /srv": {"/srv": folderTree{}},
+		"does not end in /tmp": {driver.TempPath: r.tree(imagetest.Layer{})},
 		"0 layers instead of one":    {driver.StoreMount: folderTree{}},
 	} {
 		assert.ErrorContains(t, r.refused(confined, driver.Workspace{Trees: given}), want)

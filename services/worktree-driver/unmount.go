@@ -2,6 +2,7 @@ package worktree
 
 import (
 	"os"
+	"slices"
 	"sync"
 	"time"
 )
@@ -47,7 +48,7 @@ func (u *unmounter) hold(of *instance) {
 	}
 	u.mutex.Lock()
 	defer u.mutex.Unlock()
-	for _, mount := range of.Mounts {
+	for _, mount := range slices.Concat(of.Mounts, of.System) {
 		if mount.Overlay == nil || len(u.due) >= maxBacklog {
 			continue
 		}

@@ -2,47 +2,47 @@ package worktree
 
 import (
 	"fmt"
-	"os"
 	"path/filepath"
-	"strings"
-
-	"golang.org/x/sys/unix"
 
 	"godel.dev/godel/internal/backend/hostenv"
+	"godel.dev/godel/internal/base/diskspace"
+	"godel.dev/godel/internal/confine/hosttool"
+	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/driver"
 )
 
 var _ driver.DiskMeter = (*worktree)(nil)
 
-// measure is what an instance has written, but for volumes.
-func measure(measured *instance) (tally hostenv.Usage) {
-	if !measured.confined() {
-		return measureFolder(measured.dir)
+// places are where an instance writes, but for volumes.
+func (i *instance) places() hostenv.Places {
+	if !i.confined() {
+		return hostenv.Places{Dirs: []string{i.dir}}
 	}
+	places := hostenv.Places{Guest: i.Process.Pid, OnHost: !i.Shape.Image}
 	for _, dir := range writtenDirs {
-		tally.AddFolder(measured.path(dir))
+		places.Dirs = append(places.Dirs, i.path(dir))
 	}
-	addDeletedFiles(&tally, measured)
-	return tally
+	return places
 }
 
-func measureFolder(dir string) (tally hostenv.Usage) {
-	tally.AddFolder(dir)
-	return tally
-}
-
-// addDeletedFiles counts what has no name any more but is still open.
-func addDeletedFiles(tally *hostenv.Usage, of *instance) {
-	descriptors, _ := filepath.Glob(fmt.Sprintf("/proc/%d/root/proc/[0-9]*/fd/*", of.Process.Pid))
-	for _, path := range descriptors {
-		name, _ := os.Readlink(path)
-		inMemory := strings.HasPrefix(name, "/memfd:") || strings.HasPrefix(name, "/dev/")
-		hosts := !of.Shape.Image && hostenv.IsSystemPath(name)
-		var stat unix.Stat_t
-		if strings.HasSuffix(name, " (deleted)") && !inMemory && !hosts && unix.Stat(path, &stat) == nil && stat.Nlink == 0 {
-			tally.Add(&stat)
+func (w *worktree) CheckRoom(name, path string, bytes int64) error {
+	found := w.remembered(name)
+	if found == nil {
+		return fmt.Errorf("there is no instance %s", name)
+	}
+	var in driver.VolumeMount
+	for _, volume := range found.Volumes {
+		if hosttool.Within(path, filepath.Clean(volume.Path)) && len(volume.Path) > len(in.Path) {
+			in = volume
 		}
 	}
+	if !w.disk.hasRoom(name, in.ID, api.Size(bytes)) {
+		return fmt.Errorf("%s more would pass the disk limit", api.Size(bytes))
+	}
+	if space, err := diskspace.Of(w.Dir); err == nil && space.Free.Bytes-bytes < space.Floor().Bytes {
+		return fmt.Errorf("%s more would take the node's disk below its floor", api.Size(bytes))
+	}
+	return nil
 }
 
 // remembered does not read the instance's folder, since it may be being destroyed.
@@ -57,12 +57,13 @@ func (w *worktree) DiskUse(name string) (bytes, inodes int64, err error) {
 	if found == nil {
 		return 0, 0, fmt.Errorf("there is no instance %s", name)
 	}
-	tally := measure(found)
+	places := found.places()
 	for _, volume := range found.Volumes {
 		if !volume.ReadOnly {
-			tally.AddFolder(volumeDir(w.Dir, volume.ID))
+			places.Dirs = append(places.Dirs, volumeDir(w.Dir, volume.ID))
 		}
 	}
+	tally := w.files.Measure(places)
 	return int64(tally.Bytes), tally.Inodes, nil
 }
 

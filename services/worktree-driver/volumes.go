@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"slices"
 
+	"golang.org/x/sys/unix"
+
 	"godel.dev/godel/internal/backend/hostenv"
 	"godel.dev/godel/internal/confine/jail"
 	"godel.dev/godel/pkg/api"
@@ -23,12 +25,14 @@ func (w *worktree) volumeMounts(volumes []driver.VolumeMount, image bool, others
 		return nil, err
 	}
 	for _, mount := range mounts {
-		if err := w.makeOwnedDir(mount.Source); errors.Is(err, fs.ErrExist) {
-			// Whoever made it may not have got this far.
-			if err := os.Chown(mount.Source, w.owner(), w.owner()); err != nil {
-				return nil, err
+		var stat unix.Stat_t
+		if err = w.makeOwnedDir(mount.Source); errors.Is(err, fs.ErrExist) {
+			// Whoever made it may not have got this far. Later a sandbox may have given it to another of its users.
+			if err = unix.Stat(mount.Source, &stat); err == nil && w.files.Others.OwnerOf(stat.Uid, stat.Gid) == (driver.Owner{}) {
+				err = os.Chown(mount.Source, w.owner(), w.owner())
 			}
-		} else if err != nil {
+		}
+		if err != nil {
 			return nil, err
 		}
 	}

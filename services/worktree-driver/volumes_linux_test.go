@@ -21,7 +21,7 @@ func TestVolumeIsSharedAndOutlivesItsSandboxes(t *testing.T) {
 	writer.sh("echo kept > /data/inner/file; mkdir /data/inner/closed; chmod 0 /data/inner/closed")
 	assert.Equal(t, "kept", reader.sh("cat ~/.cache/one/file; touch ~/.cache/own"))
 	assert.Contains(t, reader.fails("touch ~/.cache/one/file"), "Read-only")
-	assert.Len(t, writer.folders(), len(writableTrees))
+	assert.NotContains(t, writer.folders(), "/data")
 
 	require.NoError(t, r.driver.Destroy(t.Context(), writer.name))
 	assert.True(t, api.HasCode(r.driver.RemoveVolume(t.Context(), "one"), api.CodeConflict))

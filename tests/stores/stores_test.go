@@ -87,7 +87,7 @@ func (m machine) restoreElsewhere(id, dir string) error {
 	if err != nil {
 		return err
 	}
-	layers, err := m.Layers(m.Context(), team, manifest.Trees[0].Layers)
+	layers, err := m.Layers(m.Context(), team, "", manifest.Trees[0].Layers)
 	if err != nil {
 		return err
 	}

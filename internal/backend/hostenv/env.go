@@ -10,6 +10,8 @@ import (
 	"strconv"
 	"strings"
 
+	"godel.dev/godel/internal/backend/hostsystem"
+	"godel.dev/godel/internal/base/account"
 	"godel.dev/godel/internal/confine/hosttool"
 	"godel.dev/godel/internal/confine/jail"
 	"godel.dev/godel/pkg/driver"
@@ -19,7 +21,7 @@ import (
 func TemplateEnv(toolPath []string, shown ...string) map[string]string {
 	return map[string]string{
 		"HOME": jail.UserHome, "USER": jail.UserName, "LOGNAME": jail.UserName, "LANG": "C.UTF-8",
-		"PATH": joinPath(toolPath, []string{jail.UserHome + "/.local/bin"}, systemPath(shown)),
+		"PATH": joinPath(toolPath, []string{jail.UserHome + "/.local/bin", filepath.Dir(hostsystem.SudoPath)}, systemPath(shown)),
 	}
 }
 
@@ -32,11 +34,7 @@ func systemPath(shown []string) []string {
 }
 
 // IsSystemPath reports whether a path is in the folders that the default template is made of.
-func IsSystemPath(path string) bool { return withinAny(path, jail.SystemDirs) }
-
-func withinAny(path string, dirs []string) bool {
-	return slices.ContainsFunc(dirs, func(dir string) bool { return hosttool.Within(path, dir) })
-}
+func IsSystemPath(path string) bool { return hosttool.WithinAny(path, jail.SystemDirs) }
 
 func joinPath(lists ...[]string) string {
 	var dirs []string
@@ -51,13 +49,9 @@ func joinPath(lists ...[]string) string {
 // ImageEnv is what lies below an image's own variables.
 func ImageEnv(layers []string, user int, toolPath []string) map[string]string {
 	env := map[string]string{"PATH": joinPath(toolPath, standardPath), "HOME": driver.HomePath}
-	const name, id, home = 0, 2, 5
-	for line := range strings.Lines(topmostPasswd(layers)) {
-		if fields := strings.Split(line, ":"); len(fields) > home+1 && fields[id] == strconv.Itoa(user) && !strings.Contains(line, "\x00") {
-			if env["USER"], env["LOGNAME"] = fields[name], fields[name]; filepath.IsAbs(fields[home]) {
-				env["HOME"] = fields[home]
-			}
-			break
+	if entry, _ := (account.Tables{Passwd: topmostPasswd(layers)}).Resolve(strconv.Itoa(user)); entry.Name != "" {
+		if env["USER"], env["LOGNAME"] = entry.Name, entry.Name; filepath.IsAbs(entry.Home) {
+			env["HOME"] = entry.Home
 		}
 	}
 	// The caller's git identity is in HomePath, whichever home the user has.

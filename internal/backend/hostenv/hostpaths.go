@@ -83,7 +83,7 @@ func (h Host) addMount(extras *Extras, field, host, inside string) error {
 func (h Host) addTools(extras *Extras, tools []string, image bool, shown []string) error {
 	hidden := h.Hidden()
 	inTemplate := func(path string) bool {
-		return (shows(shown, path) && !withinAny(path, hidden)) || hosttool.Within(path, "/etc/alternatives")
+		return (shows(shown, path) && !hosttool.WithinAny(path, hidden)) || hosttool.Within(path, "/etc/alternatives")
 	}
 	// A client that can see more of the user's PATH than the driver has listed the interpreters too.
 	listedElsewhere := func(program string) bool {

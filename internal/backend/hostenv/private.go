@@ -50,7 +50,7 @@ func (h Host) Shown(granted bool) []string {
 
 // shows reports whether a sandbox on the default template that is shown those private folders sees a path.
 func shows(shown []string, path string) bool {
-	return withinAny(path, shown) || (IsSystemPath(path) && !withinAny(path, privateInSystem))
+	return hosttool.WithinAny(path, shown) || (IsSystemPath(path) && !hosttool.WithinAny(path, privateInSystem))
 }
 
 // PrivateMounts show private folders in a jail, with the folder empty in place of any hidden one inside them.
@@ -62,12 +62,12 @@ func (h Host) PrivateMounts(shown []string, empty string) (mounts []jail.Mount) 
 			continue
 		}
 		source, err := filepath.EvalSymlinks(dir)
-		if err != nil || withinAny(source, hidden()) {
+		if err != nil || hosttool.WithinAny(source, hidden()) {
 			continue
 		}
 		mounts = append(mounts, jail.Mount{Target: dir, Source: source})
 		for _, inner := range hidden() {
-			if hosttool.Within(inner, source) && !withinAny(filepath.Dir(inner), hidden()) {
+			if hosttool.Within(inner, source) && !hosttool.WithinAny(filepath.Dir(inner), hidden()) {
 				mounts = append(mounts, cover(dir, source, inner, empty))
 			}
 		}

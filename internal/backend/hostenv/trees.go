@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"os"
 	"slices"
 
 	"godel.dev/godel/internal/confine/jail"
@@ -15,17 +16,32 @@ import (
 // CheckTrees refuses a workspace that does not fit its instance.
 func CheckTrees(shape driver.Shape, workspace driver.Workspace) error {
 	for path := range workspace.Trees {
-		if !slices.Contains([]string{"/", api.Workspace, driver.HomePath, driver.TempPath, driver.StoreMount}, path) {
+		if !slices.Contains([]string{"/", api.Workspace, driver.HomePath, driver.TempPath, driver.StoreMount}, path) &&
+			(shape.Image || !slices.Contains(driver.SystemPaths, path)) {
 			return fmt.Errorf("a sandbox cannot have a tree at %s", path)
 		}
 	}
 	switch {
-	case shape.Image != (workspace.Trees["/"] != nil):
-		return errors.New("an instance needs a tree for / if it was created for an image, and only then")
+	case shape.Image && workspace.Trees["/"] == nil:
+		return errors.New("an instance needs a tree for / if it was created for an image")
 	case workspace.Checkout != nil && workspace.Trees[api.Workspace] != nil:
 		return errors.New("a workspace cannot be both a checkout and a tree")
 	}
 	return nil
+}
+
+// HasSystem reports whether a sandbox on the default template begins with changes outside its own folders.
+func HasSystem(layers map[string][]string) bool {
+	return len(layers["/"]) > 0 || slices.ContainsFunc(driver.SystemPaths, func(path string) bool { return len(layers[path]) > 0 })
+}
+
+// OpenedPaths are the driver.SystemPaths that get an overlay, for a sandbox that begins with those layers. On
+// most hosts the others are links into /usr, or missing.
+func OpenedPaths(layers map[string][]string) []string {
+	return slices.DeleteFunc(slices.Clone(driver.SystemPaths), func(path string) bool {
+		info, err := os.Lstat(path)
+		return IsSystemPath(path) && (err != nil || !info.IsDir()) && (err == nil || len(layers[path]) == 0)
+	})
 }
 
 // StoreOf returns the host's folder with the repository's objects, or "".

@@ -12,6 +12,8 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"godel.dev/godel/internal/backend/hostenv"
 	"godel.dev/godel/internal/guest/remoteguest"
 	"godel.dev/godel/internal/node/guestclient"
@@ -32,6 +34,8 @@ type Layout struct {
 	WholeRoot bool `json:"whole_root,omitempty"`
 	// Usage is how many bytes the trees took when they were new.
 	Usage int64 `json:"usage,omitempty"`
+	// Owned says that the files were given their owners.
+	Owned bool `json:"owned,omitempty"`
 }
 
 // excludedFromRoot are the other trees, and what a container's runtime provides.
@@ -69,10 +73,17 @@ func (g *Guest) parts(layout Layout) (parts []overlaystream.Part) {
 	return parts
 }
 
-// send copies the layers of a tree, bottom first.
-func (g *Guest) send(ctx context.Context, part overlaystream.Part, layers []string) error {
+// send copies layers, bottom first. They are of that tree, or if it is nil have no other owners.
+func (g *Guest) send(ctx context.Context, part overlaystream.Part, layers []string, tree driver.Tree) (err error) {
+	var owners map[string]driver.Ownership
+	if tree != nil && len(layers) > 0 {
+		if owners, err = tree.Owners(ctx); err != nil {
+			return err
+		}
+	}
 	for _, layer := range slices.Backward(layers) {
 		source := overlaystream.Part{Dir: layer, Only: part.Only, Except: part.Except}
+		source.OwnershipOf = func(place string, _ *unix.Stat_t) driver.Ownership { return owners[path.Join(layer, place)] }
 		request := remoteguest.Request{Operation: remoteguest.OpApply, Path: part.Dir}
 		if _, err := g.transfer(ctx, request, func(to io.Writer) error { return source.Write(to, nil) }, io.Discard); err != nil {
 			return fmt.Errorf("copying the sandbox's files: %w", err)
@@ -85,7 +96,7 @@ func (g *Guest) send(ctx context.Context, part overlaystream.Part, layers []stri
 // of the root must be there by other means. It comes before Bind, and may do so in the pool.
 func (g *Guest) BindRoot(ctx context.Context, layers, folders []string) (Layout, error) {
 	layout := Layout{Lower: map[string][]string{"/": layers}, RootFolders: folders}
-	return layout, g.send(ctx, g.part(layout, "/"), layers)
+	return layout, g.send(ctx, g.part(layout, "/"), layers, nil)
 }
 
 // Bind does driver.Driver's Bind, except for volumes and a tree for "/". root is zero, or what
@@ -95,7 +106,7 @@ func (g *Guest) Bind(ctx context.Context, dir string, root Layout, workspace dri
 	if err != nil {
 		return layout, driver.Binding{}, err
 	}
-	if err := g.sendTrees(ctx, layout); err != nil {
+	if err := g.sendTrees(ctx, layout, workspace.Trees); err != nil {
 		return layout, driver.Binding{}, err
 	}
 	var binding driver.Binding
@@ -111,24 +122,24 @@ func (g *Guest) Bind(ctx context.Context, dir string, root Layout, workspace dri
 	if err != nil {
 		return layout, binding, err
 	}
-	layout.Usage, binding.Env = marked.Usage, environment(marked)
+	layout.Usage, layout.Owned, binding.Env = marked.Usage, marked.Root, environment(marked)
 	return layout, binding, g.setUpAccount(ctx, workspace, binding.Env["GIT_CONFIG_SYSTEM"])
 }
 
 // sendTrees copies every tree but the root, and then git's objects.
-func (g *Guest) sendTrees(ctx context.Context, layout Layout) error {
+func (g *Guest) sendTrees(ctx context.Context, layout Layout, trees map[string]driver.Tree) error {
 	for tree, layers := range layout.Lower {
 		if tree == "/" {
 			continue
 		}
-		if err := g.send(ctx, g.part(layout, tree), layers); err != nil {
+		if err := g.send(ctx, g.part(layout, tree), layers, trees[tree]); err != nil {
 			return err
 		}
 	}
 	if layout.Store == "" {
 		return nil
 	}
-	return g.send(ctx, overlaystream.Part{Dir: driver.StoreMount}, []string{layout.Store})
+	return g.send(ctx, overlaystream.Part{Dir: driver.StoreMount}, []string{layout.Store}, nil)
 }
 
 // setUpAccount writes git's configuration, and links the user's name to the home folder.
@@ -218,7 +229,7 @@ const stallTimeout = 5 * time.Minute
 func (g *Guest) Folders(layout Layout, disk api.Size) (folders []driver.Folder) {
 	for _, tree := range layout.trees() {
 		request := remoteguest.Request{Operation: remoteguest.OpChanges, Parts: []overlaystream.Part{g.part(layout, tree)}}
-		folders = append(folders, driver.Folder{Path: tree, Lower: layout.Lower[tree], Stream: func(ctx context.Context) (io.ReadCloser, error) {
+		folders = append(folders, driver.Folder{Path: tree, Lower: layout.Lower[tree], OneUser: !layout.Owned, Stream: func(ctx context.Context) (io.ReadCloser, error) {
 			changes, sending := io.Pipe()
 			go func() {
 				ctx, cancel := context.WithCancelCause(ctx)

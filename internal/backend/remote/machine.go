@@ -14,9 +14,13 @@ import (
 const OwnFolder = "/.godel"
 
 // BindWholeRoot is BindRoot for a root that is all writable, and has the lowest layer already.
-func (g *Guest) BindWholeRoot(ctx context.Context, layers []string) (Layout, error) {
+func (g *Guest) BindWholeRoot(ctx context.Context, root driver.Tree) (Layout, error) {
+	layers, err := root.Layers(ctx)
+	if err != nil {
+		return Layout{}, err
+	}
 	layout := Layout{Lower: map[string][]string{"/": layers}, WholeRoot: true}
-	return layout, g.send(ctx, g.part(layout, "/"), layers[:len(layers)-1])
+	return layout, g.send(ctx, g.part(layout, "/"), layers[:len(layers)-1], root)
 }
 
 // LayoutOfCopy takes the place of Bind in a copy of a machine. The workspace has the trees that the

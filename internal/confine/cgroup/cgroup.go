@@ -67,13 +67,34 @@ func (g Group) Enforcement(controller string) api.Enforcement {
 
 // Create makes the group with these limits.
 func (g Group) Create(limits api.Resources) error {
+	if err := g.makeDirs(); err != nil {
+		return err
+	}
+	return errors.Join(g.limitCPU(limits.CPU), g.limitMemory(limits.Memory), g.limitPids(limits.Pids))
+}
+
+// Enforced returns those of the limits that hold in g.
+func (g Group) Enforced(limits api.Resources) (held api.Resources) {
+	if g.Dirs[CPU] != "" {
+		held.CPU = limits.CPU
+	}
+	if g.Dirs[Memory] != "" {
+		held.Memory = limits.Memory
+	}
+	if g.Dirs[Pids] != "" {
+		held.Pids = limits.Pids
+	}
+	return held
+}
+
+func (g Group) makeDirs() error {
 	for _, dir := range g.Dirs {
 		// The parent is made on demand, since the last sandbox of an earlier run may have taken it along.
 		if err := os.MkdirAll(dir, 0o755); err != nil {
 			return err
 		}
 	}
-	return errors.Join(g.limitCPU(limits.CPU), g.limitMemory(limits.Memory), g.limitPids(limits.Pids))
+	return nil
 }
 
 func (g Group) limitCPU(cpu api.CPU) error {
@@ -174,8 +195,10 @@ func (g Group) allDirs() []string {
 }
 
 // Remove deletes the group once the last of its processes has left.
-func (g Group) Remove(ctx context.Context) error {
-	for _, dir := range g.allDirs() {
+func (g Group) Remove(ctx context.Context) error { return removeDirs(ctx, g.allDirs()) }
+
+func removeDirs(ctx context.Context, dirs []string) error {
+	for _, dir := range dirs {
 		err := syscall.Rmdir(dir)
 		for pause := 100 * time.Microsecond; errors.Is(err, syscall.EBUSY) && pause < 5*time.Second && ctx.Err() == nil; pause *= 2 {
 			time.Sleep(pause)

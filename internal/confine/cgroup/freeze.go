@@ -71,7 +71,12 @@ func (g Group) createFrozen() error {
 
 // unseenThreads lists the commands' threads that are not in seen, and adds them to it.
 func (g Group) unseenThreads(guestPid int, seen map[string]bool) (unseen []string) {
-	for _, thread := range readFields(g.pidsDir(), g.threadsFile()) {
+	var threads []string
+	// The commands of a nested jail may have made groups of their own.
+	for _, dir := range groupsAt(g.pidsDir()) {
+		threads = append(threads, readFields(dir, g.threadsFile())...)
+	}
+	for _, thread := range threads {
 		if seen[thread] {
 			continue
 		}

@@ -3,20 +3,42 @@ package cgroup
 import (
 	"bytes"
 	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 )
 
 // MemoryUse is what the group's processes hold, and the page cache beside that.
 func (g Group) MemoryUse() (held, cache int64, known bool) {
-	dir, heldKey, cacheKey := g.Dirs[Memory], "total_rss", "total_cache"
-	if g.Unified {
-		heldKey, cacheKey = "anon", "file"
-	}
-	if dir == "" {
+	if g.Dirs[Memory] == "" {
 		return 0, 0, false
 	}
-	return int64(readCounter(dir, "memory.stat", heldKey)), int64(readCounter(dir, "memory.stat", cacheKey)), true
+	content, _ := os.ReadFile(g.MemoryStatPath())
+	stat := ParseMemoryStat(string(content))
+	return stat.Held, stat.Cache, true
+}
+
+// MemoryStatPath names the file for ParseMemoryStat.
+func (g Group) MemoryStatPath() string { return filepath.Join(g.Dirs[Memory], "memory.stat") }
+
+// MemoryStat is in bytes. Shared memory is part of the Cache.
+type MemoryStat struct{ Held, Cache, Shared int64 }
+
+// ParseMemoryStat reads that of either version.
+func ParseMemoryStat(content string) (stat MemoryStat) {
+	for line := range strings.Lines(content) {
+		key, text, _ := strings.Cut(strings.TrimSpace(line), " ")
+		value, _ := strconv.ParseInt(text, 10, 64)
+		switch key {
+		case "anon", "total_rss":
+			stat.Held = value
+		case "file", "total_cache":
+			stat.Cache = value
+		case "shmem", "total_shmem":
+			stat.Shared = value
+		}
+	}
+	return stat
 }
 
 // Work is what processes have used up, those that they have waited for included.

@@ -155,3 +155,8 @@ func appendNew(list []string, items ...string) []string {
 	}
 	return list
 }
+
+// WithinAny is Within for several folders.
+func WithinAny(path string, dirs []string) bool {
+	return slices.ContainsFunc(dirs, func(dir string) bool { return Within(path, dir) })
+}

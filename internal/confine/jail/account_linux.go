@@ -2,7 +2,6 @@ package jail
 
 import (
 	"errors"
-	"fmt"
 	"os"
 	"path"
 
@@ -15,21 +14,17 @@ func addAccountAlias(home string, image bool) error {
 	if image {
 		return placeMount(Mount{Target: home, Link: UserHome}, -1)
 	}
-	name := path.Base(home)
+	passwd, group := AliasEntries(path.Base(home))
 	return errors.Join(
 		bindMount(UserHome, home),
-		// A mount of its own stays writable when the root is closed.
-		os.MkdirAll("/run", 0o755), bindMount("/run", "/run"),
 		placeMount(Mount{Target: "/root", Link: UserHome}, -1),
-		// The first entry for an id is the one that names it.
-		overrideFile("/etc/passwd", fmt.Sprintf("%s:x:%d:%[2]d::%s:/bin/sh\n", name, UserID, home)+writtenEtc["passwd"]),
-		overrideFile("/etc/group", fmt.Sprintf("%s:x:%d:\n", name, UserID)+writtenEtc["group"]),
+		overrideFile("/etc/passwd", passwd+WrittenEtc["passwd"]), overrideFile("/etc/group", group+WrittenEtc["group"]),
 	)
 }
 
-// bindMount is only for the default template, in which no sandbox has chosen where a path leads.
+// bindMount shows a folder of the jail at another place too. It follows no link, which a sandbox may have made.
 func bindMount(source, target string) error {
-	tree, err := cloneTree(source, 0)
+	tree, err := cloneFolder(source, unix.AT_RECURSIVE)
 	if err != nil {
 		return err
 	}
@@ -39,7 +34,7 @@ func bindMount(source, target string) error {
 
 // overrideFile gives a file of the template another content, in this jail only.
 func overrideFile(file, content string) error {
-	own := "/var/" + path.Base(file)
+	own := "/run/godel/" + path.Base(file)
 	if err := os.WriteFile(own, []byte(content), 0o644); err != nil {
 		return err
 	}

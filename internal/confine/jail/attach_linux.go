@@ -3,11 +3,7 @@ package jail
 import (
 	"errors"
 	"fmt"
-	"os"
 	"runtime"
-	"sync"
-	"syscall"
-	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -15,16 +11,20 @@ import (
 // attach prepares each mount detached, where host paths can be reached, and then moves them into
 // the guest's namespace. None is ever in the jailer's own, which every new guest has to copy.
 func (s *server) attach(pid int, mounts []Mount) error {
+	ids, err := s.idsOf(pid)
+	if err != nil {
+		return err
+	}
 	var trees []int
 	defer func() { closeAll(trees) }()
 	for _, wanted := range mounts {
-		tree, err := s.prepare(wanted)
+		tree, err := s.prepare(wanted, ids)
 		if err != nil {
 			return err
 		}
 		trees = append(trees, tree)
 	}
-	return inMountNamespace(pid, func() error { return s.attachInside(mounts, trees) })
+	return inMountNamespace(pid, func() error { return attachInside(mounts, trees, ids) })
 }
 
 // inMountNamespace runs work on a thread that has a guest's mounts, and its root.
@@ -47,19 +47,18 @@ func inMountNamespace(pid int, work func() error) error {
 	return <-done
 }
 
-func (s *server) prepare(wanted Mount) (tree int, err error) {
-	const private = unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV
+func (s *server) prepare(wanted Mount, ids jailIDs) (tree int, err error) {
 	switch {
-	case wanted.Link != "", wanted.Account:
+	case wanted.Link != "", wanted.Account, wanted.SameAs != "":
 		return -1, nil
 	case wanted.SharedWith != 0:
 		err = inMountNamespace(wanted.SharedWith, func() (err error) {
-			tree, err = unix.OpenTree(unix.AT_FDCWD, wanted.Target, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_SYMLINK_NOFOLLOW)
-			return os.NewSyscallError("open_tree", err)
+			tree, err = cloneFolder(wanted.Target, 0)
+			return err
 		})
 		return tree, err
 	case wanted.Overlay != nil:
-		if tree, err = s.mountOverlay(wanted.Overlay, private); err != nil {
+		if tree, err = s.mountOverlay(wanted.Overlay, ids); err != nil {
 			return -1, fmt.Errorf("%s: %w", overlayFault, err)
 		}
 		return tree, nil
@@ -71,102 +70,40 @@ func (s *server) prepare(wanted Mount) (tree int, err error) {
 		_ = unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_clr: unix.MOUNT_ATTR_NODEV})
 		return tree, nil
 	case wanted.Writable:
-		return cloneTree(wanted.Source, private)
+		return s.cloneOwned(wanted.Source, ids)
 	}
-	if tree, err = cloneTree(wanted.Source, private|readOnly); err != nil {
+	if tree, err = cloneTree(wanted.Source, unix.MOUNT_ATTR_NODEV|readOnly); err != nil {
 		return -1, err
 	}
 	if wanted.AsOwner && s.HostID != 0 {
-		s.idmapOwner(tree)
+		idmapOwner(tree, ids.first)
 	}
 	return tree, nil
 }
 
-func (s *server) attachInside(mounts []Mount, trees []int) error {
-	// The root's tmpfs takes new files only from an id that the sandbox has.
-	if err := errors.Join(unix.Setfsgid(s.HostID), unix.Setfsuid(s.HostID)); err != nil {
+func attachInside(mounts []Mount, trees []int, ids jailIDs) error {
+	// The jail's files can be made only by an id that it has.
+	if err := errors.Join(setFileIDs(ids.own()), regainCapabilities()); err != nil {
 		return err
 	}
-	image := len(mounts) > 0 && mounts[0].Target == "/"
-	if image {
-		if err := enterImage(trees[0]); err != nil {
-			return fmt.Errorf("making the image the sandbox's root: %w", err)
-		}
-		mounts, trees = mounts[1:], trees[1:]
-	}
+	image := false
 	for index, wanted := range mounts {
 		var err error
-		if wanted.Account {
+		switch {
+		case wanted.Target == "/":
+			if err, image = enterRoot(trees[index]), wanted.ReplacesTarget; err == nil && image {
+				err = resetEtc(ids)
+			}
+		case wanted.Account:
 			err = addAccountAlias(wanted.Target, image)
-		} else {
+		case wanted.SameAs != "":
+			err = bindMount(wanted.SameAs, wanted.Target)
+		default:
 			err = placeMount(wanted, trees[index])
 		}
 		if err != nil {
 			return fmt.Errorf("showing %s in the sandbox: %w", wanted.Target, err)
 		}
 	}
-	if image {
-		return nil
-	}
-	return makeReadOnly(unix.AT_FDCWD, "/")
-}
-
-// makeReadOnly waits out a mount's passing writers: a guest that is being forked has copies of the
-// files that the jailer had open, until it executes, and a reader writes when it sets an access time.
-func makeReadOnly(dir int, path string) error {
-	for deadline := time.Now().Add(10 * time.Second); ; time.Sleep(time.Millisecond) {
-		err := unix.MountSetattr(dir, path, unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: readOnly})
-		if !errors.Is(err, unix.EBUSY) || time.Now().After(deadline) {
-			return os.NewSyscallError("mount_setattr", err)
-		}
-	}
-}
-
-// ownerNamespaces are user namespaces that each map one owner of host files to the sandboxes' id.
-type ownerNamespaces struct {
-	mutex sync.Mutex
-	open  map[[2]uint32]int
-}
-
-// idmapOwner makes the files of the tree's owner the sandbox user's. Where the file system cannot do
-// that, the sandbox reads what every user can.
-func (s *server) idmapOwner(tree int) {
-	var stat unix.Stat_t
-	if unix.Fstat(tree, &stat) != nil {
-		return
-	}
-	if namespace, err := s.owners.get(stat.Uid, stat.Gid, s.HostID); err == nil {
-		_ = unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_IDMAP, Userns_fd: uint64(namespace)})
-	}
-}
-
-func (o *ownerNamespaces) get(uid, gid uint32, hostID int) (int, error) {
-	o.mutex.Lock()
-	defer o.mutex.Unlock()
-	if namespace, known := o.open[[2]uint32{uid, gid}]; known {
-		return namespace, nil
-	}
-	// A namespace is born with a process. This guest waits for a Boot, and exits when the pipe closes.
-	stdin, writeEnd, err := os.Pipe()
-	if err != nil {
-		return -1, err
-	}
-	defer stdin.Close()
-	defer writeEnd.Close()
-	pid, err := syscall.ForkExec(stagedGuest, []string{"godel-guest", "serve"}, &syscall.ProcAttr{
-		Files: []uintptr{stdin.Fd()},
-		Sys:   &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWUSER, UidMappings: singleIDMap(int(uid), hostID), GidMappings: singleIDMap(int(gid), hostID)},
-	})
-	if err != nil {
-		return -1, err
-	}
-	namespace, err := unix.Open(fmt.Sprintf("/proc/%d/ns/user", pid), unix.O_RDONLY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return -1, err
-	}
-	if o.open == nil {
-		o.open = map[[2]uint32]int{}
-	}
-	o.open[[2]uint32{uid, gid}] = namespace
-	return namespace, nil
+	return nil
 }

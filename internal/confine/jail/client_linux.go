@@ -7,7 +7,6 @@ import (
 	"net"
 	"os"
 	"os/exec"
-	"strings"
 	"sync"
 	"syscall"
 
@@ -36,28 +35,6 @@ type helper struct {
 	exited  chan struct{}
 }
 
-// HostID chooses Config.HostID: an id that no account has, if this process may use one.
-func HostID() int {
-	// The first lies in a range that systemd leaves unused; the second suits a container's 16 bits.
-	for _, id := range []int{1_900_000_000, 65_533} {
-		if os.Geteuid() == 0 && isMapped("/proc/self/uid_map", id) && isMapped("/proc/self/gid_map", id) {
-			return id
-		}
-	}
-	return 0
-}
-
-func isMapped(mapFile string, id int) bool {
-	content, _ := os.ReadFile(mapFile)
-	for line := range strings.Lines(string(content)) {
-		var inside, outside, count int
-		if _, err := fmt.Sscan(line, &inside, &outside, &count); err == nil && id >= inside && id < inside+count {
-			return true
-		}
-	}
-	return false
-}
-
 // Start starts a jailer and waits for its template.
 func Start(config Config) (*Jailer, error) {
 	jailer := &Jailer{config: config}
@@ -65,13 +42,26 @@ func Start(config Config) (*Jailer, error) {
 	return jailer, err
 }
 
-// Launch forks a guest into new namespaces and the group, and returns its pid.
-func (j *Jailer) Launch(group cgroup.Group, account Account, files Files) (int, error) {
-	return j.call(jailerRequest{Launch: &group, Account: account}, syscall.UnixRights(files.descriptors()...))
+// Launch forks a guest into new namespaces and the group, and returns its pid. Unless beside is 0, the
+// guest has the host ids of the one with that pid.
+func (j *Jailer) Launch(group cgroup.Group, account Account, files Files, beside int) (int, error) {
+	return j.call(jailerRequest{Launch: &group, Account: account, Pid: beside}, syscall.UnixRights(files.descriptors()...))
 }
 
-// Attach adds mounts, in order, to the jail of a guest that is ready, and makes its root
-// read-only unless that is an image's. It is called once per guest, before the first command.
+// Run starts godel-guest with root's rights over all the jails' files and processes, and does not wait for it.
+func (j *Jailer) Run(arguments []string, stdin, stdout, stderr *os.File) error {
+	_, err := j.call(jailerRequest{Run: arguments}, syscall.UnixRights(int(stdin.Fd()), int(stdout.Fd()), int(stderr.Fd())))
+	return err
+}
+
+// ShowsOwners reports whether, as an Overlay's Host, a folder has its owners. Otherwise it is nobody's.
+func (j *Jailer) ShowsOwners(dir string) bool {
+	_, err := j.call(jailerRequest{Probe: dir}, nil)
+	return err == nil
+}
+
+// Attach adds mounts, in order, to the jail of a guest that is ready. The first call comes before the
+// first command.
 func (j *Jailer) Attach(pid int, mounts []Mount) error {
 	_, err := j.call(jailerRequest{Pid: pid, Mounts: mounts}, nil)
 	return err
@@ -153,14 +143,26 @@ func startHelper(config Config) (*helper, error) {
 	}
 	h := &helper{free: make(chan *net.UnixConn, channels), exited: make(chan struct{})}
 	h.command = exec.Command(config.Guest, "jailer")
-	h.command.Env, h.command.Stdin, h.command.Stderr = []string{}, strings.NewReader(string(encoded)), os.Stderr
 	h.command.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNS, Setsid: true}
+	finish := func(int) error { return nil }
 	if config.HostID == 0 {
-		h.command.SysProcAttr.Cloneflags |= syscall.CLONE_NEWUSER
-		h.command.SysProcAttr.UidMappings = singleIDMap(0, os.Geteuid())
-		h.command.SysProcAttr.GidMappings = singleIDMap(0, os.Getegid())
+		var release func()
+		finish, release = withoutRoot(h.command, config)
+		defer release()
 	}
-	if err := h.start(); err != nil {
+	h.command.Env, h.command.Stderr = []string{}, os.Stderr
+	// The helper does nothing until it has its settings.
+	settings, err := h.command.StdinPipe()
+	if err != nil {
+		return nil, err
+	}
+	if err = h.start(); err == nil {
+		err = finish(h.command.Process.Pid)
+	}
+	if err == nil {
+		_, err = settings.Write(encoded)
+	}
+	if _ = settings.Close(); err != nil {
 		h.stop()
 		return nil, err
 	}
@@ -212,8 +214,4 @@ func asUnixConn(file *os.File) (*net.UnixConn, error) {
 		return nil, err
 	}
 	return conn.(*net.UnixConn), nil
-}
-
-func singleIDMap(inside, outside int) []syscall.SysProcIDMap {
-	return []syscall.SysProcIDMap{{ContainerID: inside, HostID: outside, Size: 1}}
 }

@@ -3,58 +3,24 @@ package jail
 import (
 	"encoding/binary"
 	"net/netip"
-	"os"
-	"slices"
-	"strconv"
-	"strings"
-	"unsafe"
+	"sync"
 
 	"golang.org/x/sys/unix"
 )
 
-// connector is set before the first command starts.
-var connector Connector
-
-// InterceptConnects gives the commands' connections to c. A guest calls it after Enter and before
-// its Hooks, while it can still change its network.
-func InterceptConnects(c Connector) {
-	connector = c
-	// The guest's name server needs port 53, and no port is privileged where there is one user. For an
-	// image's root the setting is closed, and a capability does instead.
-	if setting, err := unix.Open("/proc/sys/net/ipv4/ip_unprivileged_port_start", unix.O_WRONLY|unix.O_CLOEXEC, 0); err == nil {
-		_, _ = unix.Write(setting, []byte("0"))
-		_ = unix.Close(setting)
-	}
-}
-
-// reportingConnects extends a filter that is installed with a listener.
-func reportingConnects(filter program) program {
-	if connector == nil {
-		return filter
-	}
-	return slices.Concat(load(callOffset), when(unix.BPF_JEQ, unix.SYS_CONNECT, returns(unix.SECCOMP_RET_USER_NOTIF)), filter)
-}
-
 // answerConnect returns at once.
-func answerConnect(listener int, request *notification) {
-	id := request.id
-	if to, isInternet := destination(request); isInternet && connector.Intercepts(to) {
-		if pid, socket, found := unconnectedTCP(int(request.pid), int(int32(request.arguments[0])), to); found {
+func (s *supervision) answerConnect(request *notification) {
+	if to, isInternet := destination(request); isInternet && s.Intercepts(to) {
+		if pid, socket, found := s.unconnectedTCP(request, to); found {
 			go func() {
-				errno := connector.Connect(pid, socket, to)
+				errno := s.Connect(pid, socket, to)
 				_ = unix.Close(socket)
-				respond(listener, response{id: id, errno: -int32(errno)})
+				s.finish(request, 0, errno)
 			}()
 			return
 		}
 	}
-	respond(listener, response{id: id, flags: unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE})
-}
-
-func respond(listener int, answer response) {
-	// A signal to the guest must not leave the caller waiting for ever.
-	for ioctl(listener, unix.SECCOMP_IOCTL_NOTIF_SEND, unsafe.Pointer(&answer)) == unix.EINTR { //nolint:errorlint,revive // ioctl returns a bare Errno.
-	}
+	s.proceed(request)
 }
 
 func destination(request *notification) (to netip.AddrPort, isInternet bool) {
@@ -72,34 +38,32 @@ func destination(request *notification) (to netip.AddrPort, isInternet bool) {
 	return to, false
 }
 
-// unconnectedTCP copies a thread's descriptor, if that is a socket that could connect to the address.
-func unconnectedTCP(thread, number int, to netip.AddrPort) (pid, socket int, found bool) {
-	pid = thread
-	process, err := unix.PidfdOpen(pid, 0)
+// unconnectedTCP copies the caller's descriptor, if that is a socket that could connect to the address. One in
+// a network that a command has made is none of the jail's business.
+func (s *supervision) unconnectedTCP(request *notification, to netip.AddrPort) (pid, socket int, found bool) {
+	pid, socket, err := request.descriptor()
 	if err != nil {
-		pid = processOf(thread)
-		if process, err = unix.PidfdOpen(pid, 0); err != nil {
-			return 0, 0, false
-		}
-	}
-	defer unix.Close(process)
-	if socket, err = unix.PidfdGetfd(process, number, 0); err != nil {
 		return 0, 0, false
 	}
 	protocol, _ := unix.GetsockoptInt(socket, unix.SOL_SOCKET, unix.SO_PROTOCOL)
 	family, _ := unix.GetsockoptInt(socket, unix.SOL_SOCKET, unix.SO_DOMAIN)
 	_, notConnected := unix.Getpeername(socket)
-	if (protocol != unix.IPPROTO_TCP && protocol != unix.IPPROTO_MPTCP) || (family == unix.AF_INET) != to.Addr().Is4() || notConnected == nil {
+	if (protocol != unix.IPPROTO_TCP && protocol != unix.IPPROTO_MPTCP) || (family == unix.AF_INET) != to.Addr().Is4() || notConnected == nil ||
+		networkOf(socket) != ownNetwork() {
 		_ = unix.Close(socket)
 		return 0, 0, false
 	}
 	return pid, socket, true
 }
 
-func processOf(thread int) int {
-	status, _ := os.ReadFile("/proc/" + strconv.Itoa(thread) + "/status")
-	_, rest, _ := strings.Cut(string(status), "\nTgid:\t")
-	line, _, _ := strings.Cut(rest, "\n")
-	pid, _ := strconv.Atoi(line)
-	return pid
+// networkOf is 0 before Linux 5.14.
+func networkOf(socket int) uint64 {
+	cookie, _ := unix.GetsockoptUint64(socket, unix.SOL_SOCKET, unix.SO_NETNS_COOKIE)
+	return cookie
 }
+
+var ownNetwork = sync.OnceValue(func() uint64 {
+	socket, _ := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	defer unix.Close(socket)
+	return networkOf(socket)
+})

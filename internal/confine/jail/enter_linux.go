@@ -9,11 +9,12 @@ import (
 )
 
 // Enter confines the calling guest, which a jailer has just forked. It still has to run the Hooks.
-func Enter(boot Boot) (Hooks, error) {
+// The supervisor is nil for a Program.
+func Enter(boot Boot, supervisor Supervisor) (Hooks, error) {
 	if os.Getpid() != 1 {
 		return Hooks{}, errors.New("a confined guest must be started by a jailer")
 	}
-	if err := buildRoot(boot.Image); err != nil {
+	if err := buildRoot(boot); err != nil {
 		return Hooks{}, err
 	}
 	if err := errors.Join(unix.Sethostname([]byte(hostname)), bringUpLoopback()); err != nil {
@@ -23,17 +24,23 @@ func Enter(boot Boot) (Hooks, error) {
 	if err != nil {
 		return Hooks{}, err
 	}
-	if boot.Account.User == 0 && boot.Link == "" {
-		if err := protectProcFromRoot(); err != nil {
-			return Hooks{}, err
-		}
+	hooks := Hooks{AroundFork: aroundFork, AsRoot: func(work func()) { asUser(0, 0, work) }}
+	calls := &supervision{Supervisor: supervisor, boot: boot}
+	hooks.PrepareLauncher = func() error { return restrict(boot, calls) }
+	if boot.Program != nil {
+		return hooks, errors.Join(pivotHere(), mount("", "/", "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_RDONLY|private, ""))
 	}
-	return Hooks{AroundFork: aroundFork, PrepareLauncher: func() error { return restrict(boot) }}, nil
+	if calls.machine, err = showMachine(boot); err != nil {
+		return Hooks{}, fmt.Errorf("setting up /proc and /sys: %w", err)
+	}
+	hooks.NewBoot = calls.machine.newBoot
+	return hooks, pivotHere()
 }
 
-// buildRoot gives the guest a root of its own, so that its mount points are its own too.
-func buildRoot(image bool) error {
-	const private = unix.MS_NOSUID | unix.MS_NODEV
+const private = unix.MS_NOSUID | unix.MS_NODEV
+
+// buildRoot makes the working directory a root of the guest's own, for until Attach brings the real one.
+func buildRoot(boot Boot) error {
 	if err := mount("tmpfs", stagedRoot, "tmpfs", private, "mode=755"); err != nil {
 		return err
 	}
@@ -41,8 +48,11 @@ func buildRoot(image bool) error {
 	errs := []error{err}
 	for _, entry := range entries {
 		source, target := stagedTemplate+"/"+entry.Name(), stagedRoot+"/"+entry.Name()
+		if entry.Name() == "dev" && boot.nests() {
+			source = stagedTemplate + "/" + nestedDev
+		}
 		switch {
-		case entry.Name() == guestFile, image && entry.Name() != "dev":
+		case entry.Name() == guestFile, entry.Name() == nestedDev, boot.Image && entry.Name() != "dev":
 		case entry.IsDir():
 			errs = append(errs, unix.Mkdir(target, 0o755), mount(source, target, "", unix.MS_BIND|unix.MS_REC, ""))
 		default:
@@ -50,19 +60,14 @@ func buildRoot(image bool) error {
 			errs = append(errs, err, unix.Symlink(content, target))
 		}
 	}
-	errs = append(errs,
-		unix.Mkdir(stagedRoot+"/proc", 0o755), unix.Mkdir(stagedRoot+"/var", 0o755), unix.Symlink("/tmp", stagedRoot+"/var/tmp"),
-		mount("proc", stagedRoot+"/proc", "proc", private|unix.MS_NOEXEC, ""),
-		mount("devpts", stagedRoot+"/dev/pts", "devpts", unix.MS_NOSUID|unix.MS_NOEXEC, "newinstance,ptmxmode=0666,mode=0620,max=256"),
-		mount("tmpfs", stagedRoot+"/dev/shm", "tmpfs", private, "mode=1777"),
-	)
-	if err := errors.Join(errs...); err != nil {
-		return err
+	shared, terminals := "mode=1777", "newinstance,ptmxmode=0666,mode=0620,max=256"
+	if boot.Limits.Memory > 0 {
+		shared += fmt.Sprint(",size=", int64(boot.Limits.Memory))
 	}
-	if err := unix.Chdir(stagedRoot); err != nil {
-		return err
-	}
-	return pivotHere()
+	return errors.Join(append(errs,
+		unix.Chdir(stagedRoot), unix.Mkdir("proc", 0o755), mount("proc", "proc", "proc", private|unix.MS_NOEXEC, ""),
+		mount("devpts", "dev/pts", "devpts", unix.MS_NOSUID|unix.MS_NOEXEC, terminals), mount("tmpfs", "dev/shm", "tmpfs", private, shared),
+	)...)
 }
 
 // pivotHere makes the working directory the root, and drops the old one.
@@ -107,8 +112,9 @@ func shieldFromOOMKiller() (aroundFork func(func()), err error) {
 	}, nil
 }
 
-// restrict runs on the thread that forks commands.
-func restrict(boot Boot) error {
+// restrict runs on the thread that forks commands. The filters come first: without a capability they
+// could be installed only at the price of set-id programs.
+func restrict(boot Boot, calls *supervision) error {
 	if boot.LimitProcesses {
 		if _, err := unix.Write(ProcessLimitFD, []byte("0")); err != nil {
 			return fmt.Errorf("joining the process limit: %w", err)
@@ -116,36 +122,23 @@ func restrict(boot Boot) error {
 		_ = unix.Close(ProcessLimitFD)
 	}
 	// In a VM the kernel is the sandbox's own, and so is its root.
-	ownKernel, fakesRoot := boot.Link != "", boot.Account.User == 0 && boot.Link == ""
-	if !ownKernel || boot.Account.User != 0 {
-		if err := dropPrivileges(boot.Account); err != nil {
+	if !boot.ownKernel() {
+		if _, err := install(sandboxFilter(boot.Nested), unix.SECCOMP_FILTER_FLAG_TSYNC); err != nil {
 			return err
 		}
 	}
-	if !ownKernel {
-		if _, err := install(sandboxFilter(boot.Account), unix.SECCOMP_FILTER_FLAG_TSYNC); err != nil {
-			return err
-		}
+	// EBUSY says that the host has the one listener that a process can have, as WSL does.
+	err := error(unix.EBUSY)
+	if boot.Program == nil {
+		err = calls.start()
 	}
-	if boot.Program != nil {
-		return nil
+	if errors.Is(err, unix.EBUSY) {
+		_, err = install(commandFilter(boot, nil), 0)
 	}
-	// EBUSY says that the host has the one listener that a process can have, as WSL does. Renaming a
-	// shared folder then fails as it does across file systems, and only proxy clients have a network.
-	if err := startSupervisor(reportingConnects(commandFilter(fakesRoot, boot.EmulateRenames))); !errors.Is(err, unix.EBUSY) {
+	if err != nil {
 		return err
 	}
-	_, err := install(commandFilter(fakesRoot, false), 0)
-	return err
-}
-
-func dropPrivileges(account Account) error {
-	if err := errors.Join(
-		dropCapabilities(account.capabilities()),
-		// Commands have the guest's uid. This keeps them out of its memory and descriptors.
-		unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0),
-		unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0),
-	); err != nil {
+	if err := dropPrivileges(boot); err != nil {
 		return fmt.Errorf("giving up privileges: %w", err)
 	}
 	return nil

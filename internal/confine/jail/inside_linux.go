@@ -22,8 +22,8 @@ func StartInside(guest, stage string) (*Inside, error) {
 
 // Launch is as a Jailer's. Attach then works for this guest's Account.
 func (j *Inside) Launch(group cgroup.Group, account Account, files Files) (int, error) {
-	j.server.HostID = account.User
-	return j.server.launch(group, account, files.descriptors())
+	j.server.account = account
+	return j.server.launch(group, account, files.descriptors(), 0)
 }
 
 // Attach is as a Jailer's.
@@ -31,8 +31,7 @@ func (j *Inside) Attach(pid int, mounts []Mount) error { return j.server.attach(
 
 // Detach undoes an Attach that brought no root.
 func (*Inside) Detach(pid int, targets []string) error {
-	return inMountNamespace(pid, func() error {
-		err := unix.MountSetattr(unix.AT_FDCWD, "/", 0, &unix.MountAttr{Attr_clr: unix.MOUNT_ATTR_RDONLY})
+	return inMountNamespace(pid, func() (err error) {
 		for _, target := range targets {
 			err = errors.Join(err, unix.Unmount(target, 0), unix.Rmdir(target))
 		}

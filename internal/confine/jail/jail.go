@@ -5,7 +5,8 @@
 // prepares the default template once and forks each guest into new namespaces; a fork from the
 // driver itself would slow down with the driver's heap. The guest calls Enter to put its root
 // together and give up its privileges. Later the jailer attaches the workspace from outside, so a
-// guest can wait in a pool before its repository is known. An image's root arrives the same way.
+// guest can wait in a pool before its repository is known. It comes as part of the guest's real
+// root, which is one overlay, so that files can move between all of its folders.
 //
 // A Jailer runs a few calls at once, and the rest wait. Guests outlive it.
 //
@@ -25,18 +26,18 @@ import (
 	"syscall"
 
 	"godel.dev/godel/internal/confine/cgroup"
+	"godel.dev/godel/pkg/api"
+	"godel.dev/godel/pkg/driver"
 )
 
-// The one user inside a jail on the default template. It is not root, because coding agents refuse to run unattended as
-// root, and a root without capabilities would mislead tools such as tar.
+// The user of a jail on the default template. It is not root, because coding agents refuse to run unattended as root.
 const (
 	UserID   = 1000
 	UserName = "agent"
 	UserHome = "/home/" + UserName
 )
 
-// Account is the one user and group of a jail, as they look from inside. User 0 gets what package
-// managers need of root, over the jail's own files only.
+// Account is the user and group that a jail's commands run as, as they look from inside.
 type Account struct {
 	User  int `json:"user"`
 	Group int `json:"group"`
@@ -61,12 +62,19 @@ type Config struct {
 	// ShowsOpt adds OptDir to the SystemDirs. It is for a jail that runs no sandbox, and for one in a
 	// VM, whose disk has only what is shared.
 	ShowsOpt bool `json:"shows_opt,omitempty"`
-	// HostID is the uid and gid that a root driver's sandboxes have on the host. Without root it is
+	// HostID is the uid and gid of the Account's files on the host, if the driver is root. Otherwise it is
 	// 0, and they have the driver's own.
 	HostID int `json:"host_id"`
+	// Others are the ids of all other users' files. Without them a jail has only its Account.
+	Others driver.HostIDs `json:"others,omitzero"`
+	// OwnRanges gives each jail's processes host ids that no other's have. It needs root, and overlays
+	// that take idmapped layers. Otherwise processes have the ids of their files.
+	OwnRanges bool `json:"own_ranges,omitempty"`
+	// Survivor, if set, returns the pid of a guest that an earlier jailer with these ids started, or 0.
+	Survivor func() int `json:"-"`
 	// Devices are further paths in /dev, on which a Device can be mounted.
 	Devices []string `json:"devices,omitempty"`
-	// OwnKernel is for a jail that is alone in a VM. It has the VM's users, and HostID is its Account's.
+	// OwnKernel is for a jail that is alone in a VM. It has the VM's users.
 	OwnKernel bool `json:"own_kernel,omitempty"`
 }
 
@@ -77,13 +85,13 @@ func (c Config) shownDirs() []string {
 	return SystemDirs
 }
 
-// Mount is something to show inside a running jail. One of Overlay, Source, Link, Account and
+// Mount is something to show inside a running jail. One of Overlay, Source, Link, Account, SameAs and
 // SharedWith is set.
 type Mount struct {
-	// Target "/" replaces the root with an image's. It must come first.
+	// Target "/" replaces the root, and must come first. With ReplacesTarget it is an image's.
 	Target  string   `json:"target"`
 	Overlay *Overlay `json:"overlay,omitempty"`
-	// Source is a host file or folder.
+	// Source is a host file or folder. One that is Writable has the owners of a sandbox's files.
 	Source   string `json:"source,omitempty"`
 	Writable bool   `json:"writable,omitempty"`
 	// Device says that Source is a device, which the jail may open.
@@ -94,7 +102,9 @@ type Mount struct {
 	Link string `json:"link,omitempty"`
 	// Account makes Target another place of the home, and its last part another name of the account.
 	Account bool `json:"account,omitempty"`
-	// SharedWith is the pid of another guest, whose mount at Target this is, without those inside it.
+	// SameAs is a folder in the jail, which Target becomes another place of.
+	SameAs string `json:"same_as,omitempty"`
+	// SharedWith is the pid of another guest, whose folder at Target this is, without the mounts inside it.
 	SharedWith int `json:"shared_with,omitempty"`
 	// ReplacesTarget removes a file or link that is at Target, instead of following it.
 	ReplacesTarget bool `json:"displaces,omitempty"`
@@ -107,6 +117,13 @@ type Overlay struct {
 	Lower []string `json:"lower"`
 	Upper string   `json:"upper"`
 	Work  string   `json:"work"`
+	// Owners are set before the mount, on folders in Upper.
+	Owners map[string]driver.Owner `json:"owners,omitempty"`
+	// OnHost says that some of what lies below is in no snapshot, so that a renamed folder has to be copied.
+	OnHost bool `json:"on_host,omitempty"`
+	// Host, if set, is one of the host's folders to put below Lower. Even the jail's root reads only
+	// those of its files that every user of the host may.
+	Host string `json:"host,omitempty"`
 }
 
 // Boot is what a new guest reads from its control socket.
@@ -116,17 +133,29 @@ type Boot struct {
 	Workspace string `json:"workspace,omitempty"`
 	// LimitProcesses says that ProcessLimitFD is open.
 	LimitProcesses bool `json:"limit_processes,omitempty"`
-	// EmulateRenames says that overlays cannot rename the folders that they share.
+	// EmulateRenames says that overlays cannot rename the folders that they share, or cannot copy the host's files.
 	EmulateRenames bool `json:"mend_renames,omitempty"`
 	// Account is the one that the guest was launched with.
 	Account Account `json:"account"`
-	// Image says that Attach will bring a root, so that the default template is not needed.
+	// Image says that the root will be an image's, so that the default template is not needed.
 	Image bool `json:"image,omitempty"`
+	// Users says that the jail has others beside its Account.
+	Users bool `json:"users,omitempty"`
+	// Nested lets commands make namespaces, and mounts in them.
+	Nested bool `json:"nested,omitempty"`
+	// Limits are those to show to programs in place of the host's size. Each may be 0.
+	Limits api.Resources `json:"limits,omitzero"`
+	// MemoryStatFD is the cgroup's memory.stat, if there is a limit on memory.
+	MemoryStatFD int `json:"memory_stat_fd,omitempty"`
 	// Program, if set, takes the guest's place once the jail is ready and the driver has sent a byte.
 	Program *Program `json:"program,omitempty"`
 	// Link is how a guest in a VM is reached. Its jail then has its OwnKernel.
 	Link string `json:"link,omitempty"`
 }
+
+func (b Boot) ownKernel() bool { return b.Link != "" }
+
+func (b Boot) nests() bool { return b.Nested || b.ownKernel() }
 
 // Program is a command to run in a jail in place of a guest. It gets the descriptors from ListenerFD on.
 type Program struct {
@@ -207,6 +236,10 @@ func SocketPair(kind int) (ours, theirs *os.File, err error) {
 type Hooks struct {
 	PrepareLauncher func() error
 	AroundFork      func(fork func())
+	// NewBoot gives the jail another boot_id.
+	NewBoot func()
+	// AsRoot runs work with root's rights over the jail's files.
+	AsRoot func(work func())
 }
 
 // jailerRequest is one call to the jailer, and jailerReply its answer.
@@ -215,9 +248,16 @@ type jailerRequest struct {
 	Account Account       `json:"account,omitzero"`
 	Pid     int           `json:"pid,omitempty"`
 	Mounts  []Mount       `json:"mounts,omitempty"`
+	Run     []string      `json:"run,omitempty"`
+	Probe   string        `json:"probe,omitempty"`
 }
 
 type jailerReply struct {
 	Pid   int    `json:"pid,omitempty"`
 	Error string `json:"error,omitempty"`
+}
+
+// Root is the owner of root's files, in a jail with this Account.
+func (a Account) Root() driver.Owner {
+	return driver.Owner{User: driver.IDOf(0, a.User), Group: driver.IDOf(0, a.Group)}
 }

@@ -7,6 +7,7 @@ import (
 	"os"
 
 	"godel.dev/godel/internal/confine/cgroup"
+	"godel.dev/godel/pkg/driver"
 )
 
 var errNotLinux = errors.New("confinement needs Linux")
@@ -18,7 +19,13 @@ type Jailer struct{}
 func Start(Config) (*Jailer, error) { return nil, errNotLinux }
 
 // Launch fails on this platform.
-func (*Jailer) Launch(cgroup.Group, Account, Files) (int, error) { return 0, errNotLinux }
+func (*Jailer) Launch(cgroup.Group, Account, Files, int) (int, error) { return 0, errNotLinux }
+
+// Run fails on this platform.
+func (*Jailer) Run([]string, *os.File, *os.File, *os.File) error { return errNotLinux }
+
+// ShowsOwners is false on this platform.
+func (*Jailer) ShowsOwners(string) bool { return false }
 
 // Attach fails on this platform.
 func (*Jailer) Attach(int, []Mount) error { return errNotLinux }
@@ -30,10 +37,13 @@ func (*Jailer) Close() {}
 func Serve() error { return errNotLinux }
 
 // Enter fails on this platform.
-func Enter(Boot) (Hooks, error) { return Hooks{}, errNotLinux }
+func Enter(Boot, Supervisor) (Hooks, error) { return Hooks{}, errNotLinux }
 
 // HostID is 0 on this platform.
 func HostID() int { return 0 }
+
+// OtherIDs fails on this platform.
+func OtherIDs() (driver.HostIDs, error) { return driver.HostIDs{}, errNotLinux }
 
 // Explain says what to do on this platform.
 func Explain(err error) string { return err.Error() + "; run Godel on a Linux host or in a Linux VM" }

@@ -4,10 +4,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"os/signal"
 	"runtime"
+	"slices"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -20,14 +22,18 @@ type server struct {
 	Config
 	home     cgroup.Group
 	template *template
-	owners   ownerNamespaces
+	ranges   ranges
+	// account is that of the latest guest, in a VM.
+	account Account
 }
 
 // Serve is the jailer's main function, which must run locked to the main thread. It returns when
 // the driver is gone.
 func Serve() error {
 	s := &server{home: cgroup.Own()}
-	if err := json.NewDecoder(os.Stdin).Decode(&s.Config); err != nil {
+	if err := json.NewDecoder(os.Stdin).Decode(&s.Config); errors.Is(err, io.EOF) {
+		return nil
+	} else if err != nil {
 		return err
 	}
 	conns := make([]*net.UnixConn, channels)
@@ -60,6 +66,7 @@ func Serve() error {
 		case <-exits:
 			for pid := 1; pid > 0; {
 				pid, _ = syscall.Wait4(-1, nil, syscall.WNOHANG, nil)
+				s.ranges.release(pid)
 			}
 		}
 	}
@@ -96,8 +103,17 @@ func (s *server) handle(message []byte, descriptors []int) (pid int, err error) 
 	if err := json.Unmarshal(message, &request); err != nil {
 		return 0, err
 	}
-	if request.Launch != nil {
-		return s.launch(*request.Launch, request.Account, descriptors)
+	switch {
+	case request.Launch != nil:
+		return s.launch(*request.Launch, request.Account, descriptors, request.Pid)
+	case request.Run != nil:
+		files := make([]uintptr, len(descriptors))
+		for index, descriptor := range descriptors {
+			files[index] = uintptr(descriptor)
+		}
+		return syscall.ForkExec(stagedGuest, append([]string{"godel-guest"}, request.Run...), &syscall.ProcAttr{Files: files})
+	case request.Probe != "":
+		return 0, s.probeIDMap(request.Probe)
 	}
 	return 0, s.attach(request.Pid, request.Mounts)
 }
@@ -108,12 +124,28 @@ func closeAll(descriptors []int) {
 	}
 }
 
-func (s *server) launch(group cgroup.Group, account Account, descriptors []int) (pid int, err error) {
+func (s *server) launch(group cgroup.Group, account Account, descriptors []int, beside int) (pid int, err error) {
 	if len(descriptors) < 3 {
 		return 0, errors.New("the guest's descriptors did not arrive")
 	}
 	if err := s.template.refresh(); err != nil {
 		return 0, err
+	}
+	first := s.HostID
+	if beside != 0 {
+		other, err := s.idsOf(beside)
+		if err != nil {
+			return 0, err
+		}
+		first = other.first
+	} else if s.OwnRanges {
+		taken, lock, err := s.ranges.take(s.HostID)
+		if err != nil {
+			return 0, err
+		}
+		defer func() { s.ranges.hold(taken, pid) }()
+		defer unix.Close(lock)
+		first, descriptors = taken, append(slices.Clip(descriptors), lock)
 	}
 	control, log := uintptr(descriptors[0]), uintptr(descriptors[1])
 	attributes := &syscall.ProcAttr{
@@ -123,11 +155,11 @@ func (s *server) launch(group cgroup.Group, account Account, descriptors []int) 
 		Sys: &syscall.SysProcAttr{
 			Cloneflags: unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWNET |
 				unix.CLONE_NEWIPC | unix.CLONE_NEWUTS | unix.CLONE_NEWCGROUP,
-			UidMappings: singleIDMap(account.User, s.HostID), GidMappings: singleIDMap(account.Group, s.HostID),
-			// Root's supplementary groups are dropped; an ordinary user may not drop theirs.
-			GidMappingsEnableSetgroups: s.HostID != 0,
+			UidMappings: s.idMap(account.User, first), GidMappings: s.idMap(account.Group, first),
+			// The driver's supplementary groups are dropped, which takes root or subordinate ids.
+			GidMappingsEnableSetgroups: s.HostID != 0 || s.hasOthers(),
 			Credential:                 &syscall.Credential{Uid: uint32(account.User), Gid: uint32(account.Group)},
-			AmbientCaps:                append(account.capabilities(), unix.CAP_SYS_ADMIN, unix.CAP_NET_ADMIN, unix.CAP_SETPCAP),
+			AmbientCaps:                allCapabilities().list(),
 			Setsid:                     true,
 		},
 	}

@@ -27,11 +27,11 @@ func TestAnOverlayOnAFullDiskFailsAndIsNeverReadOnly(t *testing.T) {
 		err = os.WriteFile(filepath.Join(filler, strconv.Itoa(number)), nil, 0o600)
 	}
 	s := &server{Config: Config{OwnKernel: true}}
-	_, err := s.mountOverlay(overlay, 0)
+	_, err := s.mountOverlay(overlay, jailIDs{})
 	require.ErrorIs(t, err, unix.ENOSPC)
 
 	require.NoError(t, os.RemoveAll(filler))
-	tree, err := s.mountOverlay(overlay, 0)
+	tree, err := s.mountOverlay(overlay, jailIDs{})
 	require.NoError(t, err)
 	defer unix.Close(tree)
 	assert.NoError(t, unix.Mkdirat(tree, "new", 0o700))

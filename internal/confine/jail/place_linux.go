@@ -3,9 +3,12 @@ package jail
 import (
 	"errors"
 	"io/fs"
+	"os"
 	"path"
 
 	"golang.org/x/sys/unix"
+
+	"godel.dev/godel/pkg/api"
 )
 
 // This file runs inside a jail with the jailer's rights, among files that an image or a snapshot
@@ -15,6 +18,17 @@ import (
 func openPath(name string, resolve uint64) (int, error) {
 	how := &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: resolve | unix.RESOLVE_NO_MAGICLINKS}
 	return unix.Openat2(unix.AT_FDCWD, name, how)
+}
+
+// cloneFolder returns a detached copy of what a folder shows. It follows no link.
+func cloneFolder(name string, flags uint) (int, error) {
+	folder, err := openPath(name, unix.RESOLVE_NO_SYMLINKS)
+	if err != nil {
+		return -1, &fs.PathError{Op: "opening", Path: name, Err: err}
+	}
+	defer unix.Close(folder)
+	tree, err := unix.OpenTree(folder, "", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_EMPTY_PATH|flags)
+	return tree, os.NewSyscallError("open_tree", err)
 }
 
 // inParent calls change with the folder of an absolute, clean name, which it makes if need be.
@@ -80,11 +94,15 @@ func placeMount(wanted Mount, tree int) error {
 	return unix.MoveMount(tree, "", point, "", unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_EMPTY_PATH)
 }
 
-// isRedirectedByLink reports whether a link has led name to where a mount would cover another, or /proc.
+// isRedirectedByLink reports whether a link has led name to where a mount would cover another, the workspace or /proc.
 func isRedirectedByLink(name string, point int) bool {
 	if direct, err := openPath(name, unix.RESOLVE_NO_SYMLINKS); err == nil {
 		_ = unix.Close(direct)
 		return false
+	}
+	var led, own unix.Stat_t
+	if unix.Fstat(point, &led) != nil || (unix.Stat(api.Workspace, &own) == nil && own.Dev == led.Dev && own.Ino == led.Ino) {
+		return true
 	}
 	var stat unix.Statx_t
 	var filesystem unix.Statfs_t

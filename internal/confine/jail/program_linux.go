@@ -13,7 +13,7 @@ import (
 // Exec confines the calling process and turns it into the Boot's Program. It returns only an error.
 func Exec(boot Boot, control *os.File) error {
 	runtime.LockOSThread()
-	hooks, err := Enter(boot)
+	hooks, err := Enter(boot, nil)
 	if err != nil {
 		return err
 	}

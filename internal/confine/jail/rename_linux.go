@@ -2,104 +2,42 @@ package jail
 
 import (
 	"bytes"
+	"crypto/rand"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
-	"unsafe"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 )
 
 // Without root, an overlay refuses to rename a folder that has a part in a shared layer, which
 // breaks `git mv`. So seccomp reports each rename to the guest, which makes such a folder private
-// before it lets the kernel go on. Nothing here is a security check.
+// before it lets the kernel go on. It does so with the caller's rights, and nothing here is a security check.
 
-// notification and response are the kernel's seccomp_notif and seccomp_notif_resp.
-type notification struct {
-	id           uint64
-	pid, _       uint32
-	call         int32
-	architecture uint32
-	_            uint64
-	arguments    [6]uint64
-}
-
-type response struct {
-	id    uint64
-	_     int64
-	errno int32
-	flags uint32
-}
-
-// startSupervisor installs the commands' filter on the calling thread, and handles its notifications.
-func startSupervisor(filter program) error {
-	// Programs do not expect EINTR from a rename. From Linux 5.19 on, a signal can cause it only in
-	// the moment before the guest takes the call.
-	listener, err := install(filter, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER|unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV)
-	if errors.Is(err, unix.EINVAL) {
-		listener, err = install(filter, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER)
-	}
-	if err != nil {
-		return err
-	}
-	go superviseCalls(listener)
-	return nil
-}
-
-func superviseCalls(listener int) {
-	_ = unix.SetNonblock(listener, true)
-	raw, err := os.NewFile(uintptr(listener), "seccomp").SyscallConn()
-	if err != nil {
-		return
-	}
-	_ = raw.Read(func(uintptr) bool {
-		// Receiving blocks whatever the descriptor's mode, so ask first.
-		for hasNotification(listener) {
-			var request notification
-			if ioctl(listener, unix.SECCOMP_IOCTL_NOTIF_RECV, unsafe.Pointer(&request)) != nil {
-				continue
-			}
-			if request.call == unix.SYS_CONNECT {
-				answerConnect(listener, &request)
-			} else {
-				answerRename(listener, &request)
-			}
-		}
-		return false
-	})
-}
-
-func hasNotification(listener int) bool {
-	for {
-		poll := []unix.PollFd{{Fd: int32(listener), Events: unix.POLLIN}}
-		if _, err := unix.Poll(poll, 0); !errors.Is(err, unix.EINTR) {
-			return poll[0].Revents&unix.POLLIN != 0
-		}
-	}
-}
-
-func ioctl(descriptor int, request uintptr, value unsafe.Pointer) error {
-	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(descriptor), request, uintptr(value)); errno != 0 {
-		return errno
-	}
-	return nil
-}
-
-func answerRename(listener int, request *notification) {
-	defer func() {
-		_ = ioctl(listener, unix.SECCOMP_IOCTL_NOTIF_SEND, unsafe.Pointer(&response{id: request.id, flags: unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE}))
-	}()
+func answerRename(request *notification) {
 	arguments, cwd := request.arguments, int64(unix.AT_FDCWD)
 	dir, name := arguments[0], arguments[1]
-	if request.call != unix.SYS_RENAMEAT && request.call != unix.SYS_RENAMEAT2 {
+	if request.call != unix.SYS_RENAMEAT && request.call != unix.SYS_RENAMEAT2 && request.call != unix.SYS_LINKAT {
 		dir, name = uint64(cwd), arguments[0]
 	}
-	makeMovable(callerPath(request.pid, dir, name))
+	paths := []string{callerPath(request.pid, dir, name)}
 	if request.call == unix.SYS_RENAMEAT2 && arguments[4]&unix.RENAME_EXCHANGE != 0 {
-		makeMovable(callerPath(request.pid, arguments[2], arguments[3]))
+		paths = append(paths, callerPath(request.pid, arguments[2], arguments[3]))
 	}
+	var caller unix.Stat_t
+	if unix.Stat(fmt.Sprint("/proc/", request.pid), &caller) != nil {
+		return
+	}
+	asUser(int(caller.Uid), int(caller.Gid), func() {
+		for _, path := range paths {
+			makeMovable(path, !slices.Contains(linkCalls, uint32(request.call)))
+		}
+	})
 }
 
 // callerPath is a path argument of the caller, as the guest can reach it.
@@ -123,17 +61,53 @@ func callerPath(pid uint32, dir, address uint64) string {
 	return fmt.Sprintf("/proc/%d/fd/%d/%s", pid, int32(dir), path)
 }
 
-// makeMovable replaces a shared folder of an overlay with a private one that has its contents.
-func makeMovable(path string) {
-	var folder unix.Stat_t
+// makeMovable replaces a file of the host's with a private one, and if asked to a shared folder of an overlay.
+func makeMovable(path string, folders bool) {
+	var stat unix.Stat_t
 	var filesystem unix.Statfs_t
-	if unix.Lstat(path, &folder) != nil || folder.Mode&unix.S_IFMT != unix.S_IFDIR ||
-		unix.Statfs(path, &filesystem) != nil || filesystem.Type != unix.OVERLAYFS_SUPER_MAGIC {
+	if unix.Lstat(path, &stat) != nil {
 		return
 	}
-	if resolved, err := filepath.EvalSymlinks(path); err == nil && isShared(resolved) {
-		_ = makePrivate(resolved)
+	if stat.Mode&unix.S_IFMT != unix.S_IFDIR {
+		_ = adopt(path, &stat)
+	} else if folders && unix.Statfs(path, &filesystem) == nil && filesystem.Type == unix.OVERLAYFS_SUPER_MAGIC {
+		if resolved, err := filepath.EvalSymlinks(path); err == nil && isShared(resolved) {
+			_ = makePrivate(resolved)
+		}
 	}
+}
+
+// nobody is how an owner looks whom the jail does not have.
+const nobody = 65534
+
+// adopt replaces a file that only the host's root could change with a copy. dpkg links to each file that it upgrades.
+func adopt(path string, stat *unix.Stat_t) error {
+	// Giving a file the owner that it has fails only if the jail has no say over it.
+	if stat.Uid != nobody || unix.Lchown(path, nobody, -1) == nil {
+		return nil
+	}
+	copied := filepath.Join(filepath.Dir(path), scratchPrefix+rand.Text())
+	defer os.Remove(copied)
+	if target, err := os.Readlink(path); err == nil {
+		return errors.Join(os.Symlink(target, copied), os.Rename(copied, path))
+	}
+	if stat.Mode&unix.S_IFMT != unix.S_IFREG {
+		return nil
+	}
+	from, err := os.OpenFile(path, os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
+	if err != nil {
+		return err
+	}
+	defer from.Close()
+	to, err := os.OpenFile(copied, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(to, from)
+	if err := errors.Join(err, to.Chmod(os.FileMode(stat.Mode).Perm()), to.Close(), unix.UtimesNano(copied, []unix.Timespec{stat.Atim, stat.Mtim})); err != nil {
+		return err
+	}
+	return os.Rename(copied, path)
 }
 
 // isShared asks the overlay without moving anything. It refuses a shared folder before it finds
@@ -163,6 +137,8 @@ func makePrivate(path string) error {
 		_ = moveContents(private, path)
 		_ = os.Remove(private)
 	}
+	owner := info.Sys().(*syscall.Stat_t)
+	_ = os.Lchown(path, int(owner.Uid), int(owner.Gid))
 	return errors.Join(err, os.Chmod(path, info.Mode()), os.Chtimes(path, info.ModTime(), info.ModTime()))
 }
 
@@ -198,6 +174,7 @@ func move(source, target string) error {
 		// It is at one of the two by then.
 		defer func() { _, _ = os.Chmod(source, info.Mode()), os.Chmod(target, info.Mode()) }()
 	}
+	makeMovable(source, false)
 	if err := unix.Rename(source, target); !errors.Is(err, unix.EXDEV) {
 		return err
 	}

@@ -11,9 +11,7 @@ import (
 // refusedCalls change or inspect the machine, or are large parts of the kernel that builds and
 // tests do not need. Most also need a capability that no command has.
 var refusedCalls = []uint32{
-	unix.SYS_MOUNT, unix.SYS_UMOUNT2, unix.SYS_PIVOT_ROOT, unix.SYS_SETNS,
-	unix.SYS_OPEN_TREE, unix.SYS_MOVE_MOUNT, unix.SYS_FSOPEN, unix.SYS_FSCONFIG, unix.SYS_FSMOUNT, unix.SYS_FSPICK, unix.SYS_MOUNT_SETATTR,
-	unix.SYS_BPF, unix.SYS_PERF_EVENT_OPEN, unix.SYS_USERFAULTFD, unix.SYS_KEYCTL, unix.SYS_ADD_KEY, unix.SYS_REQUEST_KEY,
+	unix.SYS_BPF, unix.SYS_PERF_EVENT_OPEN, unix.SYS_USERFAULTFD,
 	unix.SYS_INIT_MODULE, unix.SYS_FINIT_MODULE, unix.SYS_DELETE_MODULE, unix.SYS_KEXEC_LOAD, unix.SYS_KEXEC_FILE_LOAD, unix.SYS_REBOOT,
 	unix.SYS_SWAPON, unix.SYS_SWAPOFF, unix.SYS_SYSLOG, unix.SYS_ACCT, unix.SYS_QUOTACTL, unix.SYS_QUOTACTL_FD,
 	unix.SYS_OPEN_BY_HANDLE_AT, unix.SYS_FANOTIFY_INIT, unix.SYS_SETTIMEOFDAY, unix.SYS_CLOCK_SETTIME, unix.SYS_VHANGUP,
@@ -21,12 +19,15 @@ var refusedCalls = []uint32{
 
 // absentCalls look unimplemented, so that programs fall back on older ones. A filter cannot read
 // clone3's flags, and io_uring would do its work past the filter.
-var absentCalls = []uint32{unix.SYS_CLONE3, unix.SYS_IO_URING_SETUP, unix.SYS_IO_URING_ENTER, unix.SYS_IO_URING_REGISTER}
+var absentCalls = []uint32{
+	unix.SYS_CLONE3, unix.SYS_IO_URING_SETUP, unix.SYS_IO_URING_ENTER, unix.SYS_IO_URING_REGISTER,
+	unix.SYS_KEYCTL, unix.SYS_ADD_KEY, unix.SYS_REQUEST_KEY,
+}
 
-// identityCalls, like chownCalls, succeed and do nothing for an image's root. Installers insist on
-// them, and a jail has only one id.
-var identityCalls = []uint32{
-	unix.SYS_SETUID, unix.SYS_SETGID, unix.SYS_SETREUID, unix.SYS_SETREGID, unix.SYS_SETRESUID, unix.SYS_SETRESGID, unix.SYS_SETGROUPS,
+// nestingCalls are refused unless the jail is nested. Even then they work only in namespaces that a command has made.
+var nestingCalls = []uint32{
+	unix.SYS_MOUNT, unix.SYS_UMOUNT2, unix.SYS_PIVOT_ROOT, unix.SYS_SETNS,
+	unix.SYS_OPEN_TREE, unix.SYS_MOVE_MOUNT, unix.SYS_FSOPEN, unix.SYS_FSCONFIG, unix.SYS_FSMOUNT, unix.SYS_FSPICK, unix.SYS_MOUNT_SETATTR,
 }
 
 // newestCall is the last that was reviewed for these lists. Later ones look unimplemented too.
@@ -73,10 +74,10 @@ func whenAny(values []uint32, body ...program) program {
 }
 
 // sandboxFilter holds for the guest and all that it starts.
-func sandboxFilter(account Account) program {
+func sandboxFilter(nested bool) program {
 	refused := slices.Concat(refusedCalls, refusedArchitectureCalls)
-	if account.User != 0 {
-		refused = append(refused, unix.SYS_CHROOT)
+	if !nested {
+		refused = append(refused, nestingCalls...)
 	}
 	return slices.Concat(
 		load(architectureOffset),
@@ -85,15 +86,9 @@ func sandboxFilter(account Account) program {
 			when(unix.BPF_JGT, newestCall, fail(unix.ENOSYS)),
 			whenAny(absentCalls, fail(unix.ENOSYS)),
 			whenAny(refused, fail(unix.EPERM)),
-			whenAny([]uint32{unix.SYS_CLONE, unix.SYS_UNSHARE},
-				load(argument(0)), when(unix.BPF_JSET, newNamespaces, fail(unix.EPERM)), allow()),
 			// A network namespace does not confine every family: vsock reaches the hypervisor.
 			whenAny([]uint32{unix.SYS_SOCKET, unix.SYS_SOCKETPAIR},
 				load(argument(0)), whenAny([]uint32{unix.AF_UNIX, unix.AF_INET, unix.AF_INET6, unix.AF_NETLINK}, allow()), fail(unix.EAFNOSUPPORT)),
-			// Reserving blocks could fill the host's disk faster than the driver measures it. The C
-			// library falls back on writing.
-			when(unix.BPF_JEQ, unix.SYS_FALLOCATE,
-				load(argument(1)), when(unix.BPF_JSET, unix.FALLOC_FL_PUNCH_HOLE, allow()), fail(unix.EOPNOTSUPP)),
 			when(unix.BPF_JEQ, unix.SYS_IOCTL, load(argument(1)), whenAny(reservingIoctls, fail(unix.EOPNOTSUPP)), allow()),
 			allow(),
 		),
@@ -101,9 +96,9 @@ func sandboxFilter(account Account) program {
 	)
 }
 
-// commandFilter holds for commands only. The guest marks each command's descendants with a value
-// of RLIMIT_LOCKS, so setting that limit succeeds and does nothing.
-func commandFilter(fakesRoot, reportRenames bool) program {
+// commandFilter holds for commands only, and reports to calls unless that is nil. The guest marks each
+// command's descendants with a value of RLIMIT_LOCKS, so setting that limit succeeds and does nothing.
+func commandFilter(boot Boot, calls *supervision) program {
 	const zero = 0
 	filter := slices.Concat(
 		load(callOffset),
@@ -114,11 +109,29 @@ func commandFilter(fakesRoot, reportRenames bool) program {
 				load(argument(2)), when(unix.BPF_JGT, 0, fail(zero)), load(argument(2)+4), when(unix.BPF_JGT, 0, fail(zero)), allow()),
 			allow()),
 	)
-	if fakesRoot {
-		filter = append(filter, whenAny(slices.Concat(identityCalls, chownCalls), fail(zero))...)
+	report := returns(unix.SECCOMP_RET_USER_NOTIF)
+	reportOr := func(errno unix.Errno) program {
+		if calls == nil {
+			return fail(errno)
+		}
+		return report
 	}
-	if reportRenames {
-		filter = append(filter, whenAny(renameCalls, returns(unix.SECCOMP_RET_USER_NOTIF))...)
+	if !boot.ownKernel() {
+		// Reserving blocks could fill the host's disk faster than the driver measures it. Where nobody can
+		// ask the driver, the C library falls back on writing.
+		filter = append(filter, when(unix.BPF_JEQ, unix.SYS_FALLOCATE,
+			load(argument(1)), when(unix.BPF_JSET, unix.FALLOC_FL_PUNCH_HOLE, allow()), reportOr(unix.EOPNOTSUPP))...)
+	}
+	if !boot.nests() {
+		filter = append(filter, whenAny([]uint32{unix.SYS_CLONE, unix.SYS_UNSHARE},
+			load(argument(0)), when(unix.BPF_JSET, newNamespaces, reportOr(unix.EPERM)), allow())...)
+	}
+	if calls != nil {
+		filter = append(filter, whenAny(calls.reported(), report)...)
+	}
+	if calls != nil && calls.machine.cpus > 0 {
+		// The CPUs that a program is shown are not ones to hold it to, or all jails would crowd on the first.
+		filter = append(filter, when(unix.BPF_JEQ, unix.SYS_SCHED_SETAFFINITY, fail(zero))...)
 	}
 	return append(filter, allow()...)
 }

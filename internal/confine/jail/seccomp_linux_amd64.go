@@ -6,6 +6,6 @@ const nativeArchitecture = unix.AUDIT_ARCH_X86_64
 
 var (
 	refusedArchitectureCalls = []uint32{unix.SYS_IOPL, unix.SYS_IOPERM, unix.SYS_MODIFY_LDT, unix.SYS_USELIB}
-	chownCalls               = []uint32{unix.SYS_CHOWN, unix.SYS_LCHOWN, unix.SYS_FCHOWN, unix.SYS_FCHOWNAT}
+	linkCalls                = []uint32{unix.SYS_LINK, unix.SYS_LINKAT}
 	renameCalls              = []uint32{unix.SYS_RENAME, unix.SYS_RENAMEAT, unix.SYS_RENAMEAT2}
 )

@@ -25,11 +25,21 @@ const (
 	// stagedSource is the template's files as the jailer may write them.
 	stagedSource = "source"
 	stagedRoot   = "root"
+	// stagedViews has the mounts that an overlay is being made of.
+	stagedViews = "views"
+	// hiddenDir has mounts that must be in a jail, but that nothing may reach.
+	hiddenDir = "/.hidden"
 )
 
 const readOnly = unix.MOUNT_ATTR_RDONLY | unix.MOUNT_ATTR_NOSUID
 
-var devices = []string{"null", "zero", "full", "random", "urandom", "tty"}
+// nestedDev is the template's /dev for a jail in which commands may make namespaces.
+const nestedDev = "nested-dev"
+
+var usualDevices = []string{"null", "zero", "full", "random", "urandom", "tty"}
+
+// devices are by the template's folder. A container engine needs two more, for its storage and its network.
+var devices = map[string][]string{"dev": usualDevices, nestedDev: append([]string{"fuse", "net/tun"}, usualDevices...)}
 
 var deviceLinks = map[string]string{
 	"fd": "/proc/self/fd", "stdin": "/proc/self/fd/0", "stdout": "/proc/self/fd/1", "stderr": "/proc/self/fd/2", "ptmx": "pts/ptmx",
@@ -60,7 +70,7 @@ func buildTemplate(config Config) (*template, error) {
 	}
 	t := &template{}
 	if err := errors.Join(
-		os.Mkdir(stagedRoot, 0o755), os.Mkdir(stagedTemplate, 0o755), os.Mkdir(stagedSource, 0o755),
+		os.Mkdir(stagedRoot, 0o755), os.Mkdir(stagedViews, 0o755), os.Mkdir(stagedTemplate, 0o755), os.Mkdir(stagedSource, 0o755),
 		// A copy stays as it is when the program is rebuilt, and is executable whatever the umask was.
 		os.WriteFile(stagedSource+"/"+guestFile, guest, 0o555),
 		os.Symlink("/proc/self/fd", stagedDescriptors),
@@ -87,7 +97,7 @@ func buildTemplate(config Config) (*template, error) {
 	return t, os.NewSyscallError("mount_setattr", unix.MountSetattr(unix.AT_FDCWD, stagedTemplate, unix.AT_RECURSIVE, attributes))
 }
 
-// shownPath is a host path that the template has at the same place.
+// shownPath is a host path that the template has, by its place there.
 type shownPath struct {
 	path  string
 	tree  int
@@ -95,12 +105,18 @@ type shownPath struct {
 }
 
 func cloneShown(config Config) ([]shownPath, error) {
-	paths := slices.Concat(config.shownDirs(), sharedEtcDirs)
-	for _, device := range devices {
-		paths = append(paths, "/dev/"+device)
+	var paths [][2]string
+	for _, path := range slices.Concat(config.shownDirs(), sharedEtcDirs) {
+		paths = append(paths, [2]string{path, path})
+	}
+	for dev, names := range devices {
+		for _, name := range names {
+			paths = append(paths, [2]string{"/dev/" + name, "/" + dev + "/" + name})
+		}
 	}
 	var shown []shownPath
-	for _, path := range paths {
+	for _, pair := range paths {
+		path := pair[0]
 		info, err := os.Lstat(path)
 		if err != nil || info.Mode()&fs.ModeSymlink != 0 {
 			continue
@@ -109,18 +125,27 @@ func cloneShown(config Config) ([]shownPath, error) {
 		if err != nil {
 			return nil, err
 		}
-		shown = append(shown, shownPath{path, tree, info.IsDir()})
+		shown = append(shown, shownPath{pair[1], tree, info.IsDir()})
 	}
 	return shown, nil
 }
 
 func layOut(config Config) error {
-	errs := []error{os.MkdirAll(stagedSource+"/dev/pts", 0o755), os.MkdirAll(stagedSource+"/dev/shm", 0o755)}
+	var errs []error
+	for dev := range devices {
+		errs = append(errs, os.MkdirAll(stagedSource+"/"+dev+"/pts", 0o755), os.MkdirAll(stagedSource+"/"+dev+"/shm", 0o755))
+		for name, target := range deviceLinks {
+			errs = append(errs, os.Symlink(target, stagedSource+"/"+dev+"/"+name))
+		}
+	}
 	for _, device := range config.Devices {
 		errs = append(errs, makeMountPoint(stagedSource+device, false))
 	}
-	for name, target := range deviceLinks {
-		errs = append(errs, os.Symlink(target, stagedSource+"/dev/"+name))
+	for path, target := range VarLinks {
+		errs = append(errs, makeLink(target, stagedSource+path))
+	}
+	for _, dir := range append([]string{"/" + nestedDev + hiddenDir}, VarDirs...) {
+		errs = append(errs, makeMountPoint(stagedSource+dir, true))
 	}
 	for _, path := range slices.Concat(config.shownDirs(), sharedEtcDirs) {
 		if target, err := os.Readlink(path); err == nil {

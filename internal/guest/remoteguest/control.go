@@ -85,9 +85,13 @@ func (s *server) do(ctx context.Context, request Request, upload io.Reader, down
 			err = errors.Join(err, os.MkdirAll(part.Dir, 0o755), part.List().Save(s.markOf(part)))
 		}
 		reply.Dir, reply.Env, reply.Usage = s.Dir, os.Environ(), usageOf(request.Parts)
+		reply.Root = os.Geteuid() == 0
 	case OpChanges:
 		defer debug.FreeOSMemory()
 		for _, part := range request.Parts {
+			if os.Geteuid() == 0 {
+				part.OwnershipOf = overlaystream.OwnedAsSeen(0, os.Getegid())
+			}
 			var since *overlaystream.Listing
 			if since, err = overlaystream.LoadListing(s.markOf(part)); err == nil {
 				err = part.Write(download, since)

@@ -58,7 +58,7 @@ func Serve(listener net.Listener, config Config) error {
 	}
 	s := &server{Config: config, Listener: listener, admitted: make(chan net.Conn), closed: make(chan struct{})}
 	guest.KillTagged(s.tagKey())
-	inner := guest.Config{Key: s.tagKey(), AroundFork: aroundFork, KeyOf: func(net.Conn) ([]byte, error) { return s.heldKey(), nil }}
+	inner := guest.Config{Users: os.Geteuid() == 0, Key: s.tagKey(), AroundFork: aroundFork, KeyOf: func(net.Conn) ([]byte, error) { return s.heldKey(), nil }}
 	if !config.Sidecar {
 		inner.Network = guest.NewNetwork()
 	}

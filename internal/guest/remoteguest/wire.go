@@ -128,6 +128,8 @@ type Reply struct {
 	Dir   string   `json:"dir,omitempty"`
 	Env   []string `json:"env,omitempty"`
 	Usage int64    `json:"usage,omitempty"`
+	// Root says, with those, that the guest can give files their owners.
+	Root bool `json:"root,omitempty"`
 	// Reached is how long connecting took, or 0 if it failed.
 	Reached time.Duration `json:"reached,omitempty"`
 }

@@ -117,7 +117,7 @@ func (m *machine) answerCall(stream net.Conn) {
 		}
 	}
 	if frame.NewWriter(stream).WriteJSON(frame.Header, reply) == nil && request.Operation == vmwire.OpExport {
-		if err := overlaystream.Write(stream, m.guest.Load().writtenDir(request.Tree)); err != nil {
+		if err := (overlaystream.Part{Dir: m.guest.Load().writtenDir(request.Tree)}).Write(stream, nil); err != nil {
 			fmt.Fprintln(os.Stderr, "godel: reading out", request.Tree, "failed:", err)
 		}
 	}

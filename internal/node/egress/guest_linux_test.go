@@ -220,6 +220,7 @@ func TestGuestKeepsPrivateFilesOnTmpfs(t *testing.T) {
 type layer string
 
 func (l layer) Layers(context.Context) ([]string, error)  { return []string{string(l)}, nil }
+func (layer) Owners(context.Context) (map[string]driver.Ownership, error) { return nil, nil }
 func (layer) Write(context.Context, string, string) error { return errors.ErrUnsupported }
 
 func TestGuestInAnImage(t *testing.T) {

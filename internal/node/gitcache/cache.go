@@ -111,7 +111,7 @@ func Open(options Options) (*Cache, error) {
 		options: options, reposDir: filepath.Join(root, "repos"), temp: filepath.Join(root, "tmp"),
 		knownHosts: filepath.Join(root, "known_hosts"), hasLFS: git.HasLFS(), repos: map[string]*repository{},
 	}
-	c.variant = digest(c.hasLFS, options.Owner, options.SeenAs)
+	c.variant = digest(c.hasLFS, options.Owner, options.SeenAs, nestedMark)
 	// A git process that outlived the crash may still be writing there. The next start gets the rest.
 	_ = os.RemoveAll(c.temp)
 	if err := errors.Join(makeReadableDir(c.reposDir), os.MkdirAll(c.temp, 0o700)); err != nil {

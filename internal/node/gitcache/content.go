@@ -82,7 +82,7 @@ func (r *repository) content(ctx context.Context, from origin, commit string) (*
 		if err != nil {
 			return nil, err
 		}
-		record := &resolved{Content: found, TreeID: digest(found, r.cache.variant), Awaited: g.awaited, Remotes: sortedSet(g.remotes)}
+		record := &resolved{Content: found, TreeID: digest(found, r.cache.variant) + nestedMark, Awaited: g.awaited, Remotes: sortedSet(g.remotes)}
 		name := r.contentName(from, commit)
 		if err := r.cache.saveRecord(r.path("state", name), record); err != nil {
 			return nil, err

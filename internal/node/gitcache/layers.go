@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"godel.dev/godel/internal/workspace/git"
+	"godel.dev/godel/pkg/api"
 )
 
 // treeRecord lies beside a tree's files.
@@ -25,7 +26,23 @@ func (r *repository) treeRecord(id string) *treeRecord {
 	return loadRecord[treeRecord](r.path("trees", id, "record"))
 }
 
-func (r *repository) treeRoot(id string) string { return r.path("trees", id, "root") }
+// nestedMark ends the id of a tree whose layers are nested, as driver.Checkout promises. Those of the
+// first release are not, and a sandbox may still stand on one.
+const nestedMark, unmarkedLength = "0", 24
+
+// nesting is the path from the top of a tree's layers, or its heads', to the files.
+func nesting(treeID string) string {
+	if len(treeID) == unmarkedLength {
+		return ""
+	}
+	return api.Workspace
+}
+
+func (r *repository) treeRoot(id string) string { return r.path("trees", id, "root", nesting(id)) }
+
+func (r *repository) headRoot(name string) string {
+	return r.path("heads", name, nesting(treeOf(name)))
+}
 
 // builtLayers returns nil unless this process has made or checked the layers.
 func (r *repository) builtLayers(name string) []string {
@@ -39,7 +56,7 @@ func (r *repository) builtLayers(name string) []string {
 
 // setLayers notes that a checkout's layers are sound, and returns them.
 func (r *repository) setLayers(name, base string) []string {
-	layers := []string{r.path("heads", name), r.treeRoot(treeOf(name))}
+	layers := []string{r.headRoot(name), r.treeRoot(treeOf(name))}
 	if base != "" {
 		layers = append(layers, r.treeRoot(base))
 	}
@@ -69,7 +86,7 @@ func (k *Checkout) buildLayers(ctx context.Context) ([]string, error) {
 
 func (k *Checkout) publishHead() error {
 	return k.repo.publish("heads", k.name, func(dir string) (seal, error) {
-		if err := git.WriteFiles(filepath.Join(dir, ".git"), k.gitDirFiles(git.StoreMount, "")); err != nil {
+		if err := git.WriteFiles(filepath.Join(dir, nesting(treeOf(k.name)), ".git"), k.gitDirFiles(git.StoreMount, "")); err != nil {
 			return seal{}, err
 		}
 		return seal{of: k.view.ID}, normalise(dir, k.repo.cache.options.Owner)
@@ -133,8 +150,11 @@ func (r *repository) publishFull(ctx context.Context, id string, of content) err
 func (r *repository) publishTree(id string, of content, write func(*treeWriter) (base string, err error)) error {
 	return r.publish("trees", id, func(dir string) (seal, error) {
 		options := r.cache.options
-		base, err := write(&treeWriter{repo: r, root: filepath.Join(dir, "root"), store: git.StoreMount, owner: options.Owner, seenAs: options.SeenAs})
+		base, err := write(&treeWriter{repo: r, root: filepath.Join(dir, "root", nesting(id)), store: git.StoreMount, owner: options.Owner, seenAs: options.SeenAs})
 		if err != nil {
+			return seal{}, err
+		}
+		if err := os.Chmod(filepath.Join(dir, "root"), 0o755); err != nil {
 			return seal{}, err
 		}
 		record, err := encodeRecord(&treeRecord{Base: base, Variant: r.cache.variant, Content: of})

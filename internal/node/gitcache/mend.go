@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 
 	"godel.dev/godel/internal/workspace/git"
@@ -82,7 +83,7 @@ func (r *repository) mendHead(ctx context.Context, source Source, name string, o
 // headLooksWhole is all that can be said of a head with no seal, once its view is gone.
 func (r *repository) headLooksWhole(name string) bool {
 	return !slices.ContainsFunc([]string{"HEAD", "config", "packed-refs", "objects/info/alternates"}, func(file string) bool {
-		text, err := os.ReadFile(r.path("heads", name, ".git", file))
+		text, err := os.ReadFile(filepath.Join(r.headRoot(name), ".git", file))
 		return err != nil || len(text) == 0 || text[len(text)-1] != '\n'
 	})
 }

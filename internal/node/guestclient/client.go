@@ -20,6 +20,9 @@ import (
 
 // Client is one connection to a guest.
 type Client struct {
+	// Machine, if set before the guest is offered an Egress, serves its other requests.
+	Machine Machine
+
 	session   *guestwire.Session
 	egress    atomic.Pointer[Egress]
 	accepting sync.Once

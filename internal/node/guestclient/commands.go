@@ -19,8 +19,13 @@ const (
 // Exec starts a command and attaches to its output. If the id exists it only attaches, at offset 0.
 // ctx also governs the Output.
 func (c *Client) Exec(ctx context.Context, exec api.Exec) (*Output, error) {
+	operation := guestwire.OpExec
+	if exec.User != "" {
+		operation = guestwire.OpExecAs
+	}
 	return c.output(ctx, guestwire.Request{
-		Operation: guestwire.OpExec,
+		Operation: operation,
+		User:      exec.User,
 		ID:        exec.ID,
 		Command:   rawList(exec.Command),
 		Env:       rawValues(exec.Env),

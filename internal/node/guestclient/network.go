@@ -90,13 +90,11 @@ func (c *Client) serveOutbound(stream net.Conn) {
 		}
 	case request.Kind == guestwire.OutboundConnect:
 		err = egress.Connect(request.Host, request.Port, trying, accept)
-	case request.Kind == guestwire.OutboundLookup:
+	default:
 		trying()
-		if err = egress.Lookup(request.Host); err == nil {
+		if err = c.answer(request, egress); err == nil {
 			_ = replies.Write(frame.End, nil)
 		}
-	default:
-		err = api.Errorf(api.CodeUnsupported, "this driver cannot serve %q", request.Kind)
 	}
 
 	if client != nil {
@@ -109,6 +107,24 @@ func (c *Client) serveOutbound(stream net.Conn) {
 	} else {
 		guestwire.Finish(stream)
 	}
+}
+
+// Machine does for a guest what needs its driver. The guest calls it on behalf of commands.
+type Machine interface {
+	OpenSystem() error
+	CheckRoom(path string, bytes int64) error
+}
+
+func (c *Client) answer(request guestwire.Outbound, egress Egress) error {
+	switch {
+	case request.Kind == guestwire.OutboundLookup:
+		return egress.Lookup(request.Host)
+	case request.Kind == guestwire.OutboundSystem && c.Machine != nil:
+		return c.Machine.OpenSystem()
+	case request.Kind == guestwire.OutboundRoom && c.Machine != nil:
+		return c.Machine.CheckRoom(request.Path, request.Bytes)
+	}
+	return api.Errorf(api.CodeUnsupported, "this driver cannot serve %q", request.Kind)
 }
 
 func (c *Client) notify(port uint16, message string) {

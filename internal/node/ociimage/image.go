@@ -18,6 +18,7 @@ import (
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
+	"godel.dev/godel/internal/base/account"
 	"godel.dev/godel/pkg/api"
 )
 
@@ -42,7 +43,7 @@ type Image struct {
 	Env    map[string]string
 	// WorkingDir is absolute, or "" if the image names none.
 	WorkingDir string
-	User       User
+	User       account.User
 
 	layers  []layer
 	options Options

@@ -70,7 +70,7 @@ func assertSample(t *testing.T, image *Image) {
 	t.Helper()
 	assert.Equal(t, map[string]string{"A": "1=2", "EMPTY": ""}, image.Env)
 	assert.Equal(t, "/app", image.WorkingDir)
-	assert.Equal(t, User{1234, 50, "app", "/home/app"}, image.User)
+	assert.Equal(t, [2]int{1234, 50}, [2]int{image.User.UID, image.User.GID})
 	require.Len(t, image.Layers(), len(sampleLayers))
 	for range 2 {
 		for index, opener := range image.Layers() {
@@ -86,17 +86,17 @@ func withUser(t *testing.T, user string, layers ...testLayer) string {
 }
 
 func TestUserSettings(t *testing.T) {
-	for setting, want := range map[string]User{
-		"": {0, 0, "root", "/root"}, "1234": {1234, 50, "app", "/home/app"}, "app:wheel": {1234, 10, "app", "/home/app"},
-		"app:7": {1234, 7, "app", "/home/app"}, "999": {UID: 999}, "999:998": {UID: 999, GID: 998}, ":wheel": {0, 10, "root", "/root"},
+	for setting, want := range map[string][2]int{
+		"": {0, 0}, "1234": {1234, 50}, "app:wheel": {1234, 10}, "app:7": {1234, 7}, "999": {999, 0}, "999:998": {999, 998}, ":wheel": {0, 10},
 	} {
-		assert.Equal(t, want, open(t, withUser(t, setting, accounts)).User, setting)
+		user := open(t, withUser(t, setting, accounts)).User
+		assert.Equal(t, want, [2]int{user.UID, user.GID}, setting)
 	}
 	assert.Zero(t, open(t, withUser(t, "root:root")).User, "an image with no files")
 	for _, setting := range []string{"nobody", "-1", "4294967295"} {
-		refused(t, withUser(t, setting, accounts), api.CodeInvalid, "/etc/passwd does not have")
+		refused(t, withUser(t, setting, accounts), api.CodeInvalid, "/etc/passwd has no user")
 	}
-	refused(t, withUser(t, "app:none", accounts), api.CodeInvalid, "/etc/group does not have")
+	refused(t, withUser(t, "app:none", accounts), api.CodeInvalid, "/etc/group has no group")
 }
 
 func TestUserComesFromTheTopmostPasswd(t *testing.T) {

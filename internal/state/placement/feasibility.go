@@ -73,12 +73,25 @@ func (c *Cluster) checkNode(n *NodeInfo, w *Workload) *api.Error {
 		return api.FieldErrorf(api.CodeUnsupported, "volume", "the %s backend has no volumes at isolation %s", n.Backend, isolation)
 	case !confined && CheckUnconfined(spawn) != nil:
 		return CheckUnconfined(spawn)
+	case confined && spawn.Nested && c.checkNesting(n, w) != nil:
+		return c.checkNesting(n, w)
 	case spawn.CPU > n.Capacity.CPU:
 		return api.Invalidf("cpu", "%s is more than node %s admits in all, %s", spawn.CPU, n.Name, n.Capacity.CPU)
 	case spawn.Memory > n.Capacity.Memory:
 		return api.Invalidf("memory", "%s is more than node %s admits in all, %s", spawn.Memory, n.Name, n.Capacity.Memory)
 	}
 	return n.checkSize(spawn.Resources)
+}
+
+func (c *Cluster) checkNesting(n *NodeInfo, w *Workload) *api.Error {
+	switch nesting := n.Capabilities.Nesting; {
+	case nesting == "":
+		return api.FieldErrorf(api.CodeUnsupported, "nested", "the %s backend has no nested sandboxes", n.Backend)
+	case nesting == api.NestingOnRequest && !w.Provision.Host && !c.Directory.Teams[w.View.Team].Nested:
+		return api.FieldErrorf(api.CodeForbidden, "nested", "a nested jail reaches more of the host's kernel, so it needs a grant; "+
+			"have an admin run `godel team set %s --nested`, or ask for a VM", w.View.Team)
+	}
+	return nil
 }
 
 // checkSize refuses limits above what the node's host has. Godel's own defaults pass, since a sandbox gets

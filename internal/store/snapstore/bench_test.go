@@ -99,7 +99,7 @@ func BenchmarkLayers100Changed(b *testing.B) {
 		s.capture(id, s.folders...)
 		tree := s.tree(id)
 		return func() {
-			_, err := s.Layers(b.Context(), team, tree.Layers[tree.Base:])
+			_, err := s.Layers(b.Context(), team, "", tree.Layers[tree.Base:])
 			require.NoError(b, err)
 		}
 	})

@@ -14,7 +14,8 @@ type Folder struct {
 	Path string
 	// Dir is what the sandbox writes to. It becomes the top layer. It is "" if there is only Lower.
 	Dir string
-	// Stream, if set, takes Dir's place. It is in the form of package upper, and is read during the hold.
+	// Stream, if set, takes the place of a Dir that is "" or has files that this process may not read. It is
+	// in the form of package overlaystream, and is read during the hold.
 	Stream func(context.Context) (io.ReadCloser, error)
 	// Lower are folders that never change, topmost first. Each is stored once. From the bottom up they
 	// are the tree's Base, until one that Layers made from a layer above a Base.
@@ -26,6 +27,8 @@ type Folder struct {
 	Shared bool
 	// GitStore is where Dir's alternates files point, if not at StoreMount.
 	GitStore string
+	// These are as in a driver.Folder.
+	InRoot, OnHost, Unsaved, OneUser bool
 }
 
 // Capture is a request for a snapshot.
@@ -80,6 +83,10 @@ func (n *Node) Capture(ctx context.Context, c Capture) (summary Summary, err err
 	if err := n.readDirs(u, c.Hold, drafts, before, after); err != nil {
 		return Summary{}, err
 	}
+	if err := u.splitRoot(drafts, c.Memory != nil); err != nil {
+		return Summary{}, err
+	}
+	drafts = slices.DeleteFunc(drafts, draft.isLeftOut)
 	trees := make([]Tree, len(drafts))
 	for index := range drafts {
 		d := &drafts[index]
@@ -130,6 +137,10 @@ type draft struct {
 	needsLower bool
 }
 
+func (d draft) isLeftOut() bool {
+	return d.Unsaved || (d.OnHost && len(d.layers) == 0 && (d.top == nil || len(d.top.children) == 0))
+}
+
 func idsOf(layers []layer) []LayerID {
 	ids := make([]LayerID, len(layers))
 	for index, l := range layers {
@@ -175,26 +186,29 @@ func (n *Node) readDirs(u *upload, hold func(context.Context) (func(), error), d
 	}
 	p := &packer{upload: u}
 	for index := range drafts {
-		d := &drafts[index]
-		if d.Stream != nil {
-			if err := d.readStream(u.ctx, p); err != nil {
-				return err
-			}
-		}
-		if d.Dir == "" || d.Shared {
-			continue
-		}
-		s := scanner{packer: p, gitStore: d.GitStore, before: before, after: after}
-		if d.Overlay || len(d.Lower) > 0 {
-			s.marks = n.marks
-		}
-		top, err := s.scan(d.Dir)
-		if err != nil {
+		if err := n.readDir(&drafts[index], &scanner{packer: p, ids: n.ids, before: before, after: after}); err != nil {
 			return err
 		}
-		d.top, d.needsLower = top, s.needsLower
 	}
 	return p.flush()
+}
+
+func (n *Node) readDir(d *draft, s *scanner) (err error) {
+	if d.Overlay || len(d.Lower) > 0 {
+		// A stream without a Dir is from another kernel's root.
+		if s.marks = rootMarks; d.Dir != "" {
+			s.marks = n.marks
+		}
+	}
+	if d.Dir != "" && !d.Shared {
+		s.gitStore = d.GitStore
+		d.top, err = s.scan(d.Dir)
+		d.needsLower = s.needsLower
+	}
+	if d.Stream != nil && (d.Dir == "" || s.denied) {
+		return d.readStream(s.packer.upload.ctx, s.packer, s.marks)
+	}
+	return err
 }
 
 func (n *Node) finishTree(u *upload, d *draft, maySquash bool) (err error) {
@@ -206,8 +220,15 @@ func (n *Node) finishTree(u *upload, d *draft, maySquash bool) (err error) {
 	if d.top == nil {
 		return nil
 	}
+	if d.OneUser && len(d.top.children) > 0 {
+		lower, err := u.flatten(u.ctx, idsOf(d.layers))
+		if err != nil {
+			return err
+		}
+		d.top.takeOwners(lower)
+	}
 	if d.needsLower {
-		if d.top, err = u.resolve(d.top, d.layers); err != nil {
+		if d.top, err = u.resolve(d.top, d.layers, d.OnHost); err != nil {
 			return err
 		}
 	}
@@ -222,12 +243,12 @@ func (n *Node) finishTree(u *upload, d *draft, maySquash bool) (err error) {
 }
 
 // resolve rids a listing of redirects, and of whiteouts that hide nothing.
-func (u *upload) resolve(top *entry, below []layer) (*entry, error) {
+func (u *upload) resolve(top *entry, below []layer, onHost bool) (*entry, error) {
 	lower, err := u.flatten(u.ctx, idsOf(below))
 	if err != nil {
 		return nil, err
 	}
-	return trimWhiteouts(resolveRedirects(top, lower, lower), lower), nil
+	return trimWhiteouts(resolveRedirects(top, lower, lower), lower, onHost), nil
 }
 
 // squash merges layers into d.top. It spares those that are far larger than all above them, which
@@ -251,7 +272,7 @@ func (d *draft) squash(u *upload) error {
 	}
 	d.top, d.layers = merge(merged, d.top), d.layers[:kept]
 	if hasWhiteouts(d.top) {
-		d.top, err = u.resolve(d.top, d.layers)
+		d.top, err = u.resolve(d.top, d.layers, d.OnHost)
 	}
 	return err
 }

@@ -245,7 +245,7 @@ func TestTheHoldCoversOnlyWhatChanges(t *testing.T) {
 	require.NoFileExists(t, restored+"/after")
 	manifest, err := f.store.Manifest(t.Context(), team, "s")
 	require.NoError(t, err)
-	dirs, err := f.Layers(t.Context(), team, manifest.Trees[1].Layers)
+	dirs, err := f.Layers(t.Context(), team, "", manifest.Trees[1].Layers)
 	require.NoError(t, err)
 	require.FileExists(t, dirs[0]+"/late")
 
@@ -365,7 +365,7 @@ func TestBadRequests(t *testing.T) {
 	f.capture("s", plain(dir))
 	require.True(t, api.HasCode(f.Write(t.Context(), team, f.tree("s").Layers, dir, ""), api.CodeConflict))
 	require.Equal(t, "x", read(t, dir, "file"))
-	_, err = f.Layers(t.Context(), team, []LayerID{"sha256:../../x"})
+	_, err = f.Layers(t.Context(), team, "", []LayerID{"sha256:../../x"})
 	require.ErrorContains(t, err, "does not name a layer")
 
 	for _, location := range []string{"", "file://relative/path", "unknown://bucket", dir + "/file"} {
@@ -384,7 +384,7 @@ func TestLayersAreMadeOnceAndPruned(t *testing.T) {
 	var group sync.WaitGroup
 	for range 8 {
 		group.Go(func() {
-			_, err := f.Layers(t.Context(), team, ids)
+			_, err := f.Layers(t.Context(), team, "", ids)
 			assert.NoError(t, err)
 		})
 	}

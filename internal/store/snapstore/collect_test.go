@@ -216,7 +216,7 @@ func TestDamageIsReportedAndThenHealed(t *testing.T) {
 				require.ErrorIs(t, err, ErrDamaged)
 				require.ErrorContains(t, err, strings.Replace(name, "empty", "corrupt", 1))
 				require.Len(t, describe(t, dir, false), 1)
-				_, err = reader.Layers(t.Context(), team, f.tree("s").Layers)
+				_, err = reader.Layers(t.Context(), team, "", f.tree("s").Layers)
 				require.ErrorIs(t, err, ErrDamaged)
 				require.Len(t, describe(t, reader.path(scratchDir), false), 1)
 				require.ErrorIs(t, reader.verify("s"), ErrDamaged)

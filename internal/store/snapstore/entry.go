@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"godel.dev/godel/pkg/api"
+	"godel.dev/godel/pkg/driver"
 )
 
 // Limits of one layer.
@@ -36,6 +37,7 @@ type entry struct {
 	// opaque says that a folder hides those below it.
 	opaque   bool
 	mode     uint32
+	owner    driver.Owner
 	modified timestamp
 	xattrs   []xattr // by name
 	// link is common to the names of one inode.
@@ -50,6 +52,8 @@ type entry struct {
 	children []*entry // by name
 	// redirect is where a renamed folder was in the layers below. It is resolved before storing.
 	redirect string
+	// socket marks a whiteout that stands for a socket or a device. It too is resolved before storing.
+	socket bool
 }
 
 type timestamp struct{ seconds, nanoseconds int64 }

@@ -16,6 +16,7 @@ import (
 
 	"godel.dev/godel/internal/base/diskspace"
 	"godel.dev/godel/pkg/api"
+	"godel.dev/godel/pkg/driver"
 )
 
 const (
@@ -334,8 +335,8 @@ func (x *extractor) describe(descriptor int, e *entry) error {
 		}
 	}
 	mode := e.mode
-	if setID := uint32(unix.S_ISUID | unix.S_ISGID); mode&setID != 0 && e.kind == kindFile && x.owner <= 0 && os.Geteuid() == 0 {
-		// A sandbox's program must not come back as one that runs as root.
+	if e.kind == kindFile && (e.owner != driver.Owner{} || (x.owner <= 0 && os.Geteuid() == 0)) {
+		// A sandbox's program must not come back as one that runs as root, or as any but its owner.
 		mode &^= setID
 	}
 	return os.NewSyscallError("chmod", unix.Fchmod(descriptor, mode))

@@ -89,7 +89,7 @@ func (f *fixture) tree(id string) Tree {
 
 func (f *fixture) layers(id string) []string {
 	f.Helper()
-	dirs, err := f.Layers(f.Context(), team, f.tree(id).Layers)
+	dirs, err := f.Layers(f.Context(), team, "", f.tree(id).Layers)
 	require.NoError(f, err)
 	return dirs
 }

@@ -16,7 +16,7 @@ import (
 // FuzzStream takes anything for the files that a VM reads out.
 func FuzzStream(f *testing.F) {
 	var sent bytes.Buffer
-	require.NoError(f, overlaystream.Write(&sent, variedFolder(f, 20)))
+	require.NoError(f, overlaystream.Part{Dir: variedFolder(f, 20)}.Write(&sent, nil))
 	f.Add(sent.Bytes(), false)
 	f.Add(sent.Bytes(), true)
 	f.Fuzz(func(t *testing.T, sent []byte, overlay bool) {

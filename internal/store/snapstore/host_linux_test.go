@@ -36,7 +36,7 @@ func TestAFullNode(t *testing.T) {
 	f := openFixture(t, tempDir(t), disk, -1)
 	f.capture("large", plain(largeFile(t, 8<<20)))
 	for range 2 {
-		_, err := f.Layers(t.Context(), team, f.tree("large").Layers)
+		_, err := f.Layers(t.Context(), team, "", f.tree("large").Layers)
 		require.ErrorContains(t, err, "node's disk is full")
 	}
 	require.True(t, api.HasCode(f.Write(t.Context(), team, f.tree("large").Layers, disk+"/copy", ""), api.CodeExhausted))

@@ -12,12 +12,24 @@ import (
 	"strings"
 
 	"godel.dev/godel/pkg/api"
+	"godel.dev/godel/pkg/driver"
 )
 
-// Import stores an image's layers, which are uncompressed tar archives, bottom first. The snapshot has
-// the tree "/", as one base layer, which the Summary describes. Devices, set-id bits and owners are
-// dropped. Room is as in a Capture.
-func (n *Node) Import(ctx context.Context, team, id string, layers []func() (io.ReadCloser, error), notes map[string]string, room api.Size) (summary Summary, err error) {
+// Image is what Import reads.
+type Image struct {
+	// Layers are uncompressed tar archives, bottom first.
+	Layers []func() (io.ReadCloser, error)
+	// User and Group are who its commands run as.
+	User, Group int
+}
+
+func (i Image) ownerOf(uid, gid int) driver.Owner {
+	return driver.Owner{User: driver.IDOf(uid, i.User), Group: driver.IDOf(gid, i.Group)}
+}
+
+// Import stores an image. The snapshot has the tree "/", as one base layer, which the Summary describes.
+// Devices are dropped. Room is as in a Capture.
+func (n *Node) Import(ctx context.Context, team, id string, from Image, notes map[string]string, room api.Size) (summary Summary, err error) {
 	to, err := n.teamStore(team)
 	if err != nil {
 		return Summary{}, err
@@ -30,8 +42,9 @@ func (n *Node) Import(ctx context.Context, team, id string, layers []func() (io.
 		return Summary{}, err
 	}
 	defer func() { err = u.end(err) }()
-	image := importer{packer: &packer{upload: u}, root: impliedFolder("", 0), devices: map[string]bool{}}
-	for index, open := range layers {
+	image := importer{Image: from, packer: &packer{upload: u}, devices: map[string]bool{}}
+	image.root = image.impliedFolder("")
+	for index, open := range from.Layers {
 		image.layer = index + 1
 		if err := image.apply(open); err != nil {
 			return Summary{}, fmt.Errorf("layer %d of the image: %w", image.layer, err)
@@ -60,6 +73,7 @@ const (
 
 // importer applies archives to a tree in memory. No path of theirs reaches the disk.
 type importer struct {
+	Image
 	packer  *packer
 	root    *imageFile
 	layer   int
@@ -75,8 +89,8 @@ type imageFile struct {
 	layer int
 }
 
-func impliedFolder(name string, layer int) *imageFile {
-	return &imageFile{&entry{name: name, kind: kindFolder, mode: 0o755}, map[string]*imageFile{}, layer}
+func (im *importer) impliedFolder(name string) *imageFile {
+	return &imageFile{&entry{name: name, kind: kindFolder, mode: 0o755, owner: im.ownerOf(0, 0)}, map[string]*imageFile{}, im.layer}
 }
 
 func (f *imageFile) listing() *entry {
@@ -191,7 +205,10 @@ func (im *importer) hideInside(folder *imageFile) {
 
 // entry returns nil for a device.
 func (im *importer) entry(name string, header *tar.Header, content io.Reader) (*entry, error) {
-	e := &entry{name: name, mode: uint32(header.Mode & 0o1777), modified: timestamp{header.ModTime.Unix(), int64(header.ModTime.Nanosecond())}}
+	e := &entry{
+		name: name, mode: uint32(header.Mode & 0o7777), owner: im.ownerOf(header.Uid, header.Gid),
+		modified: timestamp{header.ModTime.Unix(), int64(header.ModTime.Nanosecond())},
+	}
 	switch header.Typeflag {
 	case tar.TypeDir:
 		e.kind, e.xattrs = kindFolder, headerXattrs(header)
@@ -269,7 +286,7 @@ func (im *importer) folder(dir string, write bool) (*imageFile, error) {
 		case !write:
 			return nil, nil
 		default:
-			next = impliedFolder(name, im.layer)
+			next = im.impliedFolder(name)
 			if err := im.put(here, next); err != nil {
 				return nil, err
 			}

@@ -46,7 +46,7 @@ func (f *fixture) importImage(room api.Size, archives ...[]byte) (Summary, error
 	for _, content := range archives {
 		layers = append(layers, func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(content)), nil })
 	}
-	return f.Import(f.Context(), team, "image", layers, map[string]string{"user": "app"}, room)
+	return f.Import(f.Context(), team, "image", Image{Layers: layers}, map[string]string{"user": "app"}, room)
 }
 
 func TestImportAppliesLayers(t *testing.T) {
@@ -112,9 +112,9 @@ func TestImportRefusesBadLayers(t *testing.T) {
 	require.True(t, api.HasCode(err, api.CodeOverQuota), err)
 
 	// A registry's client reports a wrong digest only after the last byte.
-	_, err = f.Import(t.Context(), team, "image", []func() (io.ReadCloser, error){func() (io.ReadCloser, error) {
+	_, err = f.Import(t.Context(), team, "image", Image{Layers: []func() (io.ReadCloser, error){func() (io.ReadCloser, error) {
 		return io.NopCloser(io.MultiReader(bytes.NewReader(archive(t, tarFile("a", "1"))), iotest.ErrReader(io.ErrNoProgress))), nil
-	}}, nil, 0)
+	}}}, nil, 0)
 	require.ErrorContains(t, err, io.ErrNoProgress.Error())
 	require.Empty(t, f.stored(manifestsDir))
 }

@@ -75,5 +75,5 @@ func (s teamStore) flatten(ctx context.Context, layers []LayerID) (*entry, error
 	if err != nil {
 		return nil, err
 	}
-	return trimWhiteouts(root, nil), nil
+	return trimWhiteouts(root, nil, false), nil
 }

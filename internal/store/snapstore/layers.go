@@ -7,6 +7,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -22,8 +23,8 @@ const (
 
 // Layers returns an overlay's lower folders, topmost first, for layers that are given bottom first.
 // Each is made once, and stays until Prune. Nobody may change them. A process checks each on its first
-// use, and makes a damaged one again at the same path.
-func (n *Node) Layers(ctx context.Context, team string, layers []LayerID) ([]string, error) {
+// use, and makes a damaged one again at the same path. Each path ends in at, which may be "".
+func (n *Node) Layers(ctx context.Context, team, at string, layers []LayerID) ([]string, error) {
 	from, err := n.teamStore(team)
 	if err != nil {
 		return nil, err
@@ -35,9 +36,9 @@ func (n *Node) Layers(ctx context.Context, team string, layers []LayerID) ([]str
 	for index, id := range layers {
 		// An overlay refuses to have one folder twice.
 		copies[id]++
-		home := n.path(layersDir, cacheName(team, fmt.Sprint(copies[id], id)))
-		dirs[len(dirs)-1-index] = filepath.Join(home, layerRoot)
-		group.Go(func() error { return n.makeLayer(ctx, from, id, home) })
+		home := n.path(layersDir, cacheName(team, fmt.Sprint(copies[id], id)+at))
+		dirs[len(dirs)-1-index] = filepath.Join(home, layerRoot, at)
+		group.Go(func() error { return n.makeLayer(ctx, from, id, home, at) })
 	}
 	if err := group.Wait(); err != nil {
 		return nil, diskFault("restoring a snapshot", err)
@@ -47,7 +48,7 @@ func (n *Node) Layers(ctx context.Context, team string, layers []LayerID) ([]str
 
 func touch(path string) error { return os.Chtimes(path, time.Time{}, time.Now()) }
 
-func (n *Node) makeLayer(ctx context.Context, from teamStore, id LayerID, home string) error {
+func (n *Node) makeLayer(ctx context.Context, from teamStore, id LayerID, home, at string) error {
 	unlock, err := n.locks.lock(ctx, home)
 	if err != nil {
 		return err
@@ -61,9 +62,9 @@ func (n *Node) makeLayer(ctx context.Context, from teamStore, id LayerID, home s
 	if err != nil {
 		return err
 	}
-	if made, _ := n.madeFrom(filepath.Join(home, layerRoot)); made != id ||
-		!isExtracted(unix.AT_FDCWD, filepath.Join(home, layerRoot), root, make([]byte, scratchSize)) {
-		if err := n.extractLayer(ctx, from, id, root, home); err != nil {
+	dir := filepath.Join(home, layerRoot, at)
+	if made, _ := n.madeFrom(dir); made != id || !n.isExtracted(unix.AT_FDCWD, dir, root, make([]byte, scratchSize)) {
+		if err := n.extractLayer(ctx, from, id, root, home, at); err != nil {
 			return err
 		}
 	}
@@ -71,22 +72,25 @@ func (n *Node) makeLayer(ctx context.Context, from teamStore, id LayerID, home s
 	return nil
 }
 
-func (n *Node) extractLayer(ctx context.Context, from teamStore, id LayerID, root *entry, home string) (err error) {
+func (n *Node) extractLayer(ctx context.Context, from teamStore, id LayerID, root *entry, home, at string) (err error) {
 	partial, err := os.MkdirTemp(n.path(scratchDir), "")
 	if err != nil {
 		return err
 	}
 	defer func() {
 		if err != nil {
-			_ = removeTree(partial)
+			_ = n.remove(partial)
 		}
 	}()
-	dir := filepath.Join(partial, layerRoot)
-	if err := errors.Join(os.WriteFile(filepath.Join(partial, layerIDFile), []byte(id), 0o600), os.Mkdir(dir, 0o700)); err != nil {
+	dir := filepath.Join(partial, layerRoot, at)
+	if err := errors.Join(os.WriteFile(filepath.Join(partial, layerIDFile), []byte(id), 0o600), os.MkdirAll(dir, 0o755)); err != nil {
 		return err
 	}
 	x := extractor{from: from, owner: n.owner, marks: n.marks}
 	if err := errors.Join(x.extract(ctx, root, dir), touch(partial)); err != nil {
+		return err
+	}
+	if err := n.setOwners(ctx, root, filepath.Join(partial, layerRoot), at); err != nil {
 		return err
 	}
 	// An overlay may be mounted on the damaged folder, which therefore stays as long as the layer.
@@ -98,12 +102,22 @@ func (n *Node) extractLayer(ctx context.Context, from teamStore, id LayerID, roo
 
 // madeFrom returns the layer of a folder that Layers returned.
 func (n *Node) madeFrom(dir string) (LayerID, bool) {
-	home, name := filepath.Split(filepath.Clean(dir))
-	if name != layerRoot || filepath.Dir(filepath.Clean(home)) != n.path(layersDir) {
+	home := n.homeOf(dir)
+	if home == "" {
 		return "", false
 	}
 	id, err := os.ReadFile(filepath.Join(home, layerIDFile))
 	return LayerID(id), err == nil
+}
+
+// homeOf returns the layer's folder in the cache that dir lies in, or "".
+func (n *Node) homeOf(dir string) string {
+	below, inside := strings.CutPrefix(filepath.Clean(dir), n.path(layersDir)+"/")
+	if !inside {
+		return ""
+	}
+	name, _, _ := strings.Cut(below, "/")
+	return n.path(layersDir, name)
 }
 
 // Write makes a plain copy of what the layers show, in a folder that is missing or empty. The files
@@ -130,7 +144,7 @@ func (n *Node) Write(ctx context.Context, team string, layers []LayerID, dir, gi
 func (n *Node) Prune(inUse []string, unusedFor time.Duration) error {
 	used := map[string]bool{}
 	for _, dir := range inUse {
-		used[filepath.Dir(filepath.Clean(dir))] = true
+		used[n.homeOf(dir)] = true
 	}
 	layers, err := os.ReadDir(n.path(layersDir))
 	for _, entry := range layers {
@@ -156,10 +170,10 @@ func (n *Node) pruneLayer(home string, unusedFor time.Duration) error {
 	n.checked.Delete(home)
 	// Moved first, so that a crash leaves no half layer.
 	doomed := n.path(scratchDir, "pruned-"+filepath.Base(home))
-	if err := errors.Join(removeTree(doomed), os.Rename(home, doomed)); err != nil {
+	if err := errors.Join(n.remove(doomed), os.Rename(home, doomed)); err != nil {
 		return err
 	}
-	return removeTree(doomed)
+	return n.remove(doomed)
 }
 
 func (n *Node) forgetMissingFolders() error {

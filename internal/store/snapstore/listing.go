@@ -6,9 +6,14 @@ import (
 	"strings"
 
 	"godel.dev/godel/pkg/api"
+	"godel.dev/godel/pkg/driver"
 )
 
-const listingMagic = "GDL"
+const (
+	listingMagic = "GDL"
+	// A listing in which all belongs to the sandbox's own user leaves out the owners.
+	plainListing, ownedListing byte = 1, 2
+)
 
 type listingEncoder struct {
 	out     []byte
@@ -16,11 +21,18 @@ type listingEncoder struct {
 	links   map[*linkGroup]int
 	entries int
 	tooDeep bool
+	version byte
 }
 
 // encodeListing gives equal trees equal bytes.
 func encodeListing(root *entry) ([]byte, error) {
-	c := listingEncoder{out: append([]byte(listingMagic), Version), chunks: map[digest]int{}, links: map[*linkGroup]int{}}
+	c := listingEncoder{chunks: map[digest]int{}, links: map[*linkGroup]int{}, version: plainListing}
+	root.walk(func(e *entry) {
+		if e.owner != (driver.Owner{}) {
+			c.version = ownedListing
+		}
+	})
+	c.out = append([]byte(listingMagic), c.version)
 	c.entry(root, 0)
 	switch {
 	case c.tooDeep:
@@ -51,6 +63,10 @@ func (c *listingEncoder) entry(e *entry, depth int) {
 		return
 	}
 	c.number(int64(e.mode))
+	if c.version == ownedListing {
+		c.number(int64(e.owner.User))
+		c.number(int64(e.owner.Group))
+	}
 	c.number(e.modified.seconds)
 	c.number(e.modified.nanoseconds)
 	c.count(len(e.xattrs))
@@ -107,13 +123,16 @@ type listingDecoder struct {
 	chunks  []*chunk
 	links   []*linkGroup
 	entries int
+	version byte
 }
 
 func decodeListing(listing []byte) (*entry, error) {
 	d := listingDecoder{in: listing}
 	d.check(string(d.take(len(listingMagic))) == listingMagic)
-	if version := d.take(1); !d.failed && version[0] != Version {
-		return nil, api.Errorf(api.CodeUnsupported, "a layer has format version %d, and this Godel reads only version %d", version[0], Version)
+	if version := d.take(1); !d.failed {
+		if d.version = version[0]; d.version != plainListing && d.version != ownedListing {
+			return nil, api.Errorf(api.CodeUnsupported, "a layer has format version %d, and this Godel reads only up to version %d", d.version, ownedListing)
+		}
 	}
 	root := d.entry(0)
 	if d.failed || len(d.in) > 0 || root.name != "" || !root.isFolder() || root.opaque {
@@ -165,6 +184,9 @@ func (d *listingDecoder) entry(depth int) *entry {
 		return e
 	}
 	e.mode = uint32(d.count(0o7777))
+	if d.version == ownedListing {
+		e.owner = driver.Owner{User: driver.ID(d.count(driver.OtherIDs)), Group: driver.ID(d.count(driver.OtherIDs))}
+	}
 	e.modified = timestamp{d.number(math.MinInt64, math.MaxInt64), d.number(0, 999_999_999)}
 	for left := d.count(len(d.in)); left > 0 && !d.failed; left-- {
 		x := xattr{d.text(), d.text()}

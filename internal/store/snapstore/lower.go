@@ -71,7 +71,12 @@ func (n *Node) storeLower(u *upload, dir string, original LayerID, below []layer
 			return reused, err
 		}
 	}
-	stored, err := u.storeFolder(&scanner{marks: n.marks}, dir, below)
+	s := &scanner{marks: n.marks, ids: n.ids}
+	if original != "" && n.keeper == nil {
+		// The folder lacks its owners. If their listing is what was lost, the files are still worth saving.
+		s.owners, _ = u.readLayer(u.ctx, original)
+	}
+	stored, err := u.storeFolder(s, dir, below)
 	if err != nil {
 		return layer{}, err
 	}
@@ -90,8 +95,9 @@ func (u *upload) storeFolder(s *scanner, dir string, below []layer) (layer, erro
 	if err := s.packer.flush(); err != nil {
 		return layer{}, err
 	}
+	root.takeOwners(s.owners)
 	if s.needsLower {
-		if root, err = u.resolve(root, below); err != nil {
+		if root, err = u.resolve(root, below, false); err != nil {
 			return layer{}, err
 		}
 	}

@@ -13,7 +13,7 @@ import (
 	"godel.dev/godel/pkg/api"
 )
 
-// Version is the format that this package writes, and the only one that it reads.
+// Version is the format of manifests.
 const Version = 1
 
 // Manifest describes a snapshot.

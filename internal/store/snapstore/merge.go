@@ -20,19 +20,20 @@ func merge(lower, upper *entry) *entry {
 }
 
 // trimWhiteouts drops the whiteouts that hide nothing in below, which has none itself. An overlay
-// would list them as entries, in a folder that only one layer has.
-func trimWhiteouts(e, below *entry) *entry {
+// would list them as entries, in a folder that only one layer has. With onHost, files that are not
+// known here lie further down.
+func trimWhiteouts(e, below *entry, onHost bool) *entry {
 	if !e.isFolder() {
 		return e
 	}
 	if e.opaque {
-		below = nil
+		below, onHost = nil, false
 	}
 	trimmed := *e
 	trimmed.children = make([]*entry, 0, len(e.children))
 	for _, child := range e.children {
-		if hidden := below.child(child.name); child.kind != kindWhiteout || hidden != nil {
-			trimmed.children = append(trimmed.children, trimWhiteouts(child, hidden))
+		if hidden := below.child(child.name); child.kind != kindWhiteout || hidden != nil || (onHost && !child.socket) {
+			trimmed.children = append(trimmed.children, trimWhiteouts(child, hidden, onHost))
 		}
 	}
 	return &trimmed

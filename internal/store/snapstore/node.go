@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"sync"
 	"sync/atomic"
+
+	"godel.dev/godel/pkg/driver"
 )
 
 // NodeOptions configures a Node.
@@ -17,6 +19,8 @@ type NodeOptions struct {
 	// Owner is the host's uid and gid for the files of layers, which are then for overlays that root
 	// mounts. With -1 they are this process's, for overlays mounted with userxattr.
 	Owner int
+	// Keeper, if set, gives the files of layers their other owners.
+	Keeper driver.OwnerKeeper
 }
 
 // Node captures folders of this machine into a store, and makes folders from a store's layers.
@@ -24,6 +28,8 @@ type Node struct {
 	store  *Store
 	dir    string
 	owner  int
+	keeper driver.OwnerKeeper
+	ids    driver.HostIDs
 	marks  marks
 	locks  locks
 	recent recentObjects
@@ -56,6 +62,9 @@ func OpenNode(store *Store, options NodeOptions) (*Node, error) {
 	if n.owner < 0 {
 		n.marks = userMarks
 	}
+	if options.Keeper != nil && options.Keeper.OtherIDs() != n.ids {
+		n.keeper, n.ids = options.Keeper, options.Keeper.OtherIDs()
+	}
 	if err := n.prepare(); err != nil {
 		return nil, diskFault("opening the snapshot cache", err)
 	}
@@ -67,14 +76,14 @@ func (n *Node) prepare() error {
 	if err != nil {
 		return err
 	}
-	if err := removeTree(n.path(scratchDir)); err != nil {
+	if err := n.remove(n.path(scratchDir)); err != nil {
 		return err
 	}
 	madeFor := fmt.Sprintf("version %d\nowner %d\nboot %s", Version, n.owner, boot)
 	found, _ := os.ReadFile(n.path("made-for"))
 	stale := string(found) != madeFor
 	if stale {
-		if err := removeTree(n.path(layersDir)); err != nil {
+		if err := n.remove(n.path(layersDir)); err != nil {
 			return err
 		}
 	}
@@ -87,6 +96,14 @@ func (n *Node) prepare() error {
 		return os.WriteFile(n.path("made-for"), []byte(madeFor), 0o600)
 	}
 	return nil
+}
+
+func (n *Node) remove(dir string) error {
+	err := removeTree(dir)
+	if err != nil && n.keeper != nil {
+		return n.keeper.RemoveAll(dir)
+	}
+	return err
 }
 
 func (n *Node) path(parts ...string) string { return filepath.Join(n.dir, filepath.Join(parts...)) }

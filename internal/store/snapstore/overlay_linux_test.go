@@ -139,7 +139,7 @@ func TestTheSameLayerTwiceMounts(t *testing.T) {
 	bothKinds(t, func(t *testing.T, owner int) {
 		f := openFixture(t, tempDir(t), tempDir(t), owner)
 		f.capture("s", plain(files{"a": "1"}.dir(t)))
-		dirs, err := f.Layers(t.Context(), team, slices.Repeat(f.tree("s").Layers, 2))
+		dirs, err := f.Layers(t.Context(), team, "", slices.Repeat(f.tree("s").Layers, 2))
 		require.NoError(t, err)
 		merged, _ := f.mount(dirs...)
 		require.Equal(t, "1", read(t, merged, "a"))

@@ -21,6 +21,11 @@ func (s *Store) Rebase(ctx context.Context, team, id, from, onto string, paths [
 		}
 	}
 	trees := manifests[0].Trees
+	for _, added := range manifests[2].Trees {
+		if _, had := manifests[0].Tree(added.Path); !had && slices.Contains(paths, added.Path) {
+			trees = append(trees, Tree{Path: added.Path})
+		}
+	}
 	for index, tree := range trees {
 		if !slices.Contains(paths, tree.Path) {
 			continue

@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"godel.dev/godel/pkg/driver"
 )
 
 // scanner lists one folder and packs its files. It trusts nothing in it, and reaches each entry by
@@ -18,12 +20,17 @@ import (
 type scanner struct {
 	packer   *packer
 	marks    marks
+	ids      driver.HostIDs
 	gitStore string
+	// owners, if set, is the listing that the folder was made from.
+	owners *entry
 	// shared says that git may be adding files.
 	shared bool
 	// before are the files that need not be read. after, unless nil, gets those for the next time.
 	before, after map[stamp]*entry
 
+	// denied says that the scan failed on a file that this process may not read.
+	denied bool
 	// needsLower says that the listing is right only once it is resolved against the layers below.
 	needsLower bool
 	// unsettled says that something could still change without its stamp showing it.
@@ -47,6 +54,7 @@ func (s *scanner) scan(dir string) (*entry, error) {
 		err = unix.ENOTDIR
 	}
 	if err != nil {
+		s.denied = errors.Is(err, fs.ErrPermission)
 		// After a failure s.path is where it happened.
 		return nil, diskFault(fmt.Sprintf("reading %.300q", s.where()), err)
 	}
@@ -72,7 +80,7 @@ func (s *scanner) entry(dir int, name string) (*entry, error) {
 	if first := s.links[key.inode]; first != nil && stat.Nlink > 1 {
 		return first.named(name), nil
 	}
-	e := &entry{name: name, mode: uint32(stat.Mode & 0o7777), modified: key.modified} //nolint:unconvert // 16 bits on macOS
+	e := &entry{name: name, mode: uint32(stat.Mode & 0o7777), owner: s.ids.OwnerOf(stat.Uid, stat.Gid), modified: key.modified} //nolint:unconvert // 16 bits on macOS
 	var err error
 	switch stat.Mode & unix.S_IFMT {
 	case unix.S_IFDIR:
@@ -92,8 +100,9 @@ func (s *scanner) entry(dir int, name string) (*entry, error) {
 			return nil, nil
 		}
 		// A socket is left out, but what it took the place of must stay hidden.
-		s.needsLower = s.needsLower || stat.Mode&unix.S_IFMT != unix.S_IFCHR || stat.Rdev != 0
-		return &entry{name: name, kind: kindWhiteout}, nil
+		socket := stat.Mode&unix.S_IFMT != unix.S_IFCHR || stat.Rdev != 0
+		s.needsLower = s.needsLower || socket
+		return &entry{name: name, kind: kindWhiteout, socket: socket}, nil
 	}
 	if err == nil && stat.Nlink > 1 {
 		e.link, s.links[key.inode] = new(linkGroup), e

@@ -16,7 +16,7 @@ import (
 type streamScanner struct {
 	packer     *packer
 	from       *overlaystream.Reader
-	overlay    bool
+	marks      marks
 	needsLower bool
 	links      map[int64]*entry
 	entries    int
@@ -35,13 +35,14 @@ func (s *streamScanner) hold(size int) error {
 
 var errBadStream = errors.New("the sandbox sent a listing that makes no sense")
 
-func (d *draft) readStream(ctx context.Context, p *packer) error {
+// readStream takes the marks of the overlay, if the tree is one.
+func (d *draft) readStream(ctx context.Context, p *packer, marks marks) error {
 	stream, err := d.Stream(ctx)
 	if err != nil {
 		return err
 	}
 	defer stream.Close()
-	s := streamScanner{packer: p, from: overlaystream.NewReader(stream), overlay: len(d.Lower) > 0, links: map[int64]*entry{}}
+	s := streamScanner{packer: p, from: overlaystream.NewReader(stream), marks: marks, links: map[int64]*entry{}}
 	if d.top, err = s.top(); err != nil {
 		return fmt.Errorf("reading %s: %w", d.Path, err)
 	}
@@ -80,7 +81,7 @@ func (s *streamScanner) entry(sent overlaystream.Entry, depth int) (*entry, erro
 	if err := s.hold(size); err != nil {
 		return nil, err
 	}
-	e := &entry{name: sent.Name, mode: sent.Mode, modified: timestamp{sent.Seconds, sent.Nanoseconds}}
+	e := &entry{name: sent.Name, mode: sent.Mode, owner: sent.Owner, modified: timestamp{sent.Seconds, sent.Nanoseconds}}
 	var err error
 	switch sent.Kind {
 	case overlaystream.Folder:
@@ -109,10 +110,11 @@ func (s *streamScanner) entry(sent overlaystream.Entry, depth int) (*entry, erro
 		}
 		return nil, errBadStream
 	case overlaystream.Other:
-		if s.needsLower = s.needsLower || s.overlay; !s.overlay {
+		if s.marks == "" {
 			return nil, nil
 		}
-		return &entry{name: sent.Name, kind: kindWhiteout}, nil
+		s.needsLower = true
+		return &entry{name: sent.Name, kind: kindWhiteout, socket: sent.Mode != 0}, nil
 	default:
 		err = errBadStream
 	}
@@ -124,10 +126,10 @@ func (s *streamScanner) entry(sent overlaystream.Entry, depth int) (*entry, erro
 
 func (s *streamScanner) takeXattrs(e *entry, sent []overlaystream.Xattr) {
 	for _, x := range sent {
-		switch mark, marked := strings.CutPrefix(x.Name, string(rootMarks)); {
-		case strings.HasPrefix(x.Name, userXattrs) && !strings.Contains(x.Name, "\x00"):
-			e.xattrs = append(e.xattrs, xattr{x.Name, x.Value})
-		case !marked || !s.overlay || !e.isFolder():
+		switch shown, mark := s.marks.interpret(x.Name); {
+		case strings.HasPrefix(shown, userXattrs) && !strings.Contains(shown, "\x00"):
+			e.xattrs = append(e.xattrs, xattr{shown, x.Value})
+		case !e.isFolder():
 		case mark == "opaque":
 			e.opaque = x.Value == "y"
 		case mark == "redirect":

@@ -22,7 +22,7 @@ func streamOf(sent []byte, lower ...string) Folder {
 
 func readOut(t *testing.T, dir string) []byte {
 	var sent bytes.Buffer
-	require.NoError(t, overlaystream.Write(&sent, dir))
+	require.NoError(t, overlaystream.Part{Dir: dir}.Write(&sent, nil))
 	return sent.Bytes()
 }
 

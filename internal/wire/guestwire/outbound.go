@@ -4,6 +4,8 @@ package guestwire
 const (
 	// ProxyAddress lies above the ports that Linux hands out by itself.
 	ProxyAddress = "127.0.0.1:61080"
+	// SystemSocket closes each connection once the system folders can be written, or says why they cannot.
+	SystemSocket = "@godel/system"
 	// PrivateDir is on a tmpfs, which no snapshot of files sees.
 	PrivateDir = "/dev/shm/godel"
 )
@@ -11,13 +13,16 @@ const (
 // Outbound opens a stream from the guest to its driver, in a frame.Header.
 //
 // The driver answers without waiting for the network: frame.Error, or an empty frame.Header to say
-// that it is trying. Then comes frame.End or frame.Error. After frame.End, unless the stream is a
-// lookup, the guest hands over the program's connection.
+// that it is trying. Then comes frame.End or frame.Error. After frame.End, if the stream is for a
+// connection, the guest hands over the program's.
 type Outbound struct {
 	Kind OutboundKind `json:"kind"`
 	Host string       `json:"host,omitempty"`
 	// Port is the program's own for OutboundProxy, and what OpTell finds the program by.
 	Port uint16 `json:"port,omitempty"`
+	// Path and Bytes are for OutboundRoom.
+	Path  string `json:"path,omitempty"`
+	Bytes int64  `json:"bytes,omitempty"`
 }
 
 // OutboundKind says what a program wants.
@@ -31,6 +36,10 @@ const (
 	OutboundConnect OutboundKind = "connect"
 	// OutboundLookup asks whether Host exists.
 	OutboundLookup OutboundKind = "lookup"
+	// OutboundSystem has the system folders made writable, before anything runs as another user.
+	OutboundSystem OutboundKind = "system"
+	// OutboundRoom asks whether the file at Path may take that many Bytes more.
+	OutboundRoom OutboundKind = "room"
 )
 
 // Egress says that a connection's driver serves Outbound streams.

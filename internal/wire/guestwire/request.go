@@ -28,6 +28,8 @@ const (
 	OpExec   Operation = "exec"
 	OpTool   Operation = "tool"
 	OpAttach Operation = "attach"
+	// OpExecAs is OpExec with a User, which an older guest would pass over.
+	OpExecAs Operation = "exec_as"
 	// OpFedTool is OpTool with an upload, which is the tool's stdin.
 	OpFedTool Operation = "fed_tool"
 	// OpWait replies with frame.Exit.
@@ -86,6 +88,7 @@ type Request struct {
 
 	Command [][]byte          `json:"command,omitempty"`
 	Workdir []byte            `json:"workdir,omitempty"`
+	User    string            `json:"user,omitempty"`
 	Timeout time.Duration     `json:"timeout,omitempty"`
 	Stdin   bool              `json:"stdin,omitempty"`
 	TTY     *api.TerminalSize `json:"tty,omitempty"`

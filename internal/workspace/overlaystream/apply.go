@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"godel.dev/godel/pkg/driver"
 )
 
 // The attributes with which an overlay marks its layers, with and without root.
@@ -131,8 +133,15 @@ func (a *applier) file(e Entry, name string) error {
 	return errors.Join(err, file.Close())
 }
 
-// setMetadata gives an entry its attributes, its mode and its time.
+// setMetadata gives an entry its attributes, its mode and its time, and if this process is root's its owner.
 func setMetadata(e Entry, name string) error {
+	if os.Geteuid() == 0 {
+		if err := os.Lchown(name, e.Owner.User.Number(0), e.Owner.Group.Number(os.Getegid())); err != nil {
+			return err
+		}
+	} else if e.Kind == File && e.Owner != (driver.Owner{}) {
+		e.Mode &^= unix.S_ISUID | unix.S_ISGID
+	}
 	for _, x := range e.Xattrs {
 		if strings.HasPrefix(x.Name, "user.") && !strings.HasPrefix(x.Name, markPrefixes[0]) {
 			// Not every file system has them.

@@ -9,8 +9,11 @@ import (
 	"bufio"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"io"
 	"math"
+
+	"godel.dev/godel/pkg/driver"
 )
 
 // Kind is what an entry is.
@@ -35,6 +38,7 @@ type Entry struct {
 	Name string
 	// Mode has the permissions and nothing else.
 	Mode                 uint32
+	Owner                driver.Owner
 	Seconds, Nanoseconds int64
 	// Link is 0 for a file that has one name.
 	Link   int64
@@ -46,6 +50,9 @@ type Entry struct {
 
 // Xattr is an extended attribute.
 type Xattr struct{ Name, Value string }
+
+// ownerXattr carries an Owner, which so is unknown to a VM from an earlier release, and no obstacle.
+const ownerXattr, ownerFormat = "godel.owner", "%d:%d"
 
 // Linux's own limits.
 const (
@@ -105,7 +112,11 @@ func (r *Reader) Next() (Entry, error) {
 	e.Link, e.Size, e.Target = r.number(0, math.MaxInt64), r.number(0, math.MaxInt64), r.text(maxTarget)
 	for left, count := maxXattrs, r.number(0, maxXattrs); count > 0 && r.err == nil; count-- {
 		x := Xattr{r.text(maxName), r.text(max(left, 0))}
-		e.Xattrs, left = append(e.Xattrs, x), left-len(x.Value)
+		if x.Name != ownerXattr {
+			e.Xattrs, left = append(e.Xattrs, x), left-len(x.Value)
+		} else if _, err := fmt.Sscanf(x.Value, ownerFormat, &e.Owner.User, &e.Owner.Group); err != nil || max(e.Owner.User, e.Owner.Group) > driver.OtherIDs {
+			r.err = errDamaged
+		}
 	}
 	return e, r.fault()
 }

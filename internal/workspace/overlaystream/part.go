@@ -13,6 +13,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"godel.dev/godel/pkg/driver"
 )
 
 // Part is a folder, or some of it.
@@ -23,6 +25,15 @@ type Part struct {
 	Except []string `json:"except,omitempty"`
 	// Sticky says that Dir is for everyone's temporary files.
 	Sticky bool `json:"sticky,omitempty"`
+	// OwnershipOf, if set, says whose the file at a path in Dir is. Otherwise all are the sandbox's user's.
+	OwnershipOf func(place string, stat *unix.Stat_t) driver.Ownership `json:"-"`
+}
+
+// OwnedAsSeen is a Part's OwnershipOf inside a sandbox whose commands run as that user and group.
+func OwnedAsSeen(user, group int) func(string, *unix.Stat_t) driver.Ownership {
+	return func(_ string, stat *unix.Stat_t) driver.Ownership {
+		return driver.Ownership{Owner: driver.Owner{User: driver.IDOf(int(stat.Uid), user), Group: driver.IDOf(int(stat.Gid), group)}}
+	}
 }
 
 func (p Part) has(place string) bool {

@@ -73,7 +73,7 @@ func TestApplyRefusesAStreamThatBreaksOff(t *testing.T) {
 	dir := t.TempDir()
 	run(t, dir, "echo content > file")
 	var stream bytes.Buffer
-	require.NoError(t, Write(&stream, dir))
+	require.NoError(t, Part{Dir: dir}.Write(&stream, nil))
 	for size := range stream.Len() {
 		assert.Error(t, Apply(bytes.NewReader(stream.Bytes()[:size]), t.TempDir()), size)
 	}

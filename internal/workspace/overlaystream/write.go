@@ -16,13 +16,11 @@ import (
 	"golang.org/x/sys/unix"
 
 	"godel.dev/godel/internal/base/sparse"
+	"godel.dev/godel/pkg/driver"
 )
 
-// Write sends a folder. It reaches each entry by its parent's descriptor, so it follows no link.
-func Write(to io.Writer, dir string) error { return Part{Dir: dir}.Write(to, nil) }
-
 // Write sends the part, or with a listing only what has changed since, as an overlay's upper folder
-// would hold it.
+// would hold it. It reaches each entry by its parent's descriptor, so it follows no link.
 func (p Part) Write(to io.Writer, since *Listing) error {
 	w := writer{part: p, changes: since != nil, to: bufio.NewWriterSize(to, 64<<10), links: map[uint64]int64{}, scratch: make([]byte, maxXattrs)}
 	if err := w.entry(unix.AT_FDCWD, p.Dir, "", since); err != nil {
@@ -65,6 +63,9 @@ func (w *writer) describe(e Entry) {
 	w.texts(e.Name)
 	w.numbers(int64(e.Mode), e.Seconds, e.Nanoseconds, e.Link, e.Size)
 	w.texts(e.Target)
+	if e.Owner != (driver.Owner{}) {
+		e.Xattrs = append(slices.Clip(e.Xattrs), Xattr{ownerXattr, fmt.Sprintf(ownerFormat, e.Owner.User, e.Owner.Group)})
+	}
 	w.numbers(int64(len(e.Xattrs)))
 	for _, x := range e.Xattrs {
 		w.texts(x.Name, x.Value)
@@ -84,13 +85,17 @@ func (w *writer) entry(dir int, name, place string, before *Listing) error {
 	if place != "" {
 		e.Name = name
 	}
+	if w.part.OwnershipOf != nil {
+		own := w.part.OwnershipOf(place, &stat)
+		e.Owner, e.Mode = own.Owner, e.Mode|own.SetID
+	}
 	same := before != nil && before.stamp == stampOf(&stat)
 	switch {
 	case same && e.Kind != Folder:
 		return nil
 	case e.Kind == 0:
 		e.Kind = Other
-	case e.Kind == Folder && w.changes && int(stat.Uid) != os.Geteuid():
+	case e.Kind == Folder && w.changes && int(stat.Uid) != os.Geteuid() && os.Geteuid() != 0:
 		// Its mode is that of a mount, and none of the sandbox's doing.
 		e.Mode = 0o755
 		if place == "" && w.part.Sticky {

@@ -169,7 +169,7 @@ func (q *QEMU) start(ctx context.Context, machine monitor.Machine, l *launch) er
 	var pid int
 	account := jail.Account{User: jail.UserID, Group: jail.UserID}
 	if last := len(l.files) - 1; l.err == nil {
-		pid, l.err = q.Jailer.Launch(machine.Cgroup, account, jail.Files{Control: theirs, Log: l.files[last], Listener: l.files[0], More: l.files[1 : last-1]})
+		pid, l.err = q.Jailer.Launch(machine.Cgroup, account, jail.Files{Control: theirs, Log: l.files[last], Listener: l.files[0], More: l.files[1 : last-1]}, 0)
 	}
 	for _, file := range l.files {
 		_ = file.Close()

@@ -10,7 +10,7 @@ import (
 )
 
 // checkHostGrants keeps an admin without the host grant from giving a team more of the host than it has:
-// folders, buckets, or network rules beyond the public ones.
+// folders, buckets, nested jails, or network rules beyond the public ones.
 func (h Handler) checkHostGrants(admin api.Caller, config api.Config) error {
 	if admin.Host {
 		return nil
@@ -29,6 +29,9 @@ func (h Handler) checkHostGrants(admin api.Caller, config api.Config) error {
 			if !slices.Contains(old.Buckets, bucket) {
 				return refuse("buckets", bucket)
 			}
+		}
+		if team.Nested && !old.Nested {
+			return refuse("nested", "nested jails")
 		}
 		if !isPublicOrHad(team.Allow, old.Allow, old) {
 			return refuse("allow", "rules beyond the internet")

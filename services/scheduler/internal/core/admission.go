@@ -68,7 +68,7 @@ func (s *step) admit(request decision.Request, index int, spawn api.Spawn, acces
 		Backend: spawn.Backend, Isolation: spawn.Isolation, Priority: spawn.Priority, Labels: spawn.Label,
 		Repo: spawn.Repo, Ref: spawn.Ref, Branch: spawn.Branch, Resources: spawn.Resources, CreatedAt: s.now,
 		Template: spawn.Template, Volumes: spawn.Volume, From: spawn.From, Allow: spawn.Allow, Secrets: spawn.Secret,
-		Headers: spawn.Header, Notes: spawn.Note, User: spawn.User, OnExpiry: spawn.OnExpiry, Restart: spawn.Restart, CheckpointInterval: spawn.Checkpoints(),
+		Headers: spawn.Header, Notes: spawn.Note, User: spawn.User, Nested: spawn.Nested, OnExpiry: spawn.OnExpiry, Restart: spawn.Restart, CheckpointInterval: spawn.Checkpoints(),
 	}}
 	sandbox.View.Command, sandbox.View.CommandEntry = control.SplitCommand(spawn.Command)
 	sandbox.View.HostAccess = len(spawn.Mount)+len(spawn.Tool) > 0 || grantsHostNetwork(request, spawn.Allow)

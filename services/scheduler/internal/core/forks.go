@@ -23,7 +23,7 @@ func (s *step) forkRequested(request decision.Request) (outcome, error) {
 	snapshot, original := s.newSnapshot(parent, api.ForFork, fork.FilesOnly), *parent.Request
 	spawn := api.Spawn{
 		Command: fork.Command, Mount: original.Mount, Tool: original.Tool, Volume: original.Volume, Allow: original.Allow, Secret: original.Secret,
-		Header: original.Header, Note: original.Note, User: original.User, OnExpiry: original.OnExpiry,
+		Header: original.Header, Note: original.Note, User: original.User, Nested: original.Nested, OnExpiry: original.OnExpiry,
 		Backend: original.Backend, Isolation: original.Isolation, Ephemeral: original.Ephemeral,
 		Resources: original.Resources, Priority: original.Priority, TTL: cmp.Or(fork.TTL, original.TTL), Label: decision.Merged(original.Label, fork.Label),
 	}
@@ -72,7 +72,7 @@ func (s *step) forkRequested(request decision.Request) (outcome, error) {
 func startFrom(spawn *api.Spawn, snapshot string, origin *api.Spawn) {
 	spawn.Push = spawn.Push && spawn.Repo == origin.Repo
 	spawn.GitName, spawn.GitEmail = cmp.Or(spawn.GitName, origin.GitName), cmp.Or(spawn.GitEmail, origin.GitEmail)
-	spawn.User = cmp.Or(spawn.User, origin.User)
+	spawn.User, spawn.Nested = cmp.Or(spawn.User, origin.User), spawn.Nested || origin.Nested
 	spawn.From, spawn.Template, spawn.Repo, spawn.Ref = snapshot, origin.Template, origin.Repo, origin.Ref
 	spawn.Dirty, spawn.WorkTree = false, false
 }

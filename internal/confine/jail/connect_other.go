@@ -1,6 +1,0 @@
-//go:build !linux
-
-package jail
-
-// InterceptConnects does nothing on this platform.
-func InterceptConnects(Connector) {}
