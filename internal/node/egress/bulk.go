@@ -20,6 +20,8 @@ const bulkSize = 4 << 20
 type detachableConn struct {
 	*heldConn
 	detached atomic.Bool
+	// forget stops the wait for the end of the client's connection.
+	forget func() bool
 }
 
 func (l *detachableConn) Read(into []byte) (int, error) {
@@ -30,7 +32,7 @@ func (l *detachableConn) Read(into []byte) (int, error) {
 }
 
 func (l *detachableConn) Close() error {
-	if l.detached.Load() {
+	if l.forget(); l.detached.Load() {
 		return nil
 	}
 	return l.heldConn.Close()
@@ -41,6 +43,7 @@ func serveDownload(proxy *httputil.ReverseProxy, w http.ResponseWriter, r *http.
 	var lent *detachableConn
 	var rest *readAhead
 	trace := &httptrace.ClientTrace{GotConn: func(got httptrace.GotConnInfo) { lent, _ = got.Conn.(*detachableConn) }}
+	// A GET with no secret needs nothing of the ModifyResponse that this replaces.
 	proxy.ModifyResponse = func(response *http.Response) error {
 		if lent != nil && response.StatusCode == http.StatusOK && response.ContentLength >= bulkSize {
 			lent.detached.Store(true)

@@ -6,21 +6,32 @@ import (
 	"net/http"
 	"net/http/httputil"
 	"net/url"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"godel.dev/godel/internal/wire/netrule"
 )
 
-// forwarder passes on the requests of one client, one after another. Its connections serve no other.
+// forwarder passes on the requests of one client's connection. Its own connections serve no other.
 type forwarder struct {
 	sandbox *Sandbox
 	tell    func(string)
+	// open ends with the client's connection.
+	open context.Context
+	end  context.CancelFunc
 	// inTunnel says that the requests were found inside a tunnel, whose connection is spare until
 	// the first of them.
 	inTunnel  bool
 	spare     atomic.Pointer[heldConn]
+	first     sync.Once
 	transport *http.Transport
+}
+
+func (s *Sandbox) newForwarder(tell func(string)) *forwarder {
+	f := &forwarder{sandbox: s, tell: tell}
+	f.open, f.end = context.WithCancel(context.Background())
+	return f
 }
 
 // nextHop is how one request goes on. It is in the request's context, under nextHopKey.
@@ -35,12 +46,10 @@ type nextHopKey struct{}
 func (f *forwarder) forward(w http.ResponseWriter, r *http.Request, scheme string, target netrule.Target) {
 	planned, err := f.plan(r.Context(), target)
 	if err != nil {
-		fail(w, err, f.tell)
+		fail(w, r, err, f.tell)
 		return
 	}
-	if f.transport == nil {
-		f.transport = f.newTransport()
-	}
+	f.first.Do(func() { f.transport = f.newTransport(r) })
 	next := nextHop{planned, planned.viaUpstream && scheme == "http" && !f.inTunnel}
 	var secrets *exchange
 	proxy := &httputil.ReverseProxy{
@@ -56,6 +65,12 @@ func (f *forwarder) forward(w http.ResponseWriter, r *http.Request, scheme strin
 				}
 			}
 			out.Header.Del("Expect")
+			// The values of the trailer come only after the body, and the copy would not get them.
+			out.Trailer = r.Trailer
+			if r.ProtoMajor == 2 && out.Body != nil {
+				// The copy's Close does not end a Read, so a server could not end a stream before its client.
+				out.Body = r.Body
+			}
 			// A connection to the upstream proxy must serve one target, to be reset with its rule.
 			out.Close = next.sendsToUpstream && out.Header.Get("Upgrade") == ""
 			// net/http logs what arrives on an idle connection, such as an echo that wrongly follows a HEAD.
@@ -64,17 +79,27 @@ func (f *forwarder) forward(w http.ResponseWriter, r *http.Request, scheme strin
 				out.Header.Set("Accept-Encoding", "identity")
 			}
 		},
-		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, err error) { fail(w, secrets.maskError(err), f.tell) },
+		ModifyResponse: func(response *http.Response) error {
+			err := secrets.prepare(response)
+			if r.ProtoMajor == 2 && isGRPC(response.Header) {
+				response.Body = grpcBody{response.Body, response, secrets}
+			}
+			return err
+		},
+		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, err error) { fail(w, r, secrets.maskError(err), f.tell) },
+	}
+	if r.ProtoMajor == 2 && isGRPC(r.Header) {
+		w = grpcWriter{w}
 	}
 	// Without this, net/http would guess a type that the server did not send.
 	w.Header()["Content-Type"] = nil
 	r = r.WithContext(context.WithValue(r.Context(), nextHopKey{}, next))
 	switch secrets, err = f.addSecrets(r.Header, scheme, target); {
 	case err != nil:
-		fail(w, err, f.tell)
+		fail(w, r, err, f.tell)
 	case secrets != nil:
 		secrets.serve(proxy, w, r)
-	case r.Method == http.MethodGet && r.ContentLength == 0:
+	case r.Method == http.MethodGet && r.ContentLength == 0 && r.ProtoMajor == 1:
 		serveDownload(proxy, w, r)
 	default:
 		proxy.ServeHTTP(w, r)
@@ -91,48 +116,61 @@ func (f *forwarder) plan(ctx context.Context, target netrule.Target) (*route, er
 	return f.sandbox.plan(ctx, target, func() {})
 }
 
-func (f *forwarder) newTransport() *http.Transport {
+// newTransport offers the server HTTP/2 only if the client has chosen that.
+func (f *forwarder) newTransport(first *http.Request) *http.Transport {
 	proxy := f.sandbox.proxy
-	return &http.Transport{
+	transport := &http.Transport{
 		Proxy: func(r *http.Request) (*url.URL, error) {
 			if r.Context().Value(nextHopKey{}).(nextHop).sendsToUpstream {
 				return proxy.upstream.url, nil
 			}
 			return nil, nil
 		},
-		DialContext:     f.dial,
-		TLSClientConfig: proxy.upstreamTLS(), TLSHandshakeTimeout: dialTimeout, Protocols: onlyHTTP1,
+		DialContext: f.dial,
+		// The transport adds its protocols to the TLS settings that it is given.
+		TLSClientConfig: proxy.upstreamTLS().Clone(), TLSHandshakeTimeout: dialTimeout, Protocols: onlyHTTP1, HTTP2: serverSideHTTP2,
 		MaxIdleConns: 2, IdleConnTimeout: time.Minute, MaxResponseHeaderBytes: maxHeaderSize,
 	}
+	if first.ProtoMajor == 2 {
+		// Streams to a server of HTTP/1.1 take a connection each. Browsers keep as many for a host.
+		transport.MaxIdleConns, transport.MaxIdleConnsPerHost = 6, 6
+		if transport.Protocols = eitherHTTP; first.TLS == nil {
+			transport.Protocols = onlyH2C
+		}
+	}
+	return transport
 }
 
 // dial goes where the request's route leads, whatever address the transport has in mind.
 func (f *forwarder) dial(ctx context.Context, _, _ string) (net.Conn, error) {
 	if spare := f.spare.Swap(nil); spare != nil {
-		return detachable(spare, nil)
+		return f.lend(spare, nil)
 	}
 	next := ctx.Value(nextHopKey{}).(nextHop)
 	if !next.sendsToUpstream {
-		return detachable(f.sandbox.follow(ctx, *next.route))
+		return f.lend(f.sandbox.follow(ctx, *next.route))
 	}
 	conn, err := f.sandbox.proxy.upstream.dial(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return detachable(f.sandbox.hold(conn, next.route))
+	return f.lend(f.sandbox.hold(conn, next.route))
 }
 
-func detachable(held *heldConn, err error) (net.Conn, error) {
+// lend gives the transport a connection that ends with the client's, also if it is not idle yet.
+func (f *forwarder) lend(held *heldConn, err error) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &detachableConn{heldConn: held}, nil
+	return &detachableConn{heldConn: held, forget: context.AfterFunc(f.open, func() { _ = held.Close() })}, nil
 }
 
 func (f *forwarder) close() {
-	if f.transport != nil {
-		f.transport.CloseIdleConnections()
-	}
+	f.end()
+	f.dropSpare()
+}
+
+func (f *forwarder) dropSpare() {
 	if spare := f.spare.Swap(nil); spare != nil {
 		_ = spare.Close()
 	}

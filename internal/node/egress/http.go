@@ -13,6 +13,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"godel.dev/godel/internal/base/relay"
@@ -45,13 +46,13 @@ func (s *Sandbox) ServeProxy(conn net.Conn, tell func(message string)) {
 		return
 	}
 	defer s.leave()
-	requests := &forwarder{sandbox: s, tell: tell}
+	requests := s.newForwarder(tell)
 	defer requests.close()
-	s.serveHTTP(client, func(w http.ResponseWriter, r *http.Request) {
+	s.serveHTTP(client, onlyHTTP1, func(w http.ResponseWriter, r *http.Request) {
 		target, err := requestedTarget(r)
 		switch {
 		case err != nil:
-			fail(w, err, tell)
+			fail(w, r, err, tell)
 		case r.Method == http.MethodConnect:
 			s.serveConnect(w, client, target, tell)
 		default:
@@ -95,58 +96,70 @@ func (s *Sandbox) serveConnect(w http.ResponseWriter, client *heldConn, target n
 }
 
 // serveHTTP returns when it has closed conn.
-func (s *Sandbox) serveHTTP(conn net.Conn, handle http.HandlerFunc) {
+func (s *Sandbox) serveHTTP(conn net.Conn, spoken *http.Protocols, handle http.HandlerFunc) {
 	defer conn.Close()
 	done := make(chan struct{})
-	hijacked := false
+	var hijacked atomic.Bool
 	server := &http.Server{
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			defer func() {
-				if hijacked {
+				if hijacked.Load() {
 					close(done)
 				}
 			}()
 			handle(w, r)
 		}),
 		ConnState: func(_ net.Conn, state http.ConnState) {
-			if hijacked = state == http.StateHijacked; state == http.StateClosed {
+			if hijacked.Store(state == http.StateHijacked); state == http.StateClosed {
 				close(done)
 			}
 		},
 		BaseContext:       func(net.Listener) context.Context { return s.ctx },
 		ReadHeaderTimeout: idleTimeout, IdleTimeout: idleTimeout, MaxHeaderBytes: maxHeaderSize, ErrorLog: noLog,
-		Protocols: onlyHTTP1, DisableGeneralOptionsHandler: true,
+		Protocols: spoken, HTTP2: clientSideHTTP2, DisableGeneralOptionsHandler: true,
 	}
 	_ = server.Serve(relay.ListenerOf(conn))
 	<-done
 }
 
-var onlyHTTP1 = func() *http.Protocols {
-	var protocols http.Protocols
-	protocols.SetHTTP1(true)
-	return &protocols
-}()
-
-func fail(w http.ResponseWriter, err error, tell func(string)) {
+// fail answers a request with err. In HTTP/2 the connection's other streams go on.
+func fail(w http.ResponseWriter, r *http.Request, err error, tell func(string)) {
 	if conn, _, hijackErr := http.NewResponseController(w).Hijack(); hijackErr == nil {
 		writeFailure(conn, err, tell)
+		return
 	}
+	status, message := explain(err, tell)
+	if isGRPC(r.Header) {
+		w.Header().Set("Content-Type", "application/grpc")
+		setGRPCStatus(w.Header(), err)
+		return
+	}
+	http.Error(w, "godel: "+message, status)
+}
+
+// explain tells the program's user of err, unless the program has given up.
+func explain(err error, tell func(string)) (status int, message string) {
+	if message = describe(err); !errors.Is(err, context.Canceled) {
+		tell(message)
+	}
+	return cmp.Or(statuses[api.AsError(err).Code], http.StatusBadGateway), message
+}
+
+// describe returns a text that fits a status line.
+func describe(err error) string {
+	return strings.Map(func(letter rune) rune {
+		if letter < ' ' || letter > '~' {
+			return '?'
+		}
+		return letter
+	}, fmt.Sprintf("%.1000s", err))
 }
 
 // writeFailure closes conn. It has the message in the status line too, which net/http cannot do, and
 // which is all that Python, npm and Go show.
 func writeFailure(conn net.Conn, err error, tell func(string)) {
 	defer conn.Close()
-	message := strings.Map(func(letter rune) rune {
-		if letter < ' ' || letter > '~' {
-			return '?'
-		}
-		return letter
-	}, fmt.Sprintf("%.1000s", err))
-	if !errors.Is(err, context.Canceled) {
-		tell(message)
-	}
-	status := cmp.Or(statuses[api.AsError(err).Code], http.StatusBadGateway)
+	status, message := explain(err, tell)
 	body := "godel: " + message + "\n"
 	_, _ = fmt.Fprintf(conn, "HTTP/1.1 %d godel: %s\r\nContent-Type: text/plain\r\nContent-Length: %d\r\nConnection: close\r\n\r\n%s",
 		status, message, len(body), body)

@@ -36,6 +36,7 @@ type user struct {
 	sandbox *egress.Sandbox
 	address string
 	client  *http.Client
+	roots   *x509.CertPool
 }
 
 func (w *world) user(config egress.Config, policy egress.Policy) *user {
@@ -48,9 +49,9 @@ func (w *world) user(config egress.Config, policy egress.Policy) *user {
 	u.address = listen(w.t, func(conn net.Conn) { u.sandbox.ServeProxy(conn, func(string) {}) })
 	files, err := proxy.TrustFiles()
 	require.NoError(w.t, err)
-	roots := x509.NewCertPool()
-	require.True(w.t, roots.AppendCertsFromPEM(files["ca-extra.pem"]))
-	u.client = &http.Client{Transport: &http.Transport{Proxy: http.ProxyURL(&url.URL{Host: u.address}), TLSClientConfig: &tls.Config{RootCAs: roots}}}
+	u.roots = x509.NewCertPool()
+	require.True(w.t, u.roots.AppendCertsFromPEM(files["ca-extra.pem"]))
+	u.client = &http.Client{Transport: &http.Transport{Proxy: http.ProxyURL(&url.URL{Host: u.address}), TLSClientConfig: &tls.Config{RootCAs: u.roots}}}
 	w.t.Cleanup(u.client.CloseIdleConnections)
 	return u
 }
@@ -303,7 +304,10 @@ func TestSecretNeedsAVerifiedServer(t *testing.T) {
 }
 
 func TestEchoesBecomePlaceholders(t *testing.T) {
-	u := newUser(t, withKey("api.example.test"))
+	overEachMix(t, testEchoes)
+}
+
+func testEchoes(t *testing.T, u *user, server string) {
 	basic := func(password string) string {
 		return "Basic " + base64.StdEncoding.EncodeToString([]byte("me:"+password))
 	}
@@ -313,7 +317,7 @@ func TestEchoesBecomePlaceholders(t *testing.T) {
 			hinted = header.Get("X-Echo")
 			return nil
 		}})
-		response, err := u.client.Do(u.request(ctx, "https://api.example.test/echo", sent))
+		response, err := u.client.Do(u.request(ctx, server+"/echo", sent))
 		require.NoError(t, err)
 		body, err := io.ReadAll(response.Body)
 		require.NoError(t, err)
@@ -324,24 +328,31 @@ func TestEchoesBecomePlaceholders(t *testing.T) {
 	for _, length := range []int{1, 200, 70_000} {
 		// The end could be the start of the value, and must arrive all the same.
 		message := strings.Repeat("x", length) + planted[:3]
-		assert.Equal(t, strings.Repeat("*", len(planted))+message, u.overWebSocket("https://api.example.test/socket", placeholder, message))
+		assert.Equal(t, strings.Repeat("*", len(planted))+message, u.overWebSocket(server+"/socket", placeholder, message))
 	}
 
+	u.mux.HandleFunc("/packed", func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Encoding", "br")
+		fmt.Fprint(w, "opaque")
+	})
+	assert.Contains(t, u.get(server+"/packed", placeholder), "could hide a secret")
+}
+
+func TestEchoInAMalformedResponse(t *testing.T) {
+	u := newUser(t, withKey("api.example.test"))
 	u.mux.HandleFunc("/broken", func(w http.ResponseWriter, r *http.Request) {
 		conn, _, _ := http.NewResponseController(w).Hijack()
 		defer conn.Close()
 		fmt.Fprint(conn, r.Header.Get("Authorization"), "\r\n\r\n")
 	})
 	assert.Contains(t, u.get("https://api.example.test/broken", placeholder), `malformed HTTP response "`+placeholder)
-	u.mux.HandleFunc("/packed", func(w http.ResponseWriter, _ *http.Request) {
-		w.Header().Set("Content-Encoding", "br")
-		fmt.Fprint(w, "opaque")
-	})
-	assert.Contains(t, u.get("https://api.example.test/packed", placeholder), "could hide a secret")
 }
 
 func TestEventsAreNotBuffered(t *testing.T) {
-	u := newUser(t, withKey("api.example.test"))
+	overEachMix(t, testEvents)
+}
+
+func testEvents(t *testing.T, u *user, server string) {
 	pieces := make(chan string, 2)
 	defer close(pieces)
 	u.mux.HandleFunc("/events", func(w http.ResponseWriter, _ *http.Request) {
@@ -354,7 +365,7 @@ func TestEventsAreNotBuffered(t *testing.T) {
 	pieces <- "data: one\n\ndata: " + planted[:9]
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
-	response, err := u.client.Do(u.request(ctx, "https://api.example.test/events", placeholder))
+	response, err := u.client.Do(u.request(ctx, server+"/events", placeholder))
 	require.NoError(t, err)
 	defer response.Body.Close()
 	events := bufio.NewReader(response.Body)

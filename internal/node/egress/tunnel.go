@@ -17,8 +17,13 @@ import (
 	"godel.dev/godel/pkg/api"
 )
 
-// tlsHandshake is the first byte of TLS.
-const tlsHandshake = 0x16
+const (
+	// tlsHandshake is the first byte of TLS.
+	tlsHandshake = 0x16
+	// spareLife is how long a tunnel's connection waits for the first request. gRPC's clients and
+	// browsers connect long before that, and a server soon drops a connection with no handshake.
+	spareLife = 2 * time.Second
+)
 
 // tunnel joins a program with the host that it has reached, and closes both. It looks inside only
 // if a secret is bound to that host, or a header is set for it.
@@ -30,13 +35,19 @@ func (s *Sandbox) tunnel(client, upstream *heldConn, target netrule.Target, tell
 	if len(bound) > 0 && len(client.early) == 0 {
 		awaitFirstBytes(client, upstream)
 	}
+	plainHTTP := slices.ContainsFunc(bound, func(secret binding) bool { return secret.plainHTTP })
+	if plainHTTP && len(client.early) == 0 && startsSettings(upstream.early) {
+		awaitFirstBytes(client)
+	}
 	switch {
+	case plainHTTP && startsH2C(client.early):
+		s.intercept(client, upstream, "http", onlyH2C, target, tell)
 	case len(bound) == 0 || len(client.early) == 0 || len(upstream.early) > 0:
 		relay.Join(client, upstream)
 	case client.early[0] == tlsHandshake:
-		s.intercept(client, upstream, "https", target, tell)
-	case startsRequest(client.early) && slices.ContainsFunc(bound, func(secret binding) bool { return secret.plainHTTP }):
-		s.intercept(client, upstream, "http", target, tell)
+		s.intercept(client, upstream, "https", eitherHTTP, target, tell)
+	case plainHTTP && startsRequest(client.early):
+		s.intercept(client, upstream, "http", onlyHTTP1, target, tell)
 	default:
 		relay.Join(client, upstream)
 	}
@@ -70,21 +81,31 @@ func startsRequest(early []byte) bool {
 	return bytes.HasPrefix(rest, []byte("/")) && len(bytes.Trim(method, "ABCDEFGHIJKLMNOPQRSTUVWXYZ")) == 0
 }
 
-func (s *Sandbox) intercept(client, upstream *heldConn, scheme string, target netrule.Target, tell func(string)) {
+func (s *Sandbox) intercept(client, upstream *heldConn, scheme string, spoken *http.Protocols, target netrule.Target, tell func(string)) {
 	defer client.Close()
-	requests := &forwarder{sandbox: s, tell: tell, inTunnel: true}
-	requests.spare.Store(upstream)
+	requests := s.newForwarder(tell)
 	defer requests.close()
+	requests.inTunnel = true
+	requests.spare.Store(upstream)
+	defer time.AfterFunc(spareLife, requests.dropSpare).Stop()
 	handle := func(w http.ResponseWriter, r *http.Request) {
 		// A server with many tenants would pass the secret to whichever the header names.
 		if r.Host = cmp.Or(r.Host, target.String()); r.Method == http.MethodConnect || !namesTarget(r.Host, target) {
-			fail(w, s.refuse(target, refusef(api.RefusedWrongHost, "", "a request for %.300q came on a connection to %s", r.Host, target)), tell)
+			fail(w, r, s.refuse(target, refusef(api.RefusedWrongHost, "", "a request for %.300q came on a connection to %s", r.Host, target)), tell)
 			return
+		}
+		// A stream takes the buffers of a connection, and with a server of HTTP/1.1 a socket too.
+		if r.ProtoMajor == 2 {
+			if err := s.admit(); err != nil {
+				fail(w, r, err, tell)
+				return
+			}
+			defer s.leave()
 		}
 		requests.forward(w, r, scheme, target)
 	}
 	if scheme == "http" {
-		s.serveHTTP(client, handle)
+		s.serveHTTP(client, spoken, handle)
 		return
 	}
 	certificate, err := s.proxy.authority.certify(target)
@@ -92,11 +113,11 @@ func (s *Sandbox) intercept(client, upstream *heldConn, scheme string, target ne
 		slog.Error("a secret cannot be used", "error", err)
 		return
 	}
-	secured := tls.Server(client, &tls.Config{Certificates: []tls.Certificate{*certificate}, NextProtos: []string{"http/1.1"}, SessionTicketsDisabled: true})
+	secured := tls.Server(client, &tls.Config{Certificates: []tls.Certificate{*certificate}, NextProtos: []string{"h2", "http/1.1"}, SessionTicketsDisabled: true})
 	ctx, cancel := context.WithTimeout(s.ctx, dialTimeout)
 	defer cancel()
 	if secured.HandshakeContext(ctx) == nil {
-		s.serveHTTP(secured, handle)
+		s.serveHTTP(secured, spoken, handle)
 	}
 }
 

@@ -45,6 +45,8 @@ const (
 	silentAddress  = "44.0.0.2"
 
 	echoPort, bannerPort, slowlyRefusingPort = 7, 22, 9
+	// http1Port has TLS without HTTP/2.
+	http1Port = 8443
 )
 
 // world is a made-up internet whose hosts are all servers on the test's own loopback.
@@ -52,7 +54,9 @@ type world struct {
 	t     testing.TB
 	mux   *http.ServeMux
 	caPEM []byte
-	ports map[uint16]string
+	// identity is the certificate of every server.
+	identity tls.Certificate
+	ports    map[uint16]string
 	// release lets a dial to slowlyRefusingPort end.
 	release chan struct{}
 
@@ -71,13 +75,19 @@ func newWorld(t testing.TB) *world {
 		w.lock.Unlock()
 		w.mux.ServeHTTP(rw, r)
 	})
+	w.identity = w.certificate()
 	plain, secure := httptest.NewServer(handler), httptest.NewUnstartedServer(handler)
-	secure.TLS, secure.Config.ErrorLog = &tls.Config{Certificates: []tls.Certificate{w.certificate()}}, log.New(io.Discard, "", 0)
+	secure.TLS, secure.Config.ErrorLog = &tls.Config{Certificates: []tls.Certificate{w.identity}}, log.New(io.Discard, "", 0)
+	secure.TLS.NextProtos, secure.EnableHTTP2 = []string{"h2", "http/1.1"}, true
 	secure.StartTLS()
+	old := httptest.NewUnstartedServer(handler)
+	old.TLS, old.Config.ErrorLog = &tls.Config{Certificates: secure.TLS.Certificates}, secure.Config.ErrorLog
+	old.StartTLS()
+	t.Cleanup(old.Close)
 	t.Cleanup(plain.Close)
 	t.Cleanup(secure.Close)
 	w.ports = map[uint16]string{
-		80: plain.Listener.Addr().String(), 443: secure.Listener.Addr().String(),
+		80: plain.Listener.Addr().String(), 443: secure.Listener.Addr().String(), http1Port: old.Listener.Addr().String(),
 		echoPort: listen(t, func(conn net.Conn) {
 			// It answers only after a half-close.
 			heard, _ := io.ReadAll(conn)
@@ -268,4 +278,19 @@ func readLine(t testing.TB, from *bufio.Reader) string {
 	line, err := from.ReadString('\n')
 	require.NoError(t, err)
 	return strings.TrimSpace(line)
+}
+
+// open gives a port of every host a listener of its own.
+func (w *world) open(port uint16) net.Listener {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(w.t, err)
+	w.ports[port] = listener.Addr().String()
+	return listener
+}
+
+func (w *world) serveTLS(port uint16, server *http.Server) {
+	server.TLSConfig, server.ErrorLog = &tls.Config{Certificates: []tls.Certificate{w.identity}}, log.New(io.Discard, "", 0)
+	listener := w.open(port)
+	go func() { _ = server.ServeTLS(listener, "", "") }()
+	w.t.Cleanup(func() { _ = server.Close() })
 }
