@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -40,6 +41,8 @@ type Network struct {
 	names              names
 	interceptListeners interceptListeners
 	notifier           notifier
+	// hasNewTrust says that the driver has sent certificates for the next claim.
+	hasNewTrust atomic.Bool
 
 	lock sync.Mutex
 	// driver is nil until one has offered egress. changed is closed when another does.
@@ -74,9 +77,16 @@ func (n *Network) start(memory *memory) {
 	}
 }
 
-// readdress makes the variables that name the proxy lead to where it really listens.
+// readdress completes a claim's variables with what only the guest knows: where the proxy really
+// listens, and how Java finds the node's authorities.
 func (n *Network) readdress(env map[string][]byte) {
-	if n == nil || n.address == "" || n.address == guestwire.ProxyAddress {
+	if n == nil || env == nil {
+		return
+	}
+	if n.hasNewTrust.Swap(false) {
+		installTrust(env)
+	}
+	if n.address == "" || n.address == guestwire.ProxyAddress {
 		return
 	}
 	for name, value := range env {

@@ -50,7 +50,7 @@ func (w *world) user(config egress.Config, policy egress.Policy) *user {
 	files, err := proxy.TrustFiles()
 	require.NoError(w.t, err)
 	u.roots = x509.NewCertPool()
-	require.True(w.t, u.roots.AppendCertsFromPEM(files["ca-extra.pem"]))
+	require.True(w.t, u.roots.AppendCertsFromPEM(files["public/ca-extra.pem"]))
 	u.client = &http.Client{Transport: &http.Transport{Proxy: http.ProxyURL(&url.URL{Host: u.address}), TLSClientConfig: &tls.Config{RootCAs: u.roots}}}
 	w.t.Cleanup(u.client.CloseIdleConnections)
 	return u

@@ -26,6 +26,7 @@ var networkCases = []Case{
 	{Name: "OnlyALinkJoinsTwoSandboxes", Run: onlyALinkJoinsSandboxes},
 	{Name: "PortCarriesBytesBothWays", Short: true, Run: portCarriesBytes},
 	{Name: "BoundSecretNeverEntersTheSandbox", Run: boundSecretStaysOutside},
+	{Name: "ProgramsTrustTheNodeButSnapshotsDoNot", Run: programsTrustTheNode},
 	{Name: "GivenSecretsAreMaskedInStoredOutput", Run: givenSecretsAreMasked},
 	{Name: "RulesAndSecretsHoldAcrossKill9", Alone: true, Run: rulesHoldAcrossKill9},
 	{Name: "IsolationNoneRefusesWhatItCannotHold", Run: isolationNoneRefusesRules},
