@@ -93,7 +93,11 @@ func (f *spawnFlags) spawn(ctx context.Context, server *client.Client, command [
 		return api.Sandbox{}, ctx.Err()
 	}
 	// Once the request is on its way there is a sandbox to clean up, so its id must come back.
-	return server.Spawn(context.WithoutCancel(ctx), request, f.options)
+	sandbox, err := server.Spawn(context.WithoutCancel(ctx), request, f.options)
+	for _, warning := range sandbox.Warnings {
+		warn("%s", warning)
+	}
+	return sandbox, err
 }
 
 func absoluteRepo(repo string) (string, error) {

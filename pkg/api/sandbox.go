@@ -144,6 +144,8 @@ type Sandbox struct {
 	// Allow has its own network rules and its template's.
 	Allow   []string `json:"allow,omitempty"`
 	Secrets []string `json:"secrets,omitempty"`
+	// Warnings are about what will not work as it was asked for. Only the gateway's answer to a spawn has them.
+	Warnings []string `json:"warnings,omitempty"`
 	// Headers, Notes, User and OnExpiry are as in its Spawn. Facts and lists leave out the headers' values.
 	Headers  []Header          `json:"headers,omitempty"`
 	Notes    map[string]string `json:"notes,omitempty"`

@@ -26,7 +26,12 @@ func (g *gateway) spawn(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	return g.respond(w, r, http.StatusCreated, answer.Subject, "running")
+	sandbox, err := g.awaited(r, answer.Subject, "running")
+	if err != nil {
+		return err
+	}
+	sandbox.Warnings = g.secretWarnings(team, sandbox)
+	return g.writeWhole(w, r, http.StatusCreated, sandbox)
 }
 
 // hold pauses or resumes, and answers once the node has done so or cannot be asked.
@@ -109,17 +114,25 @@ var waits = map[string]func(*api.Sandbox) bool{"none": exists, "running": isSett
 
 var errBadWait = api.Invalidf("wait", "must be none, running, saved or ended")
 
-// respond sends the sandbox once it is as far as the query parameter "wait" asks.
-func (g *gateway) respond(w http.ResponseWriter, r *http.Request, status int, id, defaultWait string) error {
+// awaited returns the sandbox once it is as far as the query parameter "wait" asks.
+func (g *gateway) awaited(r *http.Request, id, defaultWait string) (api.Sandbox, error) {
 	condition := waits[cmp.Or(r.URL.Query().Get("wait"), defaultWait)]
 	if condition == nil {
-		return errBadWait
+		return api.Sandbox{}, errBadWait
 	}
 	sandbox, err := g.sandbox(r, id, condition)
 	if err != nil {
+		return api.Sandbox{}, err
+	}
+	return *g.view.withQueuePlaces(sandbox)[0], nil
+}
+
+func (g *gateway) respond(w http.ResponseWriter, r *http.Request, status int, id, defaultWait string) error {
+	sandbox, err := g.awaited(r, id, defaultWait)
+	if err != nil {
 		return err
 	}
-	return g.writeWhole(w, r, status, *g.view.withQueuePlaces(sandbox)[0])
+	return g.writeWhole(w, r, status, sandbox)
 }
 
 func (g *gateway) list(w http.ResponseWriter, r *http.Request) error {

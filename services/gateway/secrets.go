@@ -2,8 +2,10 @@ package gateway
 
 import (
 	"cmp"
+	"fmt"
 	"io"
 	"net/http"
+	"strings"
 
 	"godel.dev/godel/internal/store/vault"
 	"godel.dev/godel/internal/wire/httpapi"
@@ -51,6 +53,28 @@ func (g *gateway) setSecret(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	return httpapi.WriteJSON(w, http.StatusOK, secret)
+}
+
+// secretWarnings names each bound secret that the sandbox's rules let go to none of its hosts. It is no
+// refusal, since a rule may be added later. The node refuses a secret that is missing or cannot be given.
+func (g *gateway) secretWarnings(team api.Team, sandbox api.Sandbox) (warnings []string) {
+	if len(sandbox.Secrets) == 0 || sandbox.Isolation == api.IsolationNone {
+		return nil
+	}
+	teams, _ := netrule.Parse("allow", team.Allow)
+	own, _ := netrule.Parse("allow", sandbox.Allow)
+	for _, entry := range sandbox.Secrets {
+		name, delivery := api.SplitSecret(entry)
+		secret, err := g.vault.Describe(team.Name, name, vault.Latest)
+		if err != nil || len(secret.Hosts) == 0 || cmp.Or(delivery, api.AsPlaceholder) != api.AsPlaceholder {
+			continue
+		}
+		if hosts, _ := netrule.ParseBinding("host", secret.Hosts); !hosts.Overlaps(teams) && !hosts.Overlaps(own) {
+			warnings = append(warnings, fmt.Sprintf("the secret %s is bound to %s, which no rule allows; the sandbox needs --allow %s",
+				name, strings.Join(secret.Hosts, ", "), strings.Join(secret.Hosts, ",")))
+		}
+	}
+	return warnings
 }
 
 func logSecret[T any](g *gateway, r *http.Request, team string, verb events.Type[T], reference T) error {

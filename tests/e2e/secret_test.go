@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -141,4 +142,28 @@ func TestPrivateRepositoryOverSSH(t *testing.T) {
 	assert.JSONEq(t, "[]", blue.godel("secret", "ls", "--json"))
 	s.as("--team", "red", "--role", "viewer").fails(1, "viewer", "secret", "rm", "DEPLOY_KEY")
 	red.fails(1, "whole installation", "secret", "rotate-key")
+}
+
+func TestABoundSecretWithNoRuleIsPointedOut(t *testing.T) {
+	t.Parallel()
+	s := teamsStack(t)
+	red := s.newTeam("red")
+	s.godel("team", "set", "red", "--max-allow", "internet")
+	red.setSecret("KEY", "made-up", "--host", "api.example.test:443", "--host", "anthropic")
+	red.setSecret("UNBOUND", "made-up")
+	stderr := func(args ...string) string {
+		ended := red.try(slices.Concat(args, []string{"--secret", "KEY,UNBOUND", "--", "true"})...)
+		require.Zero(t, ended.code, ended.stderr)
+		return strings.TrimSpace(ended.stderr)
+	}
+	const warning = "godel: the secret KEY is bound to api.example.test:443, anthropic, which no rule allows; the sandbox needs --allow api.example.test:443,anthropic"
+	assert.Equal(t, warning, stderr("run"))
+	assert.Equal(t, warning, stderr("spawn", "--allow", "api.example.test:80"))
+	assert.Empty(t, stderr("run", "--allow", "api.example.test:443,anthropic"))
+	assert.Empty(t, stderr("run", "--allow", "models"), "one of its hosts will do")
+
+	red.godel("template", "build", "online", "--allow", "*.example.test", "--setup", "true")
+	assert.Empty(t, stderr("run", "--template", "online"))
+	s.godel("team", "set", "red", "--allow", "internet:443")
+	assert.Empty(t, stderr("run"))
 }

@@ -33,6 +33,15 @@ func (rules Rules) NameLoopback() bool {
 	return slices.ContainsFunc(rules, func(rule Rule) bool { return rule.kind == kindPrefix && rule.prefix.Addr().IsLoopback() })
 }
 
+// Overlaps reports whether some place and port is in both lists.
+func (rules Rules) Overlaps(others Rules) bool {
+	return slices.ContainsFunc(rules, func(rule Rule) bool {
+		return slices.ContainsFunc(others, func(other Rule) bool {
+			return rule.low <= other.high && other.low <= rule.high && (rule.holdsPlace(other) || other.holdsPlace(rule))
+		})
+	})
+}
+
 // Within returns an api.CodeForbidden error about field for the first rule that allows more than
 // the ceiling.
 func (rules Rules) Within(field string, ceiling Rules) error {

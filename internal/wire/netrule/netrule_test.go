@@ -51,7 +51,10 @@ func TestMatch(t *testing.T) {
 		{"169.254.169.254", 80, "169.254.169.254", ""},
 		{"sandbox:a:1 label:role=db:1", 1, "a.sandbox.godel.internal db.role.label.godel.internal", "b.sandbox.godel.internal web.role.label.godel.internal"},
 		{"sandbox:*", 1, "a.sandbox.godel.internal db.role.label.godel.internal", "host.godel.internal example.com"},
-		{"packages", 443, "registry.npmjs.org files.pythonhosted.org", "github.com"},
+		{"packages", 443, "registry.npmjs.org files.pythonhosted.org nodejs.org downloads.gradle.org", "github.com storage.googleapis.com"},
+		{"gradle", 443, "repo.maven.apache.org services.gradle.org github.com release-assets.githubusercontent.com", "api.github.com"},
+		{"claude-code codex", 443, "api.anthropic.com platform.claude.com api.openai.com chatgpt.com auth.openai.com", ""},
+		{"models", 443, "api.anthropic.com api.openai.com", "platform.claude.com chatgpt.com"},
 	} {
 		for host := range strings.FieldsSeq(c.yes) {
 			assert.True(t, allows(t, parse(t, c.rule), host, c.port), "%s should allow %s", c.rule, host)
@@ -61,6 +64,22 @@ func TestMatch(t *testing.T) {
 		}
 	}
 	parse(t, strings.Join(netrule.Presets(), " "))
+}
+
+func TestOverlaps(t *testing.T) {
+	for binding, c := range map[string]struct{ yes, no string }{
+		"api.example.com":       {"internet api.example.com:443 *.example.com", "example.com *.api.example.com 8.8.8.8 sandbox:* !8.8.8.8"},
+		"*.example.com:443-444": {"internet:443 a.example.com *.a.example.com:444-500 *.com", "example.com a.example.com:80 internet:445"},
+		"github":                {"git github.com:22 internet", "packages"},
+		"host.godel.internal":   {"localhost:8080 127.0.0.1", "internet *.internal"},
+		"10.0.0.1":              {"10.0.0.0/8 10.0.0.1:1", "internet 0.0.0.0/0 10.0.0.2"},
+	} {
+		for want, rules := range map[bool]string{true: c.yes, false: c.no} {
+			for rule := range strings.FieldsSeq(rules) {
+				assert.Equal(t, want, parse(t, binding).Overlaps(parse(t, rule)), "%s and %s", binding, rule)
+			}
+		}
+	}
 }
 
 func TestGuardedAddressesNeedARuleThatNamesThem(t *testing.T) {
