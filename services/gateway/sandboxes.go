@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
+	"slices"
 	"time"
 
 	"godel.dev/godel/internal/wire/httpapi"
@@ -30,7 +31,7 @@ func (g *gateway) spawn(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	sandbox.Warnings = g.secretWarnings(team, sandbox)
+	sandbox.Warnings = slices.Concat(sandbox.Warnings, g.secretWarnings(team, sandbox))
 	return g.writeWhole(w, r, http.StatusCreated, sandbox)
 }
 

@@ -25,7 +25,7 @@ type forwarder struct {
 	inTunnel  bool
 	spare     atomic.Pointer[heldConn]
 	first     sync.Once
-	transport *http.Transport
+	transport http.RoundTripper
 }
 
 func (s *Sandbox) newForwarder(tell func(string)) *forwarder {
@@ -117,7 +117,7 @@ func (f *forwarder) plan(ctx context.Context, target netrule.Target) (*route, er
 }
 
 // newTransport offers the server HTTP/2 only if the client has chosen that.
-func (f *forwarder) newTransport(first *http.Request) *http.Transport {
+func (f *forwarder) newTransport(first *http.Request) http.RoundTripper {
 	proxy := f.sandbox.proxy
 	transport := &http.Transport{
 		Proxy: func(r *http.Request) (*url.URL, error) {
@@ -131,14 +131,15 @@ func (f *forwarder) newTransport(first *http.Request) *http.Transport {
 		TLSClientConfig: proxy.upstreamTLS().Clone(), TLSHandshakeTimeout: dialTimeout, Protocols: onlyHTTP1, HTTP2: serverSideHTTP2,
 		MaxIdleConns: 2, IdleConnTimeout: time.Minute, MaxResponseHeaderBytes: maxHeaderSize,
 	}
-	if first.ProtoMajor == 2 {
-		// Streams to a server of HTTP/1.1 take a connection each. Browsers keep as many for a host.
-		transport.MaxIdleConns, transport.MaxIdleConnsPerHost = 6, 6
-		if transport.Protocols = eitherHTTP; first.TLS == nil {
-			transport.Protocols = onlyH2C
-		}
+	if first.ProtoMajor == 1 {
+		return transport
 	}
-	return transport
+	// Streams to a server of HTTP/1.1 take a connection each. Browsers keep as many for a host.
+	transport.MaxIdleConns, transport.MaxIdleConnsPerHost, transport.DialContext = 6, 6, f.dialCounted
+	if transport.Protocols = eitherHTTP; first.TLS == nil {
+		transport.Protocols = onlyH2C
+	}
+	return &streamTransport{transport: transport, turn: make(chan struct{}, 1)}
 }
 
 // dial goes where the request's route leads, whatever address the transport has in mind.
@@ -146,6 +147,10 @@ func (f *forwarder) dial(ctx context.Context, _, _ string) (net.Conn, error) {
 	if spare := f.spare.Swap(nil); spare != nil {
 		return f.lend(spare, nil)
 	}
+	// The transport lets a dial outlive its request.
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(f.open, cancel)()
 	next := ctx.Value(nextHopKey{}).(nextHop)
 	if !next.sendsToUpstream {
 		return f.lend(f.sandbox.follow(ctx, *next.route))

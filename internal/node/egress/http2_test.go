@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/http"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -79,9 +80,7 @@ func TestEveryStreamIsChecked(t *testing.T) {
 	_, err = io.CopyN(io.Discard, download.Body, 16<<20)
 	require.NoError(t, err, "the other streams go on")
 	assert.Equal(t, "hello from api.example.test", u.get(http2Server+"/hello", placeholder))
-	u.lock.Lock()
-	assert.Len(t, u.dialed, 1)
-	u.lock.Unlock()
+	assert.Equal(t, 1, u.dials())
 
 	require.NoError(t, u.sandbox.SetPolicy(allow()))
 	_, err = io.Copy(io.Discard, download.Body)
@@ -108,6 +107,63 @@ func TestStreamsCountAsConnections(t *testing.T) {
 	assert.Equal(t, egress.MaxConnections-3, streams, "they are on three connections")
 	cancel()
 	require.Eventually(t, func() bool { return strings.HasPrefix(u.get(http2Server+"/hello", ""), "hello") }, patience, poll)
+}
+
+func (u *user) dialHTTP2(address string) *http.ClientConn {
+	conn, err := u.client.Transport.(*http.Transport).NewClientConn(u.t.Context(), "https", address)
+	require.NoError(u.t, err)
+	u.t.Cleanup(func() { _ = conn.Close() })
+	return conn
+}
+
+func (w *world) dials() int {
+	w.lock.Lock()
+	defer w.lock.Unlock()
+	return len(w.dialed)
+}
+
+func TestABurstOfStreamsSharesAConnection(t *testing.T) {
+	u := newHTTP2User(t)
+	u.client.Transport = u.dialHTTP2("api.example.test:443")
+	var burst sync.WaitGroup
+	for range 100 {
+		burst.Go(func() { assert.Equal(t, "hello from api.example.test", u.get(http2Server+"/hello", placeholder)) })
+	}
+	burst.Wait()
+	assert.Equal(t, 1, u.dials())
+}
+
+func TestCancelledStreamsLeaveFewHandshakes(t *testing.T) {
+	u := newHTTP2User(t)
+	var handshakes atomic.Int64
+	u.ports[9443] = listen(t, func(conn net.Conn) {
+		if _, err := conn.Read(make([]byte, 1)); err == nil {
+			handshakes.Add(1)
+			_, _ = io.Copy(io.Discard, conn)
+		}
+	})
+	conn := u.dialHTTP2("api.example.test:9443")
+	var refused atomic.Bool
+	for !refused.Load() {
+		ctx, cancel := context.WithCancel(t.Context())
+		before := handshakes.Load()
+		require.LessOrEqual(t, before, int64(egress.MaxConnections))
+		go func() {
+			if response, err := conn.RoundTrip(u.request(ctx, http2Server+":9443", placeholder)); err == nil {
+				refused.Store(response.StatusCode == http.StatusServiceUnavailable)
+				_ = response.Body.Close()
+			}
+		}()
+		assert.Eventually(t, func() bool { return handshakes.Load() > before || refused.Load() }, patience, poll/10)
+		cancel()
+	}
+	require.NoError(t, conn.Close())
+	for range 20 {
+		require.Eventually(t, func() bool {
+			status, _, _ := u.connect("a.example.test:22")
+			return strings.Contains(status, "200")
+		}, patience, poll, "they end with the client's connection")
+	}
 }
 
 // countedZeros is an endless body.
@@ -157,9 +213,7 @@ func TestAnEarlyConnectionOutlastsTheServersPatience(t *testing.T) {
 			dropped <- struct{}{}
 		}
 	}})
-	conn, err := u.client.Transport.(*http.Transport).NewClientConn(t.Context(), "https", "api.example.test:9443")
-	require.NoError(t, err)
-	defer conn.Close()
+	conn := u.dialHTTP2("api.example.test:9443")
 	select {
 	case <-dropped:
 	case <-time.After(patience):

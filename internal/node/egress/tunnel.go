@@ -94,7 +94,7 @@ func (s *Sandbox) intercept(client, upstream *heldConn, scheme string, spoken *h
 			fail(w, r, s.refuse(target, refusef(api.RefusedWrongHost, "", "a request for %.300q came on a connection to %s", r.Host, target)), tell)
 			return
 		}
-		// A stream takes the buffers of a connection, and with a server of HTTP/1.1 a socket too.
+		// A stream takes the buffers of a connection.
 		if r.ProtoMajor == 2 {
 			if err := s.admit(); err != nil {
 				fail(w, r, err, tell)
