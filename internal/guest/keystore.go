@@ -37,8 +37,14 @@ func encodeKeystore(certificates [][]byte) []byte {
 	const magic, version, trustedEntry = 0xfeedfeed, 2, 2
 	slices.SortFunc(certificates, bytes.Compare)
 	certificates = slices.CompactFunc(certificates, bytes.Equal)
-	order := binary.BigEndian
-	store := order.AppendUint32(order.AppendUint32(order.AppendUint32(nil, magic), version), uint32(len(certificates)))
+	// The checksum covers the password in UTF-16 and two words of the format's own, and then the store.
+	const salt, entryOverhead = "\x00c\x00h\x00a\x00n\x00g\x00e\x00i\x00tMighty Aphrodite", 40
+	size := 2*len(salt) + sha1.Size
+	for _, certificate := range certificates {
+		size += entryOverhead + len(certificate)
+	}
+	order, store := binary.BigEndian, append(make([]byte, 0, size), salt...)
+	store = order.AppendUint32(order.AppendUint32(order.AppendUint32(store, magic), version), uint32(len(certificates)))
 	for index, certificate := range certificates {
 		alias := "root-" + strconv.Itoa(index)
 		store = append(order.AppendUint16(order.AppendUint32(store, trustedEntry), uint16(len(alias))), alias...)
@@ -46,7 +52,6 @@ func encodeKeystore(certificates [][]byte) []byte {
 		store = append(order.AppendUint64(store, 0), jksCertificate...)
 		store = append(order.AppendUint32(store, uint32(len(certificate))), certificate...)
 	}
-	// The password is in UTF-16, and the words after it are the format's own.
-	sum := sha1.Sum(append([]byte("\x00c\x00h\x00a\x00n\x00g\x00e\x00i\x00tMighty Aphrodite"), store...)) //nolint:gosec // As above.
-	return append(store, sum[:]...)
+	sum := sha1.Sum(store) //nolint:gosec // As above.
+	return append(store[len(salt):], sum[:]...)
 }

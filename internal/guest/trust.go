@@ -107,6 +107,8 @@ func installJavaStore(securityDirs []string) (linked bool, err error) {
 		certificates = append(certificates, block.Bytes)
 	}
 	linked = len(securityDirs) > 0
+	// A distribution's JDKs share one store.
+	stores := map[string]bool{}
 	for _, dir := range securityDirs {
 		link, own := filepath.Join(dir, "jssecacerts"), filepath.Join(dir, "cacerts")
 		if target, _ := os.Readlink(link); target != guestwire.JavaStoreFile {
@@ -115,7 +117,11 @@ func installJavaStore(securityDirs []string) (linked bool, err error) {
 			}
 			linked = !inWorkspace(dir) && os.Symlink(guestwire.JavaStoreFile, link) == nil && linked
 		}
-		store, _ := readRegular(own)
+		own, _ = filepath.EvalSymlinks(own)
+		stores[own] = true
+	}
+	for path := range stores {
+		store, _ := readRegular(path)
 		certificates = append(certificates, certificatesInKeystore(store)...)
 	}
 	return linked, writePrivateFile(guestwire.JavaStoreFile, bytes.NewReader(encodeKeystore(certificates)))
