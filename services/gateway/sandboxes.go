@@ -82,7 +82,7 @@ func (g *gateway) stop(w http.ResponseWriter, r *http.Request) error {
 		return g.discard(w, r, sandbox.ID)
 	}
 	if hasEnded(sandbox) && !sandbox.Unsaved() {
-		return g.respond(w, r, http.StatusOK, sandbox.ID, "ended")
+		return g.respond(w, r, sandbox.ID, "ended")
 	}
 	if text := r.URL.Query().Get("grace"); text != "" {
 		grace, err := api.ParseDuration(text)
@@ -98,7 +98,7 @@ func (g *gateway) stop(w http.ResponseWriter, r *http.Request) error {
 	if _, err := ask(g, r, sandbox.Team, events.StopRequest, sandbox.ID, data); err != nil {
 		return err
 	}
-	return g.respond(w, r, http.StatusOK, sandbox.ID, "ended")
+	return g.respond(w, r, sandbox.ID, "ended")
 }
 
 func (g *gateway) get(w http.ResponseWriter, r *http.Request) error {
@@ -108,7 +108,7 @@ func (g *gateway) get(w http.ResponseWriter, r *http.Request) error {
 	if cmp.Or(r.URL.Query().Get("wait"), "none") == "none" {
 		_, _ = g.sandbox(r.WithContext(ctx), r.PathValue("sandbox"), func(sandbox *api.Sandbox) bool { return hasEnded(sandbox) == hasFinished(sandbox) })
 	}
-	return g.respond(w, r, http.StatusOK, r.PathValue("sandbox"), "none")
+	return g.respond(w, r, r.PathValue("sandbox"), "none")
 }
 
 var waits = map[string]func(*api.Sandbox) bool{"none": exists, "running": isSettled, "saved": hasEnded, "ended": hasFinished}
@@ -128,12 +128,12 @@ func (g *gateway) awaited(r *http.Request, id, defaultWait string) (api.Sandbox,
 	return *g.view.withQueuePlaces(sandbox)[0], nil
 }
 
-func (g *gateway) respond(w http.ResponseWriter, r *http.Request, status int, id, defaultWait string) error {
+func (g *gateway) respond(w http.ResponseWriter, r *http.Request, id, defaultWait string) error {
 	sandbox, err := g.awaited(r, id, defaultWait)
 	if err != nil {
 		return err
 	}
-	return g.writeWhole(w, r, status, sandbox)
+	return g.writeWhole(w, r, http.StatusOK, sandbox)
 }
 
 func (g *gateway) list(w http.ResponseWriter, r *http.Request) error {

@@ -78,7 +78,7 @@ func (g *gateway) restore(w http.ResponseWriter, r *http.Request) error {
 	if sandbox.Generation == undo.Generation || sandbox.From != undo.Restores {
 		return cmp.Or(snapshotError(undo), error(api.Errorf(api.CodeConflict, "sandbox %s was stopped, or restored by another request, meanwhile", sandbox.ID)))
 	}
-	return g.respond(w, r, http.StatusOK, sandbox.ID, "running")
+	return g.respond(w, r, sandbox.ID, "running")
 }
 
 func (k known) showsSnapshot(caller api.Caller, snapshot api.Snapshot) bool {

@@ -169,7 +169,7 @@ func (g *gateway) markPulled(w http.ResponseWriter, r *http.Request) error {
 			return err
 		}
 	}
-	return g.respond(w, r, http.StatusOK, sandbox.ID, "none")
+	return g.respond(w, r, sandbox.ID, "none")
 }
 
 // discard deletes what is kept of an ended sandbox.
@@ -192,7 +192,7 @@ func (g *gateway) discard(w http.ResponseWriter, r *http.Request, id string) err
 	if err := g.blobs.Remove(id); err != nil {
 		slog.Warn("a discarded sandbox's blobs were not removed", "sandbox", id, "error", err)
 	}
-	return g.respond(w, r, http.StatusOK, id, "none")
+	return g.respond(w, r, id, "none")
 }
 
 // pruneBlobs removes those of sandboxes that are no longer kept. Any gateway may do so at any time.

@@ -1,6 +1,7 @@
 package egress
 
 import (
+	"errors"
 	"io"
 
 	"godel.dev/godel/internal/base/mask"
@@ -46,7 +47,7 @@ func (m *maskedFrames) fill(scratch []byte) (err error) {
 		}
 	}
 	count, err := io.ReadAtLeast(m.rest.payload, scratch[:min(uint64(len(scratch)), m.rest.size)], 1)
-	if err == io.EOF {
+	if errors.Is(err, io.EOF) {
 		return io.ErrUnexpectedEOF
 	}
 	m.buffer = m.masker.Append(m.buffer, scratch[:count])
