@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
+	"slices"
 	"time"
 
 	"godel.dev/godel/internal/wire/httpapi"
@@ -26,7 +27,12 @@ func (g *gateway) spawn(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	return g.respond(w, r, http.StatusCreated, answer.Subject, "running")
+	sandbox, err := g.awaited(r, answer.Subject, "running")
+	if err != nil {
+		return err
+	}
+	sandbox.Warnings = slices.Concat(sandbox.Warnings, g.secretWarnings(team, sandbox))
+	return g.writeWhole(w, r, http.StatusCreated, sandbox)
 }
 
 // hold pauses or resumes, and answers once the node has done so or cannot be asked.
@@ -76,7 +82,7 @@ func (g *gateway) stop(w http.ResponseWriter, r *http.Request) error {
 		return g.discard(w, r, sandbox.ID)
 	}
 	if hasEnded(sandbox) && !sandbox.Unsaved() {
-		return g.respond(w, r, http.StatusOK, sandbox.ID, "ended")
+		return g.respond(w, r, sandbox.ID, "ended")
 	}
 	if text := r.URL.Query().Get("grace"); text != "" {
 		grace, err := api.ParseDuration(text)
@@ -92,7 +98,7 @@ func (g *gateway) stop(w http.ResponseWriter, r *http.Request) error {
 	if _, err := ask(g, r, sandbox.Team, events.StopRequest, sandbox.ID, data); err != nil {
 		return err
 	}
-	return g.respond(w, r, http.StatusOK, sandbox.ID, "ended")
+	return g.respond(w, r, sandbox.ID, "ended")
 }
 
 func (g *gateway) get(w http.ResponseWriter, r *http.Request) error {
@@ -102,24 +108,32 @@ func (g *gateway) get(w http.ResponseWriter, r *http.Request) error {
 	if cmp.Or(r.URL.Query().Get("wait"), "none") == "none" {
 		_, _ = g.sandbox(r.WithContext(ctx), r.PathValue("sandbox"), func(sandbox *api.Sandbox) bool { return hasEnded(sandbox) == hasFinished(sandbox) })
 	}
-	return g.respond(w, r, http.StatusOK, r.PathValue("sandbox"), "none")
+	return g.respond(w, r, r.PathValue("sandbox"), "none")
 }
 
 var waits = map[string]func(*api.Sandbox) bool{"none": exists, "running": isSettled, "saved": hasEnded, "ended": hasFinished}
 
 var errBadWait = api.Invalidf("wait", "must be none, running, saved or ended")
 
-// respond sends the sandbox once it is as far as the query parameter "wait" asks.
-func (g *gateway) respond(w http.ResponseWriter, r *http.Request, status int, id, defaultWait string) error {
+// awaited returns the sandbox once it is as far as the query parameter "wait" asks.
+func (g *gateway) awaited(r *http.Request, id, defaultWait string) (api.Sandbox, error) {
 	condition := waits[cmp.Or(r.URL.Query().Get("wait"), defaultWait)]
 	if condition == nil {
-		return errBadWait
+		return api.Sandbox{}, errBadWait
 	}
 	sandbox, err := g.sandbox(r, id, condition)
 	if err != nil {
+		return api.Sandbox{}, err
+	}
+	return *g.view.withQueuePlaces(sandbox)[0], nil
+}
+
+func (g *gateway) respond(w http.ResponseWriter, r *http.Request, id, defaultWait string) error {
+	sandbox, err := g.awaited(r, id, defaultWait)
+	if err != nil {
 		return err
 	}
-	return g.writeWhole(w, r, status, *g.view.withQueuePlaces(sandbox)[0])
+	return g.writeWhole(w, r, http.StatusOK, sandbox)
 }
 
 func (g *gateway) list(w http.ResponseWriter, r *http.Request) error {
