@@ -37,10 +37,12 @@ The exit code is the command's, 124 after --timeout or --ttl, or 125 if Godel it
 			return err
 		}
 		sayIfQueued(sandbox)
+		finishWarnings := watchWarnings(ctx, server, sandbox.ID, flags.request.TTY != nil)
 		err = console.attached(ctx, server, sandbox.ID, func(streams client.Streams) error {
 			return followRuns(ctx, server, sandbox, streams)
 		})
-		if sandbox, err = endRun(ctx, server, sandbox, err); sandbox.Work != nil && sandbox.Work.Changed && !*quiet {
+		sandbox, err = endRun(ctx, server, sandbox, err)
+		if finishWarnings(sandbox); sandbox.Work != nil && sandbox.Work.Changed && !*quiet {
 			warn("the work is saved; get it with `godel pull %s`", sandbox.ID)
 		}
 		if err != nil {

@@ -204,6 +204,7 @@ func (f *spawnFlags) awaitStart(ctx context.Context, server *client.Client, admi
 		_, stopErr := server.Stop(context.WithoutCancel(ctx), admitted.ID, client.StopOptions{NoWait: true})
 		return sandbox, errors.Join(err, stopErr)
 	}
+	warnOfStart(sandbox)
 	return sandbox, cmp.Or(err, sandbox.StartError())
 }
 

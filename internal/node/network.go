@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 
 	"godel.dev/godel/internal/node/egress"
+	"godel.dev/godel/internal/node/gitcache/gitauth"
 	"godel.dev/godel/internal/node/guestclient"
 	"godel.dev/godel/internal/service/telemetry"
 	"godel.dev/godel/internal/state/control"
@@ -24,6 +25,7 @@ type network struct {
 	journal  journal
 	record   *recordFile
 	secrets  *secrets
+	source   *sourceServer
 	dialLink func(context.Context, netrule.Link, uint16) (net.Conn, error)
 
 	// egress is nil at isolation none, and once it is closed.
@@ -35,6 +37,7 @@ type network struct {
 func egressPolicy(stored *record) egress.Policy {
 	ordered := stored.policy()
 	policy := egress.Policy{Allow: slices.Concat(ordered.Team, ordered.Own), Limited: ordered.Limited, Ceiling: slices.Concat(ordered.Ceiling, ordered.Team), Headers: ordered.Headers}
+	policy.HostPorts = stored.RemotePorts
 	for _, secret := range stored.Secrets {
 		if secret.Delivery == api.AsPlaceholder {
 			if policy.Secrets == nil {
@@ -58,8 +61,9 @@ func (n *network) open(stored *record) (err error) {
 		return nil
 	}
 	hooks := egress.Hooks{Report: n.logDecisions, Secret: n.secrets.boundValue, TeamSecret: n.secrets.latest, Link: n.dialLink}
+	hooks.Services = []egress.Service{n.source.service()}
 	if telemetry.IsTracing() {
-		hooks.Collector = telemetry.NewRelay(n.spec.ID, n.spec.Team).Dial
+		hooks.Services = append(hooks.Services, egress.Collector(telemetry.NewRelay(n.spec.ID, n.spec.Team).Dial))
 	}
 	policy, err := n.openPolicy(stored)
 	if err != nil {
@@ -68,6 +72,23 @@ func (n *network) open(stored *record) (err error) {
 	n.egress, err = n.proxy.Sandbox(policy, hooks)
 	n.opened.Store(n.egress)
 	return err
+}
+
+// noteRemotes has a fetch from a remote on the host's loopback say which rule it needs.
+func (n *network) noteRemotes(stored *record, servers []gitauth.Server) error {
+	for _, server := range servers {
+		if target, err := netrule.ParseTarget(server.Host, server.Port); err == nil && target.Address.IsLoopback() {
+			stored.RemotePorts = append(stored.RemotePorts, server.Port)
+		}
+	}
+	if n.egress == nil || len(stored.RemotePorts) == 0 {
+		return nil
+	}
+	policy, err := n.openPolicy(stored)
+	if err != nil {
+		return err
+	}
+	return n.egress.SetPolicy(policy)
 }
 
 func (n *network) close() {

@@ -40,6 +40,10 @@ type record struct {
 	Commit   string `json:"commit,omitempty"`
 	Checkout string `json:"checkout,omitempty"`
 	Store    string `json:"store,omitempty"`
+	// RemotePorts are those of the checkout's remotes on the host's loopback.
+	RemotePorts []uint16 `json:"remote_ports,omitempty"`
+	// Warnings are for the report of its start.
+	Warnings []string `json:"warnings,omitempty"`
 	// Uncommitted, CheckoutLayers and Image are as in a lineage. Layers are the fetched folders that it stands on.
 	Uncommitted    bool     `json:"uncommitted,omitempty"`
 	CheckoutLayers int      `json:"checkout_layers,omitempty"`

@@ -54,7 +54,7 @@ func newSandbox(n *node, order control.StartOrder, cause api.Cause) *sandbox {
 	s.record = &recordFile{spec: spec, dir: n.recordDir()}
 	s.guest = &guestConn{spec: spec, backend: n.backend, record: s.record, changes: &s.changes}
 	s.secrets = &secrets{spec: spec, vault: n.storage.vault, journal: n.journal, record: s.record}
-	s.network = &network{spec: spec, proxy: n.proxy, journal: n.journal, record: s.record, secrets: s.secrets, dialLink: s.dialLink}
+	s.network = &network{spec: spec, proxy: n.proxy, journal: n.journal, record: s.record, secrets: s.secrets, source: newSourceServer(s), dialLink: s.dialLink}
 	s.idle = &idleTracker{spec: spec, journal: n.journal}
 	s.executions = &executions{spec: spec, backend: n.backend, journal: n.journal, record: s.record, secrets: s.secrets, idle: s.idle}
 	s.job = &jobOutput{

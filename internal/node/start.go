@@ -138,7 +138,8 @@ func (s *starter) fetchCheckout(ctx context.Context) error {
 		s.draft.CheckoutLayers = len(layers)
 	}
 	s.workspace.Checkout, s.draft.Commit, s.draft.Checkout = checkout, checkout.Commit(), checkout.Key()
-	return nil
+	s.draft.Warnings = append(s.draft.Warnings, checkout.Warnings()...)
+	return s.network.noteRemotes(&s.draft, checkout.Servers())
 }
 
 // claimInstance returns a bound instance. A warm one may have gone bad while it waited, so only the

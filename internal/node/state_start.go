@@ -100,7 +100,7 @@ func (s *sandbox) adopt(ctx context.Context) state {
 func (s *sandbox) goLive(ctx context.Context, output *guestclient.Output) {
 	stored := s.record.get()
 	s.job.startCopying(ctx, output)
-	started := control.StartReport{Ref: s.Ref, Commit: stored.Commit, Warm: stored.Warm, Instance: stored.Instance}
+	started := control.StartReport{Ref: s.Ref, Commit: stored.Commit, Warm: stored.Warm, Instance: stored.Instance, Warnings: stored.Warnings}
 	if s.node.journal.observe(ctx, control.ObservedStart.New(s.observationMeta(), started)) != nil {
 		return
 	}

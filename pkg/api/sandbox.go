@@ -166,6 +166,8 @@ type Sandbox struct {
 	Monitor string `json:"monitor,omitempty"`
 	// Instance is the name under which its node's driver has its processes and files.
 	Instance string `json:"instance,omitempty"`
+	// Warnings say what its start could not do as asked, and why, such as a submodule that is not filled.
+	Warnings []string `json:"warnings,omitempty"`
 	// Warm says that the sandbox came from the warm pool.
 	Warm      bool      `json:"warm,omitempty"`
 	CreatedAt time.Time `json:"created_at"`

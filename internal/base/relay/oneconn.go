@@ -6,6 +6,13 @@ import "net"
 // ends the server's loop. The connection is served until it is closed.
 func ListenerOf(conn net.Conn) net.Listener { return &oneConnListener{conn: conn} }
 
+// ServePipe returns a connection to a server in this process, such as an http.Server's Serve.
+func ServePipe(serve func(net.Listener) error) net.Conn {
+	ours, theirs := net.Pipe()
+	go func() { _ = serve(ListenerOf(ours)) }()
+	return theirs
+}
+
 type oneConnListener struct {
 	conn  net.Conn
 	given bool

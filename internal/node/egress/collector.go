@@ -1,6 +1,6 @@
 package egress
 
-import "godel.dev/godel/internal/wire/netrule"
+import "net"
 
 // The collector is where a sandbox's programs send their spans. It is in the node's own process, and needs no rule.
 const (
@@ -8,12 +8,10 @@ const (
 	collectorPort = 4318
 )
 
-// CollectorEnvironment points OpenTelemetry's SDKs at Hooks.Collector.
+// CollectorEnvironment points OpenTelemetry's SDKs at the Collector.
 func CollectorEnvironment() map[string]string {
 	return map[string]string{"OTEL_EXPORTER_OTLP_TRACES_ENDPOINT": "http://" + collectorHost + ":4318/v1/traces", "OTEL_EXPORTER_OTLP_TRACES_PROTOCOL": "http/protobuf"}
 }
 
-// isCollector takes the port 0 of a lookup too.
-func (s *Sandbox) isCollector(target netrule.Target) bool {
-	return s.hooks.Collector != nil && target.Name == collectorHost && (target.Port == collectorPort || target.Port == 0)
-}
+// Collector is the Service that takes a sandbox's spans.
+func Collector(dial func() net.Conn) Service { return Service{collectorHost, collectorPort, dial} }

@@ -21,6 +21,9 @@ type Policy struct {
 	// Secrets has a binding for each secret whose placeholder is replaced. A binding allows nothing.
 	Secrets map[string]api.SecretBinding
 	Headers []api.Header
+	// HostPorts are ports of the node's loopback that programs are known to mean, such as a git remote's.
+	// They allow nothing, but a connection to one is refused with the rule that it needs.
+	HostPorts []uint16
 }
 
 // policy is a Policy that has been read. It never changes.
@@ -29,6 +32,7 @@ type policy struct {
 	limited        bool
 	secrets        []binding
 	headers        []headerRule
+	hostPorts      []uint16
 }
 
 type binding struct {
@@ -38,7 +42,7 @@ type binding struct {
 }
 
 func (p Policy) parse() (*policy, error) {
-	parsed := &policy{limited: p.Limited}
+	parsed := &policy{limited: p.Limited, hostPorts: p.HostPorts}
 	var errs []error
 	// The lists of several owners together may be longer than one of them may be.
 	for part := range slices.Chunk(p.Allow, api.MaxRules) {
@@ -67,6 +71,12 @@ func (p *policy) bound(target netrule.Target) (bound []binding) {
 		}
 	}
 	return bound
+}
+
+// meansHost reports whether a loopback address on which nothing listens in the sandbox is the node's.
+func (p *policy) meansHost(target netrule.Target) bool {
+	_, named := p.allow.Match(target)
+	return named || slices.Contains(p.hostPorts, target.Port)
 }
 
 // node is what the address guard knows of the machine that it runs on.

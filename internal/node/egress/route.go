@@ -30,11 +30,11 @@ type route struct {
 	// addresses is empty for a link, and for a name that only the upstream proxy can resolve.
 	addresses   []netip.Addr
 	viaUpstream bool
-	toCollector bool
+	service     *Service
 }
 
 func (r *route) evaluate(by *policy, on node) *refusal {
-	if r.toCollector {
+	if r.service != nil {
 		return nil
 	}
 	_, refused := by.evaluate(r.target, on)
@@ -66,9 +66,9 @@ func (s *Sandbox) refuse(target netrule.Target, refused *refusal) error {
 
 // plan makes and records the decision about a target.
 func (s *Sandbox) plan(ctx context.Context, target netrule.Target, permitted func()) (*route, error) {
-	if s.isCollector(target) {
+	if service := s.service(target); service != nil {
 		permitted()
-		return &route{target: target, toCollector: true}, nil
+		return &route{target: target, service: service}, nil
 	}
 	rule, err := s.permit(target)
 	if err != nil {
@@ -173,8 +173,8 @@ func (s *Sandbox) follow(ctx context.Context, taken route) (*heldConn, error) {
 	var conn net.Conn
 	var err error
 	switch link, isLink := taken.target.Link(); {
-	case taken.toCollector:
-		conn = s.hooks.Collector()
+	case taken.service != nil:
+		conn = taken.service.Dial()
 	case isLink && s.hooks.Link == nil:
 		err = api.Errorf(api.CodeUnsupported, "this node does not link sandboxes")
 	case isLink:

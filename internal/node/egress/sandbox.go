@@ -26,8 +26,8 @@ type Hooks struct {
 	// Link connects to a port of another sandbox, after a rule has allowed that. It must look only
 	// within the sandbox's own team.
 	Link func(ctx context.Context, link netrule.Link, port uint16) (net.Conn, error)
-	// Collector connects to where the sandbox's spans go.
-	Collector func() net.Conn
+	// Services are the node's own servers for this sandbox.
+	Services []Service
 }
 
 // Sandbox is one sandbox's way out. It is a guestclient.Egress.
@@ -96,13 +96,16 @@ func (s *Sandbox) reset(unwanted func(*heldConn) bool) {
 	}
 }
 
-// ReachesHostLoopback reports whether a rule names the node's loopback.
-func (s *Sandbox) ReachesHostLoopback() bool { return s.policy.Load().allow.NameLoopback() }
+// ReachesHostLoopback reports whether a rule or one of the policy's HostPorts names the node's loopback.
+func (s *Sandbox) ReachesHostLoopback() bool {
+	current := s.policy.Load()
+	return current.allow.NameLoopback() || len(current.hostPorts) > 0
+}
 
 // Lookup returns nil if a rule allows the name on some port, and the name exists.
 func (s *Sandbox) Lookup(name string) error {
 	target, err := parseTarget(name, 0)
-	if err != nil || target.Name == "" || s.isCollector(target) {
+	if err != nil || target.Name == "" || s.service(target) != nil {
 		// The node's loopback is judged once the port is known, so that a refusal names a narrow rule.
 		return err
 	}
@@ -126,7 +129,7 @@ func (s *Sandbox) Connect(host string, port uint16, permitted func(), accept fun
 	if port == 0 {
 		return errNoPort
 	}
-	if _, named := s.policy.Load().allow.Match(target); !named && target.Address.IsLoopback() && host != netrule.HostLoopback {
+	if target.Address.IsLoopback() && host != netrule.HostLoopback && !s.policy.Load().meansHost(target) {
 		// The program means its own loopback, where a server that is not up yet is no refusal.
 		return api.Errorf(api.CodeUnavailable, "nothing listens on %s", target)
 	}

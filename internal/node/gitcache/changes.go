@@ -9,7 +9,6 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"syscall"
 
@@ -49,7 +48,7 @@ type comparer struct {
 }
 
 func (c *comparer) compare(ctx context.Context, source git.Layout, prefix string, base content) error {
-	runner := source.Runner().WithEnv("GIT_ALTERNATE_OBJECT_DIRECTORIES=" + strconv.Quote(c.objects))
+	runner := borrowing(source.Runner().Offline(), c.objects)
 	suspects, settings, err := findSuspects(ctx, runner, source.Format, base.Commit)
 	if err != nil {
 		return err

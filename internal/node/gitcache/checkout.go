@@ -3,11 +3,13 @@ package gitcache
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
+	"godel.dev/godel/internal/node/gitcache/gitauth"
 	"godel.dev/godel/internal/workspace/git"
 	"godel.dev/godel/pkg/api"
 )
@@ -29,6 +31,29 @@ func (k *Checkout) Commit() string { return k.resolved.Content.Commit }
 
 // Store returns the folder to mount at git.StoreMount. It holds objects and nothing else.
 func (k *Checkout) Store() string { return k.repo.store() }
+
+// Warnings say which submodules are empty, and why.
+func (k *Checkout) Warnings() []string {
+	// They go into the log.
+	const most = 10
+	unfilled := k.resolved.Unfilled
+	if len(unfilled) <= most {
+		return unfilled
+	}
+	return append(slices.Clone(unfilled[:most]), fmt.Sprintf("%d more submodules are not filled", len(unfilled)-most))
+}
+
+// Servers returns where the remotes lead.
+func (k *Checkout) Servers() (servers []gitauth.Server) {
+	for _, r := range k.view.Remotes.List {
+		for _, address := range slices.Concat(r.URLs, r.PushURLs) {
+			if server, err := gitauth.ParseServer(address); err == nil {
+				servers = append(servers, server)
+			}
+		}
+	}
+	return servers
+}
 
 // Key names the checkout, also over restarts. Checkouts with the same key have the same layers, so
 // it changes with the source's branches and tags as well as with the commit.
@@ -66,7 +91,7 @@ func (k *Checkout) BranchLayer(dir, branch string) error {
 	if err := checkBranch(branch); err != nil {
 		return err
 	}
-	if err := git.WriteFiles(filepath.Join(dir, ".git"), branchFiles(branch, k.Commit())); err != nil {
+	if err := git.WriteFiles(filepath.Join(dir, ".git"), k.branchLayerFiles(branch)); err != nil {
 		return err
 	}
 	return normalise(dir, k.repo.cache.options.Owner)

@@ -1,20 +1,14 @@
 package gitcache
 
 import (
-	"cmp"
 	"context"
-	"errors"
-	"fmt"
-	"path/filepath"
 	"slices"
-	"strings"
 
 	"godel.dev/godel/internal/workspace/git"
-	"godel.dev/godel/pkg/api"
 )
 
-// maxSubmodules bounds the work that one hostile repository can ask for.
-const maxSubmodules = 1000
+// contentVersion changes whenever older records lack something that checkouts now need.
+const contentVersion = 2
 
 // content is what a checkout of a commit consists of. The store has all of it.
 type content struct {
@@ -23,12 +17,6 @@ type content struct {
 	Shallow    []string
 	LFS        []lfsFile
 	Submodules []submodule
-}
-
-// submodule is one that a checkout has initialised.
-type submodule struct {
-	Name, Path, URL string
-	Content         content
 }
 
 // resolved is the content that one source gives for a commit.
@@ -40,10 +28,14 @@ type resolved struct {
 	Awaited []string
 	// Remotes are the addresses of the submodules on servers, if there was a credential.
 	Remotes []string
+	// Unfilled has a sentence for each submodule that stays empty.
+	Unfilled []string
+	// Stamps tell whether local submodules still have the same remotes.
+	Stamps []stamp
 }
 
 func (r *repository) contentName(from origin, commit string) string {
-	return contentPrefix + digest(from.public, commit, r.cache.variant)
+	return contentPrefix + digest(from.public, commit, r.cache.variant, contentVersion)
 }
 
 // cachedContent returns nil if there is work to do first.
@@ -58,7 +50,7 @@ func (r *repository) cachedContent(from origin, commit string) *resolved {
 		}
 		r.contents[name] = record
 	}
-	if slices.ContainsFunc(r.contents[name].Awaited, func(path string) bool { return git.Exists(path) }) {
+	if slices.ContainsFunc(r.contents[name].Awaited, func(path string) bool { return git.Exists(path) }) || !areCurrent(r.contents[name].Stamps) {
 		return nil
 	}
 	r.lastCommits[from.public] = commit
@@ -82,7 +74,9 @@ func (r *repository) content(ctx context.Context, from origin, commit string) (*
 		if err != nil {
 			return nil, err
 		}
-		record := &resolved{Content: found, TreeID: digest(found, r.cache.variant), Awaited: g.awaited, Remotes: sortedSet(g.remotes)}
+		record := &resolved{
+			Content: found, TreeID: digest(found, r.cache.variant), Awaited: g.awaited, Remotes: sortedSet(g.remotes), Unfilled: g.unfilled, Stamps: g.stamps,
+		}
 		name := r.contentName(from, commit)
 		if err := r.cache.saveRecord(r.path("state", name), record); err != nil {
 			return nil, err
@@ -100,6 +94,8 @@ type contentBuilder struct {
 	git        git.Runner
 	awaited    []string
 	remotes    []string
+	unfilled   []string
+	stamps     []stamp
 	submodules int
 }
 
@@ -113,12 +109,16 @@ func (g *contentBuilder) find(ctx context.Context, from origin, commit string) (
 	if found, ok, err := g.derive(ctx, from, commit, g.repo.cachedContent(from, last)); ok || err != nil {
 		return found, err
 	}
-	return g.gather(ctx, from, commit)
+	return g.gather(ctx, from, commit, "")
 }
 
-func (g *contentBuilder) gather(ctx context.Context, from origin, commit string) (content, error) {
+// gather is for the checkout itself, or for the submodule whose path, with a slash, is prefix.
+func (g *contentBuilder) gather(ctx context.Context, from origin, commit, prefix string) (content, error) {
 	shallow, err := g.repo.fetch(ctx, from, []string{commit}, addTips)
 	if err != nil {
+		return content{}, err
+	}
+	if err := g.repo.completeCommit(ctx, from, commit); err != nil {
 		return content{}, err
 	}
 	entries, err := g.git.Tree(ctx, commit)
@@ -131,80 +131,6 @@ func (g *contentBuilder) gather(ctx context.Context, from origin, commit string)
 			return found, err
 		}
 	}
-	found.Submodules, err = g.gatherSubmodules(ctx, from, entries)
+	found.Submodules, err = g.gatherSubmodules(ctx, from, entries, prefix)
 	return found, err
-}
-
-func (g *contentBuilder) gatherSubmodules(ctx context.Context, from origin, entries []git.Entry) ([]submodule, error) {
-	at := slices.IndexFunc(entries, func(entry git.Entry) bool { return entry.Path == ".gitmodules" && isFileMode(entry.Mode) })
-	if at < 0 {
-		return nil, nil
-	}
-	declared, err := g.git.Submodules(ctx, "--blob="+entries[at].ID)
-	if err != nil {
-		return nil, err
-	}
-	var found []submodule
-	for _, entry := range entries {
-		module, ok := declared[entry.Path]
-		if entry.Mode != git.Gitlink || !ok || !git.ValidPath(entry.Path) || !isSafeName(module.Name, found) {
-			continue
-		}
-		if g.submodules++; g.submodules > maxSubmodules {
-			return nil, fmt.Errorf("there are more than %d submodules", maxSubmodules)
-		}
-		sub := submodule{Name: module.Name, Path: entry.Path}
-		subFrom, wanted, err := g.submoduleOrigin(ctx, from, entry, module)
-		if wanted && err == nil {
-			sub.URL = subFrom.public
-			if subFrom.credential != nil && !api.IsLocalRepo(subFrom.address) {
-				g.remotes = append(g.remotes, subFrom.address)
-			}
-			if sub.Content, err = g.gather(ctx, subFrom, entry.ID); err != nil {
-				err = errors.New(subFrom.redact(err))
-			}
-			found = append(found, sub)
-		}
-		if err != nil {
-			return nil, fmt.Errorf("submodule %q: %w", entry.Path, err)
-		}
-	}
-	return found, nil
-}
-
-// isSafeName reports whether .git/modules/NAME is a folder of its own. Like git, the cache
-// ignores a submodule with any other name.
-func isSafeName(name string, taken []submodule) bool {
-	return git.ValidPath(name) && !strings.Contains(name, `\`) && !slices.ContainsFunc(taken, func(other submodule) bool {
-		a, b := strings.ToLower(name), strings.ToLower(other.Name)
-		return a == b || git.Nested(a, b)
-	})
-}
-
-// submoduleOrigin says where to get a submodule, unless it is to stay empty.
-func (g *contentBuilder) submoduleOrigin(ctx context.Context, from origin, link git.Entry, module git.Submodule) (sub origin, wanted bool, err error) {
-	if from.local != nil && from.local.WorkTree != "" {
-		dir := filepath.Join(from.local.WorkTree, link.Path)
-		if !git.Exists(dir, ".git") {
-			g.awaited = append(g.awaited, filepath.Join(dir, ".git"))
-			return origin{}, false, nil
-		}
-		layout, ok := git.Locate(dir)
-		if !ok || !git.IsRealDir(from.local.WorkTree, link.Path) {
-			return origin{}, false, nil
-		}
-		if commit, err := lookupCommit(ctx, layout.Runner(), link.ID); commit != "" || err != nil {
-			sub = localOrigin(layout)
-			sub.access, sub.credential = from.access, from.credential
-			return sub, true, cmp.Or(err, sub.checkAccess())
-		}
-		// The user's copy is behind. It knows best where it came from.
-		if address, _ := layout.Runner().Output(ctx, "config", "--get", "remote.origin.url"); address != "" {
-			module.URL = address
-		}
-	} else if module.Update == "none" || module.URL == "" {
-		return origin{}, false, nil
-	}
-	sub, err = from.submodule(module.URL)
-	return sub, true, err
 }

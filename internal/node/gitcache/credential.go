@@ -101,7 +101,7 @@ func (r *repository) confirmSubmodules(ctx context.Context, from origin, address
 	var subs []origin
 	var asked []string
 	for _, address := range addresses {
-		sub, err := from.submodule(address)
+		sub, err := from.linked(address)
 		if err != nil {
 			return err
 		}

@@ -18,6 +18,9 @@ func (g *contentBuilder) derive(ctx context.Context, from origin, commit string,
 	if found.Shallow, err = g.repo.fetch(ctx, from, []string{commit}, addTips); err != nil {
 		return content{}, false, err
 	}
+	if err := g.repo.completeCommit(ctx, from, commit); err != nil {
+		return content{}, false, err
+	}
 	changes, err := diffTrees(ctx, g.git, found.Commit, commit)
 	if err != nil || len(changes) > maxSmallChange(found.Files) {
 		return content{}, false, err
@@ -40,7 +43,7 @@ func (g *contentBuilder) derive(ctx context.Context, from origin, commit string,
 	if hasPointer || err != nil {
 		return content{}, false, err
 	}
-	found.Commit, g.awaited, g.remotes = commit, other.Awaited, other.Remotes
+	found.Commit, g.awaited, g.remotes, g.unfilled, g.stamps = commit, other.Awaited, other.Remotes, other.Unfilled, other.Stamps
 	return found, true, nil
 }
 

@@ -18,6 +18,8 @@ var storeSettings = []string{"core.sharedRepository=0644", "core.fsync=none"}
 type fetched struct {
 	// Tips are sorted. The store has their history, down to the Shallow commits.
 	Tips, Shallow []string
+	// Partial says that the origin is or was a partial clone, so that the history may lack trees and blobs.
+	Partial bool
 }
 
 // tipPolicy says whether a fetch's ids supersede the recorded tips, which keeps that list short.
@@ -74,10 +76,14 @@ func (r *repository) fetch(ctx context.Context, from origin, ids []string, polic
 	if err := s.assume(known); err != nil {
 		return nil, err
 	}
-	if !s.copyFew(ctx, from.local, missing, known) {
-		if err := r.runFetch(ctx, s, from, missing); err != nil {
-			return nil, err
-		}
+	isPartial := from.local != nil && (known.Partial || from.isPartial())
+	if isPartial {
+		err = s.copyPartial(ctx, *from.local, missing, known)
+	} else if !s.copyFew(ctx, from.local, missing, known) {
+		err = r.runFetch(ctx, s, from, missing)
+	}
+	if err != nil {
+		return nil, err
 	}
 	if err := r.takeObjects(s); err != nil {
 		return nil, err
@@ -89,21 +95,19 @@ func (r *repository) fetch(ctx context.Context, from origin, ids []string, polic
 	if policy == addTips {
 		ids = sortedSet(known.Tips, ids)
 	}
-	known = &fetched{Tips: ids, Shallow: sortedSet(strings.Fields(string(boundary)))}
+	known = &fetched{Tips: ids, Shallow: sortedSet(strings.Fields(string(boundary))), Partial: isPartial}
 	return known.Shallow, r.cache.saveRecord(r.fetchedPath(from), known)
 }
 
 func (r *repository) runFetch(ctx context.Context, s scratch, from origin, ids []string) error {
-	settings := append([]string{"fetch.writeCommitGraph=false", "transfer.bundleURI=false"}, storeSettings...)
+	var settings []string
 	if from.local != nil {
 		// Nothing crosses a network, so looking for new deltas and compressing hard would only cost time.
-		settings = append(settings, "remote."+remoteName+".uploadpack=git -c pack.window=0 -c pack.compression=1 upload-pack")
+		settings = append(settings, "remote."+remoteName+".uploadpack="+git.OfflineCommand+" -c pack.window=0 -c pack.compression=1 upload-pack")
 	}
 	get := func(refspecs ...string) error {
 		return r.connect(ctx, s, from, func(runner git.Runner) error {
-			_, err := runner.WithConfig(settings...).Feed(ctx, lines(refspecs), "fetch", "--quiet", "--no-tags", "--no-prune", "--no-recurse-submodules",
-				"--no-write-fetch-head", "--no-auto-gc", "--update-shallow", "--stdin", "--end-of-options", remoteName)
-			return err
+			return fetchInto(ctx, runner.WithConfig(settings...), refspecs, "--update-shallow")
 		})
 	}
 	err := get(ids...)
@@ -111,6 +115,14 @@ func (r *repository) runFetch(ctx context.Context, s scratch, from origin, ids [
 	if err != nil && strings.Contains(err.Error(), "unadvertised object") && get("+refs/heads/*:refs/all/heads/*", "+refs/tags/*:refs/all/tags/*") == nil {
 		err = get(ids...)
 	}
+	return err
+}
+
+// fetchInto runs the fetch of a runner from connect.
+func fetchInto(ctx context.Context, runner git.Runner, refspecs []string, option string) error {
+	runner = runner.WithConfig("fetch.writeCommitGraph=false", "transfer.bundleURI=false").WithConfig(storeSettings...)
+	_, err := runner.Feed(ctx, lines(refspecs), "fetch", "--quiet", "--no-tags", "--no-prune", "--no-recurse-submodules",
+		"--no-write-fetch-head", "--no-auto-gc", option, "--stdin", "--end-of-options", remoteName)
 	return err
 }
 

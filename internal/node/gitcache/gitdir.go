@@ -2,10 +2,8 @@ package gitcache
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"godel.dev/godel/internal/workspace/fsmonitor"
@@ -22,19 +20,13 @@ const lfsConfig = `[filter "lfs"]
 	skipdownloaderrors = true
 `
 
-var configEscaper = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
-
-// quote makes any text one value or subsection name in a configuration file.
-func quote(text string) string { return `"` + configEscaper.Replace(text) + `"` }
-
 // commonFiles returns what the git directories of a checkout and of its submodules both hold,
 // apart from the index.
-func (c *Cache) commonFiles(of content, format git.Format, url, store string) map[string]string {
-	var config strings.Builder
-	config.WriteString(format.Config(false))
-	fmt.Fprintf(&config, "[remote \"origin\"]\n\turl = %s\n\tfetch = +refs/heads/*:refs/remotes/origin/*\n", quote(url))
+func (c *Cache) commonFiles(of content, format git.Format, remotesConfig, store string) map[string]string {
+	var config configText
+	config.WriteString(format.Config(false) + remotesConfig)
 	for _, sub := range of.Submodules {
-		fmt.Fprintf(&config, "[submodule %s]\n\tactive = true\n\turl = %s\n", quote(sub.Name), quote(sub.URL))
+		config.section("submodule", sub.Name, "active", "true", "url", append(sub.Remotes.named("origin").URLs, sub.self(store))[0])
 	}
 	if c.hasLFS {
 		config.WriteString(lfsConfig)
@@ -54,7 +46,7 @@ func (c *Cache) commonFiles(of content, format git.Format, url, store string) ma
 func (k *Checkout) gitDirFiles(store, branch string) map[string]string {
 	v, of := k.view, k.resolved.Content
 	of.Shallow = sortedSet(of.Shallow, v.Shallow)
-	files := k.repo.cache.commonFiles(of, v.Format, k.from.public, store)
+	files := k.repo.cache.commonFiles(of, v.Format, v.Remotes.config(selfURL(k.from.public, store, ""))+v.upstreamConfig(), store)
 	if isMonitored(of, store) {
 		files["config"] += fsmonitor.Include
 	}
@@ -65,26 +57,26 @@ func (k *Checkout) gitDirFiles(store, branch string) map[string]string {
 	if of.Commit == "" {
 		maps.Copy(files, branchFiles(cmp.Or(v.Default, "main"), ""))
 	}
-	// Branches sort before tags, both before and after they are renamed.
-	var packed strings.Builder
-	packed.WriteString("# pack-refs with: peeled fully-peeled sorted \n")
-	for _, ref := range slices.Sorted(maps.Keys(v.Refs)) {
-		id := v.Refs[ref]
-		if name, ok := strings.CutPrefix(ref, "refs/heads/"); ok {
-			ref = "refs/remotes/origin/" + name
-		}
-		fmt.Fprintln(&packed, id, ref)
-		if peeled := v.Peeled[id]; peeled != "" {
-			fmt.Fprintln(&packed, "^"+peeled)
-		}
+	refs := v.checkoutRefs()
+	for symref, target := range v.checkoutSymrefs(refs) {
+		files[symref] = "ref: " + target + "\n"
 	}
-	files["packed-refs"] = packed.String()
-	if tip := v.Refs["refs/heads/"+v.Default]; tip != "" {
-		files["refs/remotes/origin/HEAD"] = "ref: refs/remotes/origin/" + v.Default + "\n"
-		files["config"] += fmt.Sprintf("[branch %s]\n\tremote = origin\n\tmerge = %s\n", quote(v.Default), quote("refs/heads/"+v.Default))
-		// Not packed, so that a layer above can hide it.
-		if !git.Nested(branch, v.Default) {
-			files["refs/heads/"+v.Default] = tip + "\n"
+	maps.DeleteFunc(refs, func(ref, _ string) bool { return git.Nested(ref, branchRefs+branch) })
+	files["packed-refs"] = v.packRefs(refs)
+	// Not packed, so that a layer above can hide it.
+	if tip := v.Refs[branchRefs+v.Default]; tip != "" && !git.Nested(branch, v.Default) {
+		files[branchRefs+v.Default] = tip + "\n"
+	}
+	return files
+}
+
+// branchLayerFiles are branchFiles, and the packed refs if one of those is in the branch's way.
+func (k *Checkout) branchLayerFiles(branch string) map[string]string {
+	files := branchFiles(branch, k.Commit())
+	for ref := range k.view.Refs {
+		if name, isBranch := strings.CutPrefix(ref, branchRefs); isBranch && git.Nested(name, branch) {
+			files["packed-refs"] = k.gitDirFiles(git.StoreMount, branch)["packed-refs"]
+			break
 		}
 	}
 	return files

@@ -20,8 +20,7 @@ func (s scratch) copyFew(ctx context.Context, source *git.Layout, ids []string, 
 		return false
 	}
 	revisions := lines(ids) + "--not\n" + lines(known.Tips)
-	// With no protocol allowed, a partial clone cannot fetch what it lacks into the source.
-	runner := source.Runner().WithEnv("GIT_ALLOW_PROTOCOL=", "GIT_GRAFT_FILE="+os.DevNull)
+	runner := source.Runner().Offline().WithEnv("GIT_GRAFT_FILE=" + os.DevNull)
 	var pack smallPack
 	err := runner.Pipe(ctx, strings.NewReader(revisions), &pack, "pack-objects", "--revs", "--stdout", "--quiet", "--window=0", "--compression=0")
 	if err != nil || len(pack) < headerSize || binary.BigEndian.Uint32(pack[countOffset:]) >= unpackLimit {

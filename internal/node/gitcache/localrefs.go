@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -107,13 +108,18 @@ func stampOf(path string) stamp {
 	return stamp{Path: path, Inode: stat.Ino, Size: stat.Size, Changed: stat.Ctim.Nano()}
 }
 
-// stampRefs covers all that a view shows. Git renames each ref into place, so folders suffice.
+// areCurrent reports whether none of the stamped paths has changed.
+func areCurrent(stamps []stamp) bool {
+	return !slices.ContainsFunc(stamps, func(s stamp) bool { return stampOf(s.Path) != s })
+}
+
+// stampRefs covers all that a view shows, but for the configuration. Git renames each ref into place, so folders suffice.
 func stampRefs(source *git.Layout) []stamp {
 	stamps := []stamp{stampOf(filepath.Join(source.GitDir, "HEAD")), stampOf(filepath.Join(source.GitDir, "reftable"))}
 	for _, name := range []string{"packed-refs", "reftable", "info/exclude", "info/attributes"} {
 		stamps = append(stamps, stampOf(filepath.Join(source.CommonDir, name)))
 	}
-	for _, name := range []string{"refs/heads", "refs/tags"} {
+	for _, name := range []string{branchRefs, tagRefs, trackingRefs} {
 		_ = filepath.WalkDir(filepath.Join(source.CommonDir, name), func(path string, entry os.DirEntry, _ error) error {
 			if entry == nil || entry.IsDir() {
 				stamps = append(stamps, stampOf(path))

@@ -89,6 +89,13 @@ func (o origin) checkAccess() error {
 }
 
 func parseSource(repo string) (origin, error) {
+	if path, isFileURL := strings.CutPrefix(repo, "file://"); isFileURL {
+		// Git cannot serve a partial clone.
+		if layout, ok := git.Locate(path); ok && git.HasPromisorPacks(objectsOf(layout)) {
+			layout.WorkTree = ""
+			return localOrigin(layout), nil
+		}
+	}
 	if !filepath.IsAbs(repo) {
 		return parseURL(repo)
 	}
@@ -170,8 +177,15 @@ func splitSCP(text string) (host, path string) {
 	return host, path
 }
 
-// submodule returns the origin that a URL in o's .gitmodules names.
-func (o origin) submodule(address string) (sub origin, err error) {
+// nested returns the origin of a submodule that is checked out in o's work tree.
+func (o origin) nested(layout git.Layout) (origin, error) {
+	sub := localOrigin(layout)
+	sub.access, sub.credential = o.access, o.credential
+	return sub, sub.checkAccess()
+}
+
+// linked returns the origin that o names: by a URL in its .gitmodules, or as a promisor remote.
+func (o origin) linked(address string) (sub origin, err error) {
 	if strings.HasPrefix(address, "./") || strings.HasPrefix(address, "../") {
 		address = resolveRelative(o.address, address)
 	}

@@ -68,6 +68,11 @@ func (r *repository) push(ctx context.Context, to origin, work Push) (owned bool
 	if err := s.assume(known); err != nil {
 		return false, err
 	}
+	if known.Partial {
+		if err := s.assumePartial(); err != nil {
+			return false, err
+		}
+	}
 	pulled, err := gitwork.Pull(ctx, work.Bundle, gitwork.Target{Repo: s.WorkTree, SandboxID: "push", Base: base})
 	if err != nil {
 		return false, err
@@ -93,7 +98,7 @@ func (work Push) send(ctx context.Context, runner git.Runner, to origin, commit 
 	args, refspecs := []string{"push", "--quiet", "--no-verify", "--no-follow-tags", "--no-signed", "--recurse-submodules=no"}, []string{commit + ":" + branch}
 	if to.local != nil {
 		// Whatever the source allows others, the agent's files must not land in its work tree.
-		args = append(args, "--receive-pack=git -c receive.denyCurrentBranch=refuse -c receive.autogc=false receive-pack")
+		args = append(args, "--no-thin", "--receive-pack="+git.OfflineCommand+" -c receive.denyCurrentBranch=refuse -c receive.autogc=false receive-pack")
 	}
 	if isHeld && work.Replace {
 		if err := runner.Run(ctx, "fetch", "--quiet", "--no-tags", "--no-recurse-submodules", "--no-auto-gc", "--update-shallow", "--end-of-options", remoteName, branch); err != nil {

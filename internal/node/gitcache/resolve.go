@@ -18,7 +18,7 @@ func (r *repository) resolveRef(ctx context.Context, from origin, ref string) (v
 		return nil, "", refError("%q is not a branch, a tag or a commit", ref)
 	}
 	if from.local == nil && from.credential == nil && git.IsID(ref) && r.cachedContent(from, ref) != nil {
-		if v = r.lastView(from); v != nil {
+		if v = r.lastView(from); v != nil && v.Version == viewVersion {
 			return v, ref, nil
 		}
 	}
@@ -49,7 +49,7 @@ func (r *repository) resolveLocal(ctx context.Context, from origin, v *view, ref
 	// A burst of spawns on a new commit should not start a process each.
 	revision := cmp.Or(id, ref)
 	return share(ctx, r.fetching, from.job("revision", revision), func(ctx context.Context) (string, error) {
-		return lookupCommit(ctx, from.local.Runner(), revision)
+		return lookupCommit(ctx, from.local.Runner().Offline(), revision)
 	})
 }
 

@@ -22,7 +22,7 @@ func (r *repository) newScratch(format git.Format) (scratch, error) {
 	s := scratch{git.Layout{WorkTree: dir, GitDir: gitDir, CommonDir: gitDir, Format: format}}
 	files := map[string]string{
 		"HEAD": "ref: refs/heads/godel-unborn\n", "refs/": "", "objects/pack/": "",
-		"config":                  format.Config(false) + "[lfs]\n\tstorage = lfs\n",
+		"config":                  scratchConfig(format),
 		"objects/info/alternates": r.path("store", "objects") + "\n",
 	}
 	if err := git.WriteFiles(gitDir, files); err != nil {
@@ -66,6 +66,15 @@ func (s scratch) assume(known *fetched) error {
 		files["shallow"] = lines(known.Shallow)
 	}
 	return git.WriteFiles(s.GitDir, files)
+}
+
+// assumePartial lets git accept that objects which the store's promisor packs refer to are missing.
+func (s scratch) assumePartial() error {
+	return git.WriteFiles(s.GitDir, map[string]string{"config": scratchConfig(s.Format) + git.PromisorConfig})
+}
+
+func scratchConfig(format git.Format) string {
+	return format.Config(false) + "[lfs]\n\tstorage = lfs\n"
 }
 
 func lines(items []string) string { return strings.Join(items, "\n") + "\n" }

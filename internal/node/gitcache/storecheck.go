@@ -95,7 +95,7 @@ func (r *repository) reviewRecords(ctx context.Context) error {
 	}
 	for path, known := range fetches {
 		// The commits at which the remaining history is cut off are still the same.
-		if err := r.cache.saveRecord(path, &fetched{Shallow: known.Shallow}); err != nil {
+		if err := r.cache.saveRecord(path, &fetched{Shallow: known.Shallow, Partial: known.Partial}); err != nil {
 			return err
 		}
 	}
@@ -110,7 +110,9 @@ func (r *repository) reviewRecords(ctx context.Context) error {
 // needs are objects with their history, down to the shallow commits, and LFS objects.
 type needs struct {
 	ids, shallow []string
-	lfs          []lfsFile
+	// checkedOut are the commits of which even a partial store has every file.
+	checkedOut []string
+	lfs        []lfsFile
 }
 
 func (n *needs) addHistory(shallow []string, ids ...string) {
@@ -120,6 +122,7 @@ func (n *needs) addHistory(shallow []string, ids ...string) {
 func (n *needs) addContent(of content) {
 	if of.Commit != "" {
 		n.addHistory(of.Shallow, of.Commit)
+		n.checkedOut = append(n.checkedOut, of.Commit)
 	}
 	n.lfs = append(n.lfs, of.LFS...)
 	for _, sub := range of.Submodules {
@@ -143,7 +146,17 @@ func (r *repository) holds(ctx context.Context, n needs) (bool, error) {
 	if err := s.assume(&fetched{Shallow: sortedSet(n.shallow)}); err != nil {
 		return false, err
 	}
-	_, err = s.isolated().Feed(ctx, lines(n.ids), "rev-list", "--objects", "--quiet", "--stdin")
+	walk := func(ids []string, options ...string) error {
+		_, err := s.isolated().Offline().Feed(ctx, lines(ids), append([]string{"rev-list", "--objects", "--quiet", "--stdin"}, options...)...)
+		return err
+	}
+	if !git.HasPromisorPacks(r.path("store", "objects")) {
+		err = walk(n.ids)
+	} else if err = walk(n.checkedOut, "--no-walk"); err == nil {
+		if err = s.assumePartial(); err == nil {
+			err = walk(n.ids, "--missing=allow-promisor")
+		}
+	}
 	if _, failed := errors.AsType[*git.Error](err); failed {
 		return false, nil
 	}

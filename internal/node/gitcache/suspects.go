@@ -3,8 +3,6 @@ package gitcache
 import (
 	"cmp"
 	"context"
-	"path"
-	"slices"
 	"strings"
 
 	"golang.org/x/sync/errgroup"
@@ -27,21 +25,11 @@ type workTreeSettings struct {
 }
 
 func readSettings(ctx context.Context, runner git.Runner) (workTreeSettings, error) {
-	settings := workTreeSettings{fileMode: true}
-	listing, err := runner.Output(ctx, "config", "-z", "--list")
-	for _, record := range git.Records(listing) {
-		key, value, hasValue := strings.Cut(record, "\n")
-		isTrue := !hasValue || !slices.Contains([]string{"false", "no", "off", "0", ""}, strings.ToLower(value))
-		switch filter, isFilter := strings.CutPrefix(key, "filter."); {
-		case isFilter:
-			settings.filters = append(settings.filters, strings.TrimSuffix(filter, path.Ext(filter)))
-		case key == "core.sparsecheckout":
-			settings.sparse = isTrue
-		case key == "core.filemode":
-			settings.fileMode = isTrue
-		}
-	}
-	return settings, err
+	config, err := readConfig(ctx, runner)
+	return workTreeSettings{
+		sparse: isTrue(config.value("core", "", "sparsecheckout")), filters: config.subsections("filter"),
+		fileMode: isTrue(cmp.Or(config.value("core", "", "filemode"), "true")),
+	}, err
 }
 
 // findSuspects looks at the tracked files and for untracked ones side by side. It uses git's
@@ -59,7 +47,7 @@ func findSuspects(ctx context.Context, runner git.Runner, format git.Format, com
 		}
 		// Filters are programs, and git-lfs writes into the repository.
 		unfiltered := runner
-		for _, filter := range sortedSet(settings.filters) {
+		for _, filter := range settings.filters {
 			unfiltered = unfiltered.WithoutFilter(filter)
 		}
 		raw, err = unfiltered.Output(ctx, "diff-index", "--raw", "-z", "--no-renames", "--ignore-submodules=dirty", cmp.Or(commit, format.EmptyTree()), "--")

@@ -107,7 +107,7 @@ func (w *treeWriter) initSubmodule(super git.Layout, sub submodule) (git.Layout,
 	if err != nil {
 		return layout, err
 	}
-	files := w.repo.cache.commonFiles(sub.Content, layout.Format, sub.URL, w.store)
+	files := w.repo.cache.commonFiles(sub.Content, layout.Format, sub.Remotes.config(sub.self(w.store)), w.store)
 	files["config"] += "[core]\n\tworktree = " + quote(toWorkTree) + "\n"
 	return layout, errors.Join(git.WriteFiles(layout.GitDir, files),
 		git.WriteFiles(layout.WorkTree, map[string]string{".git": "gitdir: " + toGitDir + "\n"}))

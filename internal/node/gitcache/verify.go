@@ -23,6 +23,10 @@ func verifierOf(name string) verifier {
 		return func(file *os.File, _ int64) bool { return git.IsLooseObject(file, id) }
 	}
 	id, kind, _ := strings.Cut(strings.TrimPrefix(name, "objects/pack/pack-"), ".")
+	if git.IsID(id) && kind == "promisor" {
+		// Only its name counts.
+		return func(*os.File, int64) bool { return true }
+	}
 	if !git.IsID(id) || (kind != "pack" && kind != "idx" && kind != "rev") {
 		return nil
 	}

@@ -12,7 +12,7 @@ import (
 	"godel.dev/godel/internal/workspace/git"
 )
 
-const viewVersion = 1
+const viewVersion = 2
 
 // view is a source's branches and tags at one moment. The store has all of them.
 type view struct {
@@ -22,25 +22,28 @@ type view struct {
 	// Head is "" while HEAD is unborn. Default is a branch's short name, or "".
 	Head, Default string
 	Refs          map[string]string
+	// Tracking has a local source's remote-tracking branches, and Symrefs those that name another.
+	Tracking, Symrefs map[string]string
+	Remotes           remotes
 	// Peeled maps an annotated tag's id to what it points at.
 	Peeled  map[string]string
 	Shallow []string
 	// Exclude and Attributes are the files of those names in a local source's info folder.
 	Exclude, Attributes string
-	// Stamps tell whether a local source still looks like this.
-	Stamps []stamp
+	// Stamps tell whether a local source still looks like this, and ConfigStamps whether it still has these Remotes.
+	Stamps, ConfigStamps []stamp
 	// Version is viewVersion, unless the record lacks something that views now have.
 	Version int
 }
 
 func (v *view) isCurrent() bool {
-	return v != nil && v.Version == viewVersion && len(v.Stamps) > 0 && !slices.ContainsFunc(v.Stamps, func(s stamp) bool { return stampOf(s.Path) != s })
+	return v != nil && v.Version == viewVersion && len(v.Stamps) > 0 && areCurrent(v.Stamps) && areCurrent(v.ConfigStamps)
 }
 
 func (v *view) peel(id string) string { return cmp.Or(v.Peeled[id], id) }
 
 func (v *view) tips() []string {
-	tips := slices.Collect(maps.Values(v.Refs))
+	tips := slices.AppendSeq(slices.Collect(maps.Values(v.Refs)), maps.Values(v.Tracking))
 	if v.Head != "" {
 		tips = append(tips, v.Head)
 	}
@@ -67,7 +70,7 @@ func (r *repository) currentView(ctx context.Context, from origin) (*view, error
 		if last.isCurrent() {
 			return last, nil
 		}
-		v, err := r.fetchView(ctx, from)
+		v, err := r.fetchView(ctx, from, last)
 		if err != nil {
 			return nil, err
 		}
@@ -83,9 +86,11 @@ func (r *repository) currentView(ctx context.Context, from origin) (*view, error
 	})
 }
 
-func (r *repository) fetchView(ctx context.Context, from origin) (*view, error) {
+func (r *repository) fetchView(ctx context.Context, from origin, last *view) (*view, error) {
 	v := &view{Version: viewVersion, Format: git.SHA1, Refs: map[string]string{}, Peeled: map[string]string{}}
+	patterns := []string{"HEAD", branchRefs + "*", tagRefs + "*"}
 	if from.local != nil {
+		patterns, v.Tracking, v.Symrefs = append(patterns, trackingRefs+"*"), map[string]string{}, map[string]string{}
 		// Stamped first, so that a change during the fetch is noticed next time.
 		v.Stamps, v.Format = stampRefs(from.local), from.local.Format
 		exclude, _ := os.ReadFile(filepath.Join(from.local.CommonDir, "info", "exclude"))
@@ -93,7 +98,7 @@ func (r *repository) fetchView(ctx context.Context, from origin) (*view, error) 
 		head, _ := os.ReadFile(filepath.Join(from.local.GitDir, "HEAD"))
 		v.Exclude, v.Attributes, v.Default = string(exclude), string(attributes), branchIn(string(head))
 	}
-	listing, err := r.listRemote(ctx, from, "HEAD", "refs/heads/*", "refs/tags/*")
+	listing, err := r.listRemote(ctx, from, patterns...)
 	if err != nil {
 		return nil, err
 	}
@@ -101,8 +106,30 @@ func (r *repository) fetchView(ctx context.Context, from origin) (*view, error) 
 	if v.Shallow, err = r.fetch(ctx, from, v.tips(), replaceTips); err != nil {
 		return nil, err
 	}
-	v.ID = digest(from.public, v.Format, v.Default, v.Refs, v.Shallow, v.Exclude, v.Attributes)
+	if err := r.findRemotes(ctx, from, v, last); err != nil {
+		return nil, err
+	}
+	v.ID = digest(from.public, v.Format, v.Default, v.Refs, v.Tracking, v.Symrefs, v.Remotes, v.Shallow, v.Exclude, v.Attributes)
 	return v, nil
+}
+
+// findRemotes saves a new commit the process that reads the configuration.
+func (r *repository) findRemotes(ctx context.Context, from origin, v, last *view) (err error) {
+	if last != nil && len(last.ConfigStamps) > 0 && areCurrent(last.ConfigStamps) && (last.Remotes.Filter != "") == r.fetched(from).Partial {
+		v.Remotes, v.ConfigStamps = last.Remotes, last.ConfigStamps
+		return nil
+	}
+	v.Remotes, v.ConfigStamps, err = r.remotesOf(ctx, from)
+	return err
+}
+
+// remotesOf follows a fetch from the origin.
+func (r *repository) remotesOf(ctx context.Context, from origin) (remotes, []stamp, error) {
+	if from.local == nil {
+		return remotesOfURL(from.public), nil, nil
+	}
+	config, stamps, err := readStampedConfig(ctx, *from.local)
+	return readRemotes(*from.local, config, r.fetched(from).Partial), stamps, err
 }
 
 // branchIn returns the branch that "ref: refs/heads/NAME" names, or "".
@@ -118,14 +145,19 @@ func (v *view) parse(listing string) {
 	for line := range strings.SplitSeq(listing, "\n") {
 		value, ref, _ := strings.Cut(line, "\t")
 		tag, isPeeled := strings.CutSuffix(ref, "^{}")
+		isTracking := v.Tracking != nil && strings.HasPrefix(ref, trackingRefs) && git.ValidRef(ref)
 		switch {
 		case !git.IsID(value):
 			if ref == "HEAD" {
 				v.Default = branchIn(value)
+			} else if isTracking {
+				v.Symrefs[ref] = strings.TrimPrefix(value, "ref: ")
 			}
 			continue
 		case ref == "HEAD":
 			v.Head = value
+		case isTracking && v.Symrefs[ref] == "":
+			v.Tracking[ref] = value
 		case isPeeled && v.Refs[tag] != "":
 			v.Peeled[v.Refs[tag]] = value
 		case git.ValidRef(ref) && (strings.HasPrefix(ref, "refs/heads/") || strings.HasPrefix(ref, "refs/tags/")):

@@ -45,10 +45,8 @@ func NewRelay(sandbox, team string) *Relay {
 
 // Dial returns a connection to the relay.
 func (r *Relay) Dial() net.Conn {
-	ours, theirs := net.Pipe()
 	server := &http.Server{Handler: r, ReadTimeout: 30 * time.Second, IdleTimeout: 5 * time.Minute}
-	go func() { _ = server.Serve(relay.ListenerOf(ours)) }()
-	return theirs
+	return relay.ServePipe(server.Serve)
 }
 
 func (r *Relay) ServeHTTP(w http.ResponseWriter, request *http.Request) {

@@ -48,6 +48,8 @@ type StartReport struct {
 	Warm   bool   `json:"warm,omitempty"`
 	// Instance is the driver's name for it.
 	Instance string `json:"instance,omitempty"`
+	// Warnings are as in api.Sandbox.
+	Warnings []string `json:"warnings,omitempty"`
 }
 
 // EndReport says how a sandbox ended. Error is set if it failed.

@@ -13,6 +13,7 @@ import (
 	"os"
 	"os/exec"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -32,6 +33,8 @@ type Runner struct {
 	// Tethered ends git and its helpers if this process dies. One that waits for a server would
 	// otherwise wait for ever.
 	Tethered bool
+
+	secretConfig [][2]string
 }
 
 // WithEnv returns a copy of r with more variables.
@@ -43,6 +46,13 @@ func (r Runner) WithEnv(variables ...string) Runner {
 // WithConfig returns a copy of r with more settings.
 func (r Runner) WithConfig(settings ...string) Runner {
 	r.Config = slices.Concat(r.Config, settings)
+	return r
+}
+
+// WithSecretConfig is WithConfig for keys and values that must stay out of git's arguments, which every
+// user of the host can read. WithConfig's settings win.
+func (r Runner) WithSecretConfig(settings ...[2]string) Runner {
+	r.secretConfig = slices.Concat(r.secretConfig, settings)
 	return r
 }
 
@@ -179,10 +189,18 @@ func (r Runner) environment() []string {
 	env = append(env, "LC_ALL=C", "GIT_OPTIONAL_LOCKS=0", "GIT_NO_REPLACE_OBJECTS=1",
 		"GIT_TERMINAL_PROMPT=0", "SSH_ASKPASS_REQUIRE=never", "GCM_INTERACTIVE=never")
 	if r.Isolated {
-		env = append(env, "GIT_CONFIG_NOSYSTEM=1", "GIT_ATTR_NOSYSTEM=1", "GIT_CONFIG_COUNT=0",
+		env = append(env, "GIT_CONFIG_NOSYSTEM=1", "GIT_ATTR_NOSYSTEM=1",
 			"HOME="+os.DevNull, "XDG_CONFIG_HOME="+os.DevNull, "GIT_CONFIG_GLOBAL="+os.DevNull)
 	}
-	return append(env, r.Env...)
+	var count int
+	if !r.Isolated {
+		count, _ = strconv.Atoi(os.Getenv("GIT_CONFIG_COUNT"))
+	}
+	for _, setting := range r.secretConfig {
+		env = append(env, fmt.Sprintf("GIT_CONFIG_KEY_%d=%s", count, setting[0]), fmt.Sprintf("GIT_CONFIG_VALUE_%d=%s", count, setting[1]))
+		count++
+	}
+	return slices.Concat(env, []string{"GIT_CONFIG_COUNT=" + strconv.Itoa(count)}, r.Env)
 }
 
 // tail keeps the end of stderr, whose length a remote server can choose.

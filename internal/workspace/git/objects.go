@@ -19,21 +19,32 @@ func Records(output string) []string {
 
 // Lookup returns the id of the object that each revision names, or "" where there is none.
 func (r Runner) Lookup(ctx context.Context, revisions ...string) ([]string, error) {
+	ids, _, err := r.describe(ctx, revisions)
+	return ids, err
+}
+
+// Kinds returns the type of the object that each revision names, or "" where there is none.
+func (r Runner) Kinds(ctx context.Context, revisions ...string) ([]string, error) {
+	_, kinds, err := r.describe(ctx, revisions)
+	return kinds, err
+}
+
+func (r Runner) describe(ctx context.Context, revisions []string) (ids, kinds []string, err error) {
 	output, err := r.Feed(ctx, strings.Join(revisions, "\n")+"\n", "cat-file", "--batch-check=%(objectname) %(objecttype)")
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	ids := strings.Split(output, "\n")
-	if len(ids) != len(revisions) {
-		return nil, fmt.Errorf("git gave %d answers for %d revisions", len(ids), len(revisions))
+	answers := strings.Split(output, "\n")
+	if len(answers) != len(revisions) {
+		return nil, nil, fmt.Errorf("git gave %d answers for %d revisions", len(answers), len(revisions))
 	}
-	for i, line := range ids {
-		id, kind, _ := strings.Cut(line, " ")
-		if ids[i] = ""; IsID(id) && (kind == "commit" || kind == "tree" || kind == "blob" || kind == "tag") {
-			ids[i] = id
+	ids, kinds = make([]string, len(answers)), make([]string, len(answers))
+	for i, line := range answers {
+		if id, kind, _ := strings.Cut(line, " "); IsID(id) && (kind == "commit" || kind == "tree" || kind == "blob" || kind == "tag") {
+			ids[i], kinds[i] = id, kind
 		}
 	}
-	return ids, nil
+	return ids, kinds, nil
 }
 
 // ReadObjects calls visit with the position and the content of each object in turn.

@@ -42,7 +42,7 @@ func (r *repository) soundObjects(ctx context.Context, objects string) (string, 
 			corrupt = true
 			continue
 		}
-		sound = append(sound, name, strings.TrimSuffix(name, ".idx")+".pack")
+		sound = append(sound, name, strings.TrimSuffix(name, ".idx")+".pack", strings.TrimSuffix(name, ".idx")+".promisor")
 	}
 	if !corrupt {
 		return objects, nil
@@ -72,7 +72,7 @@ func checkLoose(path, id string) error {
 
 // isWhole reports whether the repository has all that the objects need.
 func (r *repository) isWhole(ctx context.Context, ids ...string) bool {
-	_, err := r.git.Feed(ctx, revisionRange(ids, r.base), "rev-list", "--objects", "--quiet", "--stdin")
+	_, err := r.listObjects(ctx, revisionRange(ids, r.base), "--quiet")
 	return !isDamage(err)
 }
 

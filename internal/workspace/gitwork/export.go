@@ -111,8 +111,16 @@ func (r *repository) writeBundle(ctx context.Context, to io.Writer) error {
 	if _, err := io.WriteString(to, contents.String()); err != nil {
 		return err
 	}
-	return r.git.Pipe(ctx, strings.NewReader(r.revisions(r.tip, extras)), to,
-		"pack-objects", "--revs", "--stdout", "--quiet", "--delta-base-offset")
+	input, args := r.revisions(r.tip, extras), []string{"pack-objects", "--stdout", "--quiet", "--delta-base-offset"}
+	if !r.isPartial {
+		return r.git.Pipe(ctx, strings.NewReader(input), to, append(args, "--revs")...)
+	}
+	// Its own walk cannot pass over a missing tree.
+	objects, err := r.listObjects(ctx, input)
+	if err != nil {
+		return err
+	}
+	return r.git.Pipe(ctx, strings.NewReader(lines(strings.FieldsFunc(objects, func(r rune) bool { return r == '\n' }))), to, args...)
 }
 
 // commitExtras returns a commit of what the history refers to but does not hold, or "".
@@ -166,7 +174,7 @@ func (r *repository) newLFSObjects(ctx context.Context) ([]string, error) {
 	if r.lfs, err = r.git.LFSStore(ctx, r.layout.CommonDir); err != nil || !git.Exists(string(r.lfs)) {
 		return nil, err
 	}
-	small, err := r.git.Feed(ctx, r.revisions(r.tip), "rev-list", "--objects", "--no-object-names", "--filter=blob:limit=1024", "--stdin")
+	small, err := r.listObjects(ctx, r.revisions(r.tip), "--no-object-names", "--filter=blob:limit=1024")
 	if err != nil {
 		return nil, err
 	}

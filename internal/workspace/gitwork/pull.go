@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -145,10 +146,15 @@ func (p *puller) unbundle(ctx context.Context, bundle *bufio.Reader) (header, er
 	if err := p.require(ctx, contents.prerequisites); err != nil {
 		return contents, err
 	}
+	checks, isPartial := strictly, p.isPartial()
+	if isPartial {
+		// The strict check also wants every object that a new one refers to.
+		checks = "--fsck-objects"
+	}
 	const emptyPack = "PACK\x00\x00\x00\x02\x00\x00\x00\x00"
 	if start, _ := bundle.Peek(len(emptyPack)); !bytes.Equal(start, []byte(emptyPack)) {
 		// Run in a subfolder, index-pack loses track of a git directory that it found by itself.
-		if err := p.git.WithEnv("GIT_DIR="+p.commonDir).Pipe(ctx, bundle, io.Discard, "index-pack", "--stdin", strictly, "--fix-thin"); err != nil {
+		if err := p.git.WithEnv("GIT_DIR="+p.commonDir).Pipe(ctx, bundle, io.Discard, "index-pack", "--stdin", checks, "--fix-thin"); err != nil {
 			return contents, unusable(err)
 		}
 	}
@@ -162,9 +168,30 @@ func (p *puller) unbundle(ctx context.Context, bundle *bufio.Reader) (header, er
 	if !slices.Equal(peeled, commits) {
 		return contents, unusable(fmt.Errorf("it names a commit that neither it nor %s has; if that is shallow, fetch more history first", p.Repo))
 	}
-	_, err = p.git.Feed(ctx, lines(slices.Concat(commits, others)), "rev-list", "--objects", "--quiet", "--stdin", "--not", "--all")
-	if err != nil {
+	if err := p.checkConnected(ctx, slices.Concat(commits, others), isPartial); err != nil {
 		return contents, unusable(err)
 	}
 	return contents, nil
+}
+
+// isPartial also looks at the objects that the repository borrows.
+func (p *puller) isPartial() bool {
+	objects := filepath.Join(p.commonDir, "objects")
+	alternates, _ := os.ReadFile(filepath.Join(objects, "info", "alternates"))
+	return slices.ContainsFunc(append(strings.Split(string(alternates), "\n"), objects), func(dir string) bool {
+		return filepath.IsAbs(dir) && git.HasPromisorPacks(dir)
+	})
+}
+
+// checkConnected makes sure that the repository has all that the objects need. A partial clone fetches
+// only what its promisor remote has not promised yet.
+func (p *puller) checkConnected(ctx context.Context, ids []string, isPartial bool) error {
+	walk := func(options ...string) error {
+		_, err := p.git.Feed(ctx, lines(ids), slices.Concat([]string{"rev-list", "--objects", "--quiet"}, options, []string{"--stdin", "--not", "--all"})...)
+		return err
+	}
+	if isPartial && walk("--missing=allow-promisor") == nil {
+		return nil
+	}
+	return walk()
 }

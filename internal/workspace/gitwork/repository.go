@@ -35,7 +35,9 @@ type repository struct {
 	damaged bool
 	// lacksObjects says that some were found to be missing or corrupt.
 	lacksObjects bool
-	lfs          git.LFSStore
+	// isPartial says that it is a partial clone, which lacks objects by design.
+	isPartial bool
+	lfs       git.LFSStore
 
 	history
 	tip, patchTip string
@@ -130,7 +132,11 @@ func (r reader) freshGitDir(remains string, parts []string) (git.Layout, error) 
 		return git.Layout{}, err
 	}
 	layout := git.Layout{WorkTree: r.dir, GitDir: gitDir, CommonDir: gitDir, Format: git.FormatOf(r.Base)}
-	err = git.WriteFiles(gitDir, map[string]string{"HEAD": "ref: refs/heads/godel-unborn\n", "config": layout.Format.Config(false), "lfs/": ""})
+	config := layout.Format.Config(false)
+	if r.hasPromisorPacks(remains) {
+		config += git.PromisorConfig
+	}
+	err = git.WriteFiles(gitDir, map[string]string{"HEAD": "ref: refs/heads/godel-unborn\n", "config": config, "lfs/": ""})
 	for _, part := range append(parts, "lfs/objects") {
 		if git.Exists(remains, part) {
 			err = errors.Join(err, os.Symlink(filepath.Join(remains, part), filepath.Join(gitDir, part)))
@@ -146,7 +152,7 @@ func (r reader) freshGitDir(remains string, parts []string) (git.Layout, error) 
 func (r reader) readAs(ctx context.Context, layout git.Layout, remains string, isolated bool) (*repository, error) {
 	found := &repository{
 		reader: r, layout: layout, lfs: git.LFSStore(filepath.Join(layout.CommonDir, "lfs", "objects")),
-		damaged: layout.CommonDir != remains && (r.Base != "" || git.Exists(remains)),
+		damaged: layout.CommonDir != remains && (r.Base != "" || git.Exists(remains)), isPartial: r.hasPromisorPacks(remains),
 	}
 	if err := found.setUpGit(ctx, remains, isolated); err != nil {
 		return nil, err
@@ -188,6 +194,19 @@ func (r *repository) setUpGit(ctx context.Context, remains string, isolated bool
 		"core.packedGitLimit=256m", "core.packedGitWindowSize=32m", "core.compression=1", "core.fsync=none")
 	r.git.Isolated = isolated
 	return r.setUpFilters(ctx)
+}
+
+func (r reader) hasPromisorPacks(gitDir string) bool {
+	return git.HasPromisorPacks(filepath.Join(gitDir, "objects")) || (r.Store != "" && git.HasPromisorPacks(r.storeObjects()))
+}
+
+// listObjects runs `git rev-list --objects`. In a partial clone it passes over what a promisor remote
+// has, which may not be within reach.
+func (r *repository) listObjects(ctx context.Context, revisions string, options ...string) (string, error) {
+	if r.isPartial {
+		options = append(options, "--missing=allow-promisor")
+	}
+	return r.git.Feed(ctx, revisions, append([]string{"rev-list", "--objects", "--stdin"}, options...)...)
 }
 
 // storeObjects is "" if there is no store.

@@ -2,7 +2,6 @@ package gitauth
 
 import (
 	"context"
-	"fmt"
 	"net"
 	"os"
 	"path/filepath"
@@ -79,7 +78,6 @@ func anonymous(ctx context.Context, runner git.Runner) (git.Runner, error) {
 		return runner, err
 	}
 	home, _ := os.UserHomeDir()
-	count := 0
 	for setting := range strings.FieldsFuncSeq(listing, func(r rune) bool { return r == 0 }) {
 		key, value, hasValue := strings.Cut(setting, "\n")
 		if !hasValue {
@@ -87,12 +85,11 @@ func anonymous(ctx context.Context, runner git.Runner) (git.Runner, error) {
 		} else if path, ok := strings.CutPrefix(value, "~/"); ok {
 			value = filepath.Join(home, path)
 		}
-		// Not as arguments, because a proxy's URL may hold a password.
-		runner = runner.WithEnv(fmt.Sprintf("GIT_CONFIG_KEY_%d=%s", count, key), fmt.Sprintf("GIT_CONFIG_VALUE_%d=%s", count, value))
-		count++
+		// A proxy's URL may hold a password.
+		runner = runner.WithSecretConfig([2]string{key, value})
 	}
 	runner.Isolated, runner.Unset = true, slices.Concat(runner.Unset, withheld)
-	return runner.WithEnv(fmt.Sprintf("GIT_CONFIG_COUNT=%d", count)).WithConfig("http.emptyAuth=false"), nil
+	return runner.WithConfig("http.emptyAuth=false"), nil
 }
 
 // privateDir makes a folder whose path leaves room for a socket's name.

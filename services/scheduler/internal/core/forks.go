@@ -51,7 +51,7 @@ func (s *step) forkRequested(request decision.Request) (outcome, error) {
 	var children []events.Admission
 	for index := range max(fork.Count, 1) {
 		spawn.Env = decision.Merged(decision.Merged(original.Env, map[string]string{"GODEL_FORK_INDEX": strconv.Itoa(index)}), fork.Env)
-		child, err := s.admit(request, index, spawn, nil, provision, events.PlacementAttempts{Prefer: parent.View.Backend, ExactTemplate: parent.Attempts.ExactTemplate})
+		child, err := s.admit(request, index, spawn, parent.Access, provision, events.PlacementAttempts{Prefer: parent.View.Backend, ExactTemplate: parent.Attempts.ExactTemplate})
 		if err != nil {
 			return outcome{}, err
 		}

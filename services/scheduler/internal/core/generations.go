@@ -33,7 +33,7 @@ func (s *step) nextGeneration(sandbox *Sandbox) *Sandbox {
 	view.State, view.Reason, view.Generation, view.Node, view.Error = api.Queued, "", nextGenerationNumber(view), "", nil
 	view.Isolation = spawn.Isolation
 	view.Commit, view.Instance, view.Health, view.HealthCause, view.Work, view.JobResult = "", "", "", "", nil, nil
-	view.StartedAt, view.LastAlive, view.Warm = time.Time{}, time.Time{}, false
+	view.StartedAt, view.LastAlive, view.Warm, view.Warnings = time.Time{}, time.Time{}, false, nil
 	return &next
 }
 

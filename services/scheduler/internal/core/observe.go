@@ -70,6 +70,7 @@ func (s *step) onStarted(node string, report control.StartReport) {
 func (s *step) markRunning(sandbox *Sandbox, report control.StartReport) api.Sandbox {
 	view := sandbox.View
 	view.State, view.StartedAt, view.Commit, view.Warm, view.Instance = api.Running, s.now, report.Commit, report.Warm, report.Instance
+	view.Warnings = report.Warnings
 	if ttl := time.Duration(sandbox.Request.TTL); ttl > 0 && view.ExpiresAt.IsZero() {
 		view.ExpiresAt = s.now.Add(ttl)
 	}
