@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -61,11 +62,30 @@ func (s scratch) pack(ctx context.Context, lent git.Runner, objects string) erro
 	return os.WriteFile(prefix+"-"+name+".promisor", nil, 0o644)
 }
 
+// handOver gives a partial clone the packs of a bundle that the scratch has checked. A push would leave out
+// the trees of commits that the clone knows, and the clone would then have to fetch those.
+func (s scratch) handOver(ctx context.Context, to git.Layout) error {
+	for _, name := range s.packs() {
+		pack, err := os.Open(filepath.Join(s.GitDir, name))
+		if err != nil {
+			return err
+		}
+		if err := errors.Join(to.Runner().Offline().Pipe(ctx, pack, io.Discard, "index-pack", "--stdin"), pack.Close()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s scratch) packs() []string {
+	packs, _ := fs.Glob(os.DirFS(s.GitDir), "objects/pack/*.pack")
+	return packs
+}
+
 // markPromisor makes every pack that git has fetched a promisor pack, also one from a server that ignores filters.
 func (s scratch) markPromisor() error {
-	packs, _ := fs.Glob(os.DirFS(s.GitDir), "objects/pack/*.pack")
 	markers := map[string]string{}
-	for _, pack := range packs {
+	for _, pack := range s.packs() {
 		markers[strings.TrimSuffix(pack, ".pack")+".promisor"] = ""
 	}
 	return git.WriteFiles(s.GitDir, markers)

@@ -80,6 +80,11 @@ func (r *repository) push(ctx context.Context, to origin, work Push) (owned bool
 	if err := r.pushLFS(ctx, s, to, base); err != nil {
 		return false, err
 	}
+	if to.isPartial() && work.Bundle != "" {
+		if err := s.handOver(ctx, *to.local); err != nil {
+			return false, err
+		}
+	}
 	err = r.connect(ctx, s, to, func(runner git.Runner) (err error) {
 		owned, err = work.send(ctx, runner, to, pulled.Commit)
 		return err

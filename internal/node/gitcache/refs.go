@@ -77,13 +77,18 @@ func (v *view) checkoutSymrefs(refs map[string]string) map[string]string {
 	return symrefs
 }
 
-// servedRefs are those from which a fetch makes checkoutRefs again.
-func (v *view) servedRefs() map[string]string {
+// servedRefs are those from which a fetch makes checkoutRefs again. remote is "" for the source
+// itself, or the digest of a remote's name.
+func (v *view) servedRefs(remote string) map[string]string {
 	refs := newRefSet()
-	refs.addAll(v.Refs, "", "")
-	refs.addAll(v.Tracking, "", "")
-	if v.Remotes.originIsSource() {
-		refs.addAll(v.Tracking, originRefs, branchRefs)
+	refs.addAll(v.Refs, tagRefs, tagRefs)
+	if remote == "" {
+		refs.addAll(v.Refs, branchRefs, branchRefs)
+	}
+	for _, r := range v.Remotes.List {
+		if len(r.URLs) == 0 && (digest(r.Name) == remote || (remote == "" && r.Name == "origin")) {
+			refs.addAll(v.Tracking, trackingRefs+r.Name+"/", branchRefs)
+		}
 	}
 	return refs.ids
 }

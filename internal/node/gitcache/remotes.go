@@ -16,8 +16,9 @@ import (
 const SourceHost = "godel-git.internal"
 
 const (
-	sourcePath = "/source"
-	sourceURL  = "http://" + SourceHost + sourcePath
+	sourcePath   = "/source"
+	sourceURL    = "http://" + SourceHost + sourcePath
+	remotePrefix = "/remote-"
 )
 
 // selfURL is how a checkout that finds its objects at store reaches the address that it came from. A
@@ -45,7 +46,7 @@ type remote struct {
 	// URLs is empty for a remote that is on no server. The source stands in for it.
 	URLs, PushURLs, Refspecs []string
 	IsPromisor               bool
-	// Path is where a promisor that is on no server is on the host.
+	// Path is set for a remote that is a folder of the host.
 	Path string
 }
 
@@ -120,9 +121,7 @@ func readRemotes(source git.Layout, config sourceConfig, isPartial bool) remotes
 func readRemote(source git.Layout, config sourceConfig, name string, urls []string) remote {
 	r := remote{Name: name, IsPromisor: config.isPromisor(name)}
 	if serverURL(urls[0]) == "" {
-		if r.IsPromisor {
-			r.Path = hostPath(source, urls[0])
-		}
+		r.Path = hostPath(source, urls[0])
 		return r
 	}
 	for _, address := range urls {
@@ -190,43 +189,45 @@ func (r remote) rank() int {
 
 // lender returns where a partial clone gets missing objects, if no remote of the source's leads there.
 func (rs remotes) lender(self string) string {
-	switch {
+	switch origin := rs.named("origin"); {
 	case rs.Filter == "":
-	case api.IsLocalRepo(self):
-		if i := slices.IndexFunc(rs.List, func(r remote) bool { return r.Path != "" }); i >= 0 {
-			return rs.List[i].Path
-		}
-	case !rs.originIsSource():
+	case api.IsLocalRepo(self) && origin.IsPromisor:
+		return origin.Path
+	case !api.IsLocalRepo(self) && !rs.originIsSource():
 		return self
 	}
 	return ""
 }
 
 func (rs remotes) write(config *configText, r remote, self string) {
-	tracking := trackingRefs + r.Name + "/*"
-	refspecs := []string{"+refs/heads/*:" + tracking}
-	config.section("remote", r.Name)
-	if len(r.URLs) == 0 {
-		if r.Name != "origin" {
-			refspecs = []string{"+" + tracking + ":" + tracking}
-		}
-		config.set("url", self)
-		config.set("fetch", refspecs...)
-		if rs.Filter != "" {
-			config.promisor(self, rs.Filter)
-		}
-		return
-	}
-	if len(r.Refspecs) > 0 {
-		refspecs = r.Refspecs
-	}
-	config.set("url", r.URLs...)
-	config.set("pushurl", r.PushURLs...)
-	config.set("fetch", refspecs...)
-	if rs.Filter != "" && r.IsPromisor {
+	urls, filter := r.URLs, ""
+	if len(urls) == 0 {
+		urls, filter = []string{r.standIn(self)}, rs.Filter
+	} else if rs.Filter != "" && r.IsPromisor {
 		// New commits come whole. The source may not know them, and work on top of them must bring all that they need.
-		config.promisor(r.URLs[0], "blob:limit=1g")
+		filter = "blob:limit=1g"
 	}
+	config.section("remote", r.Name)
+	config.set("url", urls...)
+	config.set("pushurl", r.PushURLs...)
+	if config.set("fetch", r.Refspecs...); len(r.Refspecs) == 0 {
+		config.set("fetch", "+"+branchRefs+"*:"+trackingRefs+r.Name+"/*")
+	}
+	if filter != "" {
+		config.promisor(urls[0], filter)
+	}
+}
+
+// standIn is the URL of a remote that is on no server. Origin's is the source's own. For another, the
+// node serves what the source knows of it.
+func (r remote) standIn(self string) string {
+	if r.Name == "origin" {
+		return self
+	}
+	if api.IsLocalRepo(self) && r.Path != "" {
+		return r.Path
+	}
+	return self + remotePrefix + digest(r.Name)
 }
 
 // configText builds a configuration file.

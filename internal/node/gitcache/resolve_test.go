@@ -5,9 +5,7 @@ import (
 	"net/http"
 	"net/http/cgi"
 	"net/http/httptest"
-	"os"
 	"os/exec"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -171,11 +169,7 @@ func TestCredentialsStayOutOfSight(t *testing.T) {
 	k := f.resolve(with("me:"+password), "")
 	f.layers(k)
 	assert.Equal(t, server.URL+"/.git", f.write(k).Git("remote", "get-url", "origin"))
-	require.NoError(t, filepath.WalkDir(f.options.Dir, func(path string, _ os.DirEntry, err error) error {
-		content, _ := os.ReadFile(path)
-		assert.NotContains(t, string(content), password, path)
-		return err
-	}))
+	f.requireNowhere(password)
 	for _, repo := range []string{with(password), with("me:not-" + password), with("me:"+password) + "/missing", with("me:" + password + "/x")} {
 		_, err := f.Resolve(t.Context(), Source{Team: "team", Repo: repo})
 		require.Error(t, err)

@@ -20,8 +20,8 @@ import (
 const maxFetchRequest = 16 << 20
 
 var (
-	// servedPath has the name of a submodule, if any, and what git asks for.
-	servedPath = regexp.MustCompile(`^` + sourcePath + `(?:/([0-9a-f]+))?/(info/refs|git-upload-pack)$`)
+	// servedPath has the names of a submodule and of a remote, if any, and what git asks for.
+	servedPath = regexp.MustCompile(`^` + sourcePath + `(?:/([0-9a-f]+))?(?:` + remotePrefix + `([0-9a-f]+))?/(info/refs|git-upload-pack)$`)
 	wantLine   = regexp.MustCompile(`want ([0-9a-fA-F]{64}|[0-9a-fA-F]{40})`)
 )
 
@@ -60,7 +60,7 @@ func packetLine(text string) string { return fmt.Sprintf("%04x%s", len(text)+4, 
 
 func (c *Cache) serve(ctx context.Context, x *exchange, served Served) error {
 	parts := servedPath.FindStringSubmatch(x.request.URL.Path)
-	isListing := parts != nil && parts[2] == "info/refs"
+	isListing := parts != nil && parts[3] == "info/refs"
 	if parts == nil || (isListing && x.request.URL.Query().Get("service") != "git-upload-pack") {
 		return errors.New("the source can only be fetched from, with git; a sandbox's commits come back with `godel pull` or `--push`")
 	}
@@ -84,7 +84,7 @@ func (c *Cache) serve(ctx context.Context, x *exchange, served Served) error {
 	if !api.IsLocalRepo(from.address) {
 		return fmt.Errorf("the source is on a server: fetch from %s, as the network rules allow", from.public)
 	}
-	return from.userError(r.uploadPack(ctx, x, from, isListing))
+	return from.userError(r.uploadPack(ctx, x, from, parts[2], isListing))
 }
 
 func errUnknownSource(why string) error {
@@ -131,7 +131,7 @@ func (r *repository) servedSubmodule(ctx context.Context, from origin, commit, n
 }
 
 // uploadPack runs git's server on a scratch that has the source's refs.
-func (r *repository) uploadPack(ctx context.Context, x *exchange, from origin, isListing bool) error {
+func (r *repository) uploadPack(ctx context.Context, x *exchange, from origin, remote string, isListing bool) error {
 	v, err := r.currentView(ctx, from)
 	if err != nil {
 		return err
@@ -141,7 +141,7 @@ func (r *repository) uploadPack(ctx context.Context, x *exchange, from origin, i
 		return err
 	}
 	defer s.remove()
-	if err := git.WriteFiles(s.GitDir, v.servedFiles()); err != nil {
+	if err := git.WriteFiles(s.GitDir, v.servedFiles(remote)); err != nil {
 		return err
 	}
 	runner, args := s.isolated(), []string{"upload-pack", "--strict", "--stateless-rpc", s.GitDir}
@@ -170,11 +170,13 @@ func (r *repository) uploadPack(ctx context.Context, x *exchange, from origin, i
 	).Pipe(ctx, bytes.NewReader(body), x, args...)
 }
 
-func (v *view) servedFiles() map[string]string {
-	files := map[string]string{"packed-refs": v.packRefs(v.servedRefs())}
-	if v.Default != "" && v.Refs[branchRefs+v.Default] == v.Head {
+func (v *view) servedFiles(remote string) map[string]string {
+	files := map[string]string{"packed-refs": v.packRefs(v.servedRefs(remote))}
+	switch {
+	case remote != "":
+	case v.Default != "" && v.Refs[branchRefs+v.Default] == v.Head:
 		files["HEAD"] = "ref: " + branchRefs + v.Default + "\n"
-	} else if v.Head != "" {
+	case v.Head != "":
 		files["HEAD"] = v.Head + "\n"
 	}
 	if len(v.Shallow) > 0 {

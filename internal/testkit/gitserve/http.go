@@ -35,6 +35,12 @@ type HTTP struct {
 // Interceptor sees each request first, and reports whether it has answered it.
 type Interceptor func(http.ResponseWriter, *http.Request) bool
 
+// Down is the Interceptor of a server that is out of order.
+func Down(w http.ResponseWriter, _ *http.Request) bool {
+	w.WriteHeader(http.StatusServiceUnavailable)
+	return true
+}
+
 // NewHTTP starts a server without TLS.
 func NewHTTP(t testing.TB) *HTTP {
 	t.Helper()
