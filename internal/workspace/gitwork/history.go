@@ -103,6 +103,7 @@ func (r *repository) readRefs(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	fetched := r.fetchedTags()
 	for _, found := range refs {
 		prefix, rest := splitRef(found.name)
 		// Without a store, only a remote tells what came from elsewhere.
@@ -113,7 +114,7 @@ func (r *repository) readRefs(ctx context.Context) error {
 		case prefix == tagRefs && !git.Exists(r.layout.CommonDir, found.name) && (inStore[found.id] || r.Store == "" || r.isAdded):
 			// The source's tags are packed.
 			r.upstream = append(r.upstream, found.id)
-		case isRemote, found.name == "refs/stash", strings.HasPrefix(found.name, "refs/bisect/"):
+		case isRemote, fetched[found], found.name == "refs/stash", strings.HasPrefix(found.name, "refs/bisect/"):
 		case prefix == "" || prefix == otherRefs:
 			r.others = append(r.others, ref{otherRefs + strings.TrimPrefix(found.name, "refs/"), found.id})
 		case prefix == branchRefs && (inStore[found.id] || (found.id == r.head && strings.HasPrefix(rest, api.DefaultBranch("")))):
@@ -125,6 +126,20 @@ func (r *repository) readRefs(ctx context.Context) error {
 		return strings.HasPrefix(other.name, branchRefs) && (other.id == r.base || slices.Contains(r.upstream, other.id))
 	})
 	return nil
+}
+
+// fetchedTags returns the tags that the last fetch brought, which are no work of the agent's.
+func (r *repository) fetchedTags() map[ref]bool {
+	tags := map[ref]bool{}
+	content, _ := os.ReadFile(filepath.Join(r.layout.GitDir, "FETCH_HEAD"))
+	for line := range strings.Lines(string(content)) {
+		id, _, _ := strings.Cut(line, "\t")
+		if _, rest, isTag := strings.Cut(line, "\ttag '"); isTag {
+			name, _, _ := strings.Cut(rest, "' of ")
+			tags[ref{"refs/tags/" + name, id}] = true
+		}
+	}
+	return tags
 }
 
 // inStore says which of the objects the source had.

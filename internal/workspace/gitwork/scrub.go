@@ -49,7 +49,12 @@ func (r *repository) scrub(ctx context.Context) error {
 // listNewCommits returns parents first.
 func (r *repository) listNewCommits(ctx context.Context) ([]*newCommit, error) {
 	revisions := revisionRange(append(r.otherIDs(), r.tip), append([]string{r.base}, r.upstream...)...)
-	output, err := r.git.Feed(ctx, revisions, "rev-list", "--topo-order", "--reverse", "--parents", "--stdin")
+	args := []string{"rev-list", "--topo-order", "--reverse", "--parents", "--stdin"}
+	if r.isPartial {
+		// Those were fetched, maybe without their trees.
+		args = append(args, "--exclude-promisor-objects")
+	}
+	output, err := r.git.Feed(ctx, revisions, args...)
 	if err != nil || output == "" {
 		return nil, err
 	}

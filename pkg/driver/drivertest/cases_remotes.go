@@ -20,6 +20,7 @@ var remoteCases = []Case{
 	{Name: "GitFetchesSubmodulesThroughTheNode", Run: gitFetchesSubmodules},
 	{Name: "GitFetchesAfterKill9", Alone: true, Run: gitFetchesAfterKill9},
 	{Name: "GitFetchesInAFork", Run: gitFetchesInAFork},
+	{Name: "GitFetchesIntoAPartialClone", Run: gitFetchesIntoAPartialClone},
 	{Name: "GitSaysWhichSubmoduleIsNotFilled", Run: gitSaysWhichSubmoduleIsNotFilled},
 	{Name: "SourceIsABloblessClone", Run: func(t *T) { sourceIsPartial(t, "--filter=blob:none") }},
 	{Name: "SourceIsATreelessClone", Run: func(t *T) { sourceIsPartial(t, "--filter=tree:0") }},
@@ -43,6 +44,7 @@ func gitFetchesThroughTheNode(t *T) {
 	t.Sh(id, agentsWork)
 	t.Stop(id)
 	t.hasAgentsWork(id, source)
+	assert.Equal(t, "v2", source.Git("tag"), "a tag that was fetched is not the agent's")
 }
 
 // served returns a repository's URL as a sandbox must write it, and the rule that allows it.
@@ -145,6 +147,21 @@ func sourceIsPartial(t *T, options ...string) {
 	assert.Empty(t, work.LeftOut)
 	t.hasAgentsWork(id, source)
 	source.Git("fsck")
+}
+
+func gitFetchesIntoAPartialClone(t *T) {
+	t.SkipUnless(t.isConfined(), "a network of its own")
+	upstream, source, _ := t.partialClone("--filter=tree:0")
+	source.Git("remote", "set-url", "origin", upstream.Dir)
+	id := t.Spawn(api.Spawn{Repo: source.Dir, Push: true})
+	upstream.Commit("docs/news/item", "draft\n")
+	upstream.Commit("docs/news/item", "final\n")
+	source.Git("pull")
+	assert.Equal(t, "final", t.Sh(id, "git pull -q origin main; cat docs/news/item; "+agentsWork))
+	work := t.Stop(id).Work
+	assert.True(t, work.Pushed, work.PushError)
+	t.hasAgentsWork(id, source)
+	assert.Equal(t, upstream.Head(), source.Git("rev-parse", api.DefaultBranch(id)+"~2"))
 }
 
 func sourceIsPartialAndOffline(t *T) {
