@@ -114,11 +114,8 @@ func (g *contentBuilder) find(ctx context.Context, from origin, commit string) (
 
 // gather is for the checkout itself, or for the submodule whose path, with a slash, is prefix.
 func (g *contentBuilder) gather(ctx context.Context, from origin, commit, prefix string) (content, error) {
-	shallow, err := g.repo.fetch(ctx, from, []string{commit}, addTips)
+	shallow, err := g.repo.fetchCommit(ctx, from, commit)
 	if err != nil {
-		return content{}, err
-	}
-	if err := g.repo.completeCommit(ctx, from, commit); err != nil {
 		return content{}, err
 	}
 	entries, err := g.git.Tree(ctx, commit)

@@ -15,10 +15,7 @@ func (g *contentBuilder) derive(ctx context.Context, from origin, commit string,
 		return content{}, false, nil
 	}
 	found = other.Content
-	if found.Shallow, err = g.repo.fetch(ctx, from, []string{commit}, addTips); err != nil {
-		return content{}, false, err
-	}
-	if err := g.repo.completeCommit(ctx, from, commit); err != nil {
+	if found.Shallow, err = g.repo.fetchCommit(ctx, from, commit); err != nil {
 		return content{}, false, err
 	}
 	changes, err := diffTrees(ctx, g.git, found.Commit, commit)

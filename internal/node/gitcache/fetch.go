@@ -99,6 +99,14 @@ func (r *repository) fetch(ctx context.Context, from origin, ids []string, polic
 	return known.Shallow, r.cache.saveRecord(r.fetchedPath(from), known)
 }
 
+// fetchCommit is fetch for a commit whose files are needed, which a partial clone may lack.
+func (r *repository) fetchCommit(ctx context.Context, from origin, commit string) (shallow []string, err error) {
+	if shallow, err = r.fetch(ctx, from, []string{commit}, addTips); err != nil {
+		return nil, err
+	}
+	return shallow, r.completeCommit(ctx, from, commit)
+}
+
 func (r *repository) runFetch(ctx context.Context, s scratch, from origin, ids []string) error {
 	var settings []string
 	if from.local != nil {

@@ -101,11 +101,11 @@ func (r *repository) completeCommit(ctx context.Context, from origin, commit str
 		return err
 	}
 	defer s.remove()
-	if _, missing, err := listObjects(ctx, s.isolated(), []string{commit}); err != nil || len(missing) == 0 {
+	if _, missing, err := listObjects(ctx, s.isolated(), commit); err != nil || len(missing) == 0 {
 		return err
 	}
 	lender := r.newLender(s, from)
-	all, err := lender.gather(ctx, []string{commit})
+	all, err := lender.gather(ctx, commit)
 	if err != nil {
 		return fmt.Errorf("it is a partial clone that lacks files of commit %.12s, and %w", commit, err)
 	}
@@ -119,9 +119,9 @@ func (r *repository) completeCommit(ctx context.Context, from origin, commit str
 	return r.takeObjects(s)
 }
 
-// listObjects walks the trees of roots, without their history.
-func listObjects(ctx context.Context, runner git.Runner, roots []string, options ...string) (present, missing []string, err error) {
-	listing, err := runner.Feed(ctx, lines(roots), append([]string{"rev-list", "--objects", "--no-object-names", "--no-walk", "--missing=print", "--stdin"}, options...)...)
+// listObjects walks a commit's tree.
+func listObjects(ctx context.Context, runner git.Runner, commit string) (present, missing []string, err error) {
+	listing, err := runner.Output(ctx, "rev-list", "--objects", "--no-object-names", "--no-walk", "--missing=print", commit, "--")
 	for line := range strings.FieldsSeq(listing) {
 		if id, isMissing := strings.CutPrefix(line, "?"); isMissing {
 			missing = append(missing, id)
@@ -162,11 +162,11 @@ func (r *repository) newLender(s scratch, from origin) *lender {
 // runner reads all that has been found.
 func (l *lender) runner() git.Runner { return borrowing(l.scratch.isolated(), l.folders...) }
 
-// gather finds all that listObjects leads to, and returns it.
-func (l *lender) gather(ctx context.Context, roots []string, options ...string) ([]string, error) {
+// gather finds the trees and blobs of a commit, and returns their ids.
+func (l *lender) gather(ctx context.Context, commit string) ([]string, error) {
 	// A tree that was missing tells only now what else is.
 	for {
-		present, missing, err := listObjects(ctx, l.runner(), roots, options...)
+		present, missing, err := listObjects(ctx, l.runner(), commit)
 		if err != nil || len(missing) == 0 {
 			return present, err
 		}

@@ -48,7 +48,7 @@ func (r *repository) push(ctx context.Context, to origin, work Push) (owned bool
 	known, err := share(ctx, r.fetching, to.job("base", base), func(ctx context.Context) (*fetched, error) {
 		err := r.makeFolders()
 		if err == nil && base != "" {
-			_, err = r.fetch(ctx, to, []string{base}, addTips)
+			_, err = r.fetchCommit(ctx, to, base)
 		}
 		return r.fetched(to), err
 	})

@@ -21,6 +21,13 @@ const (
 	remotePrefix = "/remote-"
 )
 
+// The filters of a partial clone's fetches. From a server new commits come whole: the source may not
+// know them, and work on top of them must bring all that they need.
+const (
+	sourceFilter = "blob:none"
+	serverFilter = "blob:limit=1g"
+)
+
 // selfURL is how a checkout that finds its objects at store reaches the address that it came from. A
 // host's path means nothing in a confined sandbox, so the node serves that, at path below its URL.
 func selfURL(address, store, path string) string {
@@ -37,8 +44,8 @@ type remotes struct {
 	// Upstreams are by branch. PushDefault is a remote's name, or "".
 	Upstreams   map[string]upstream
 	PushDefault string
-	// Filter is set for a partial clone. It leaves out at least what the store may lack.
-	Filter string
+	// IsPartial says that the checkout is a partial clone, as its source is.
+	IsPartial bool
 }
 
 type remote struct {
@@ -85,20 +92,10 @@ func remotesOfURL(address string) remotes {
 }
 
 func readRemotes(source git.Layout, config sourceConfig, isPartial bool) remotes {
-	var found remotes
-	var filters []string
+	found := remotes{IsPartial: isPartial}
 	for _, name := range config.own().subsections("remote") {
 		if urls := config.fetchURLs(name); len(urls) > 0 && git.ValidRef(trackingRefs+name) {
 			found.List = append(found.List, readRemote(source, config, name, urls))
-		}
-		if config.isPromisor(name) {
-			filters = append(filters, config.value("remote", name, "partialclonefilter"))
-		}
-	}
-	if isPartial {
-		found.Filter = "tree:0"
-		if len(filters) > 0 && !slices.ContainsFunc(filters, func(filter string) bool { return !strings.HasPrefix(filter, "blob:") }) {
-			found.Filter = "blob:none"
 		}
 	}
 	// These settings may also hold a URL, with a token.
@@ -166,7 +163,7 @@ func (rs remotes) config(self string) string {
 			name += "_"
 		}
 		config.section("remote", name, "url", lender, "skipFetchAll", "true")
-		config.promisor(lender, rs.Filter)
+		config.promisor(lender, sourceFilter)
 	}
 	for _, r := range list {
 		rs.write(&config, r, self)
@@ -190,7 +187,7 @@ func (r remote) rank() int {
 // lender returns where a partial clone gets missing objects, if no remote of the source's leads there.
 func (rs remotes) lender(self string) string {
 	switch origin := rs.named("origin"); {
-	case rs.Filter == "":
+	case !rs.IsPartial:
 	case api.IsLocalRepo(self) && origin.IsPromisor:
 		return origin.Path
 	case !api.IsLocalRepo(self) && !rs.originIsSource():
@@ -200,12 +197,9 @@ func (rs remotes) lender(self string) string {
 }
 
 func (rs remotes) write(config *configText, r remote, self string) {
-	urls, filter := r.URLs, ""
+	urls, filter := r.URLs, serverFilter
 	if len(urls) == 0 {
-		urls, filter = []string{r.standIn(self)}, rs.Filter
-	} else if rs.Filter != "" && r.IsPromisor {
-		// New commits come whole. The source may not know them, and work on top of them must bring all that they need.
-		filter = "blob:limit=1g"
+		urls, filter = []string{r.standIn(self)}, sourceFilter
 	}
 	config.section("remote", r.Name)
 	config.set("url", urls...)
@@ -213,7 +207,7 @@ func (rs remotes) write(config *configText, r remote, self string) {
 	if config.set("fetch", r.Refspecs...); len(r.Refspecs) == 0 {
 		config.set("fetch", "+"+branchRefs+"*:"+trackingRefs+r.Name+"/*")
 	}
-	if filter != "" {
+	if rs.IsPartial && (r.IsPromisor || len(r.URLs) == 0) {
 		config.promisor(urls[0], filter)
 	}
 }

@@ -25,6 +25,11 @@ var (
 	wantLine   = regexp.MustCompile(`want ([0-9a-fA-F]{64}|[0-9a-fA-F]{40})`)
 )
 
+// packWhatIsThere stands in for `git pack-objects --revs`, which fails at a missing tree even if the filter
+// leaves that out. Its input has the wanted ids, the line --not, and the ids that the client has.
+const packWhatIsThere = `f() { filter=--no-filter; for option; do case $option in --filter=*) filter=$option;; esac; done; ` +
+	`sed -n -e '/^--not$/,$s/^[0-9a-f]/^&/' -e '/^[0-9a-f^]/p' | git rev-list --objects --missing=allow-any "$filter" --stdin | git pack-objects --quiet --stdout; }; f`
+
 // Served is the source of one sandbox.
 type Served struct {
 	Source
@@ -154,10 +159,11 @@ func (r *repository) uploadPack(ctx context.Context, x *exchange, from origin, r
 		}
 	} else if body, err = x.readBody(); err != nil {
 		return err
-	} else if x.kind = "result"; v.Remotes.Filter != "" {
+	} else if x.kind = "result"; v.Remotes.IsPartial {
 		if runner, err = r.lendWanted(ctx, s, from, body); err != nil {
 			return err
 		}
+		runner = runner.WithConfig("uploadpack.packObjectsHook=" + packWhatIsThere)
 	}
 	protocol := "GIT_PROTOCOL="
 	if isVersion2 {
@@ -218,7 +224,7 @@ func (r *repository) lendWanted(ctx context.Context, s scratch, from origin, req
 
 func isHistory(kind string) bool { return kind == "commit" || kind == "tag" }
 
-// lendContents finds blobs, and trees with their subtrees. It gives no commit: the id of one may be
+// lendContents finds blobs and trees. It gives no commit: the id of one may be
 // known from anywhere, and would open a branch that the source does not have.
 func (l *lender) lendContents(ctx context.Context, ids []string) error {
 	missing, err := absent(ctx, l.runner(), ids)
@@ -235,10 +241,7 @@ func (l *lender) lendContents(ctx context.Context, ids []string) error {
 	if i := slices.IndexFunc(kinds, isHistory); i >= 0 {
 		return repoError("%s is on none of the source's branches or tags", ids[i])
 	}
-	if slices.Contains(kinds, "tree") {
-		_, err = l.gather(ctx, ids, "--filter=blob:none")
-	}
-	return err
+	return nil
 }
 
 // exchange is one request, and the writer of git's answer to it.

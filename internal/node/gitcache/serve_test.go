@@ -86,6 +86,20 @@ func TestServeGivesNothingElse(t *testing.T) {
 	assert.Contains(t, refusal(t, "ls-remote", f.serve(onServer, nil)), "as the network rules allow")
 }
 
+func TestServeGivesCommitsWhoseTreesTheSourceLacks(t *testing.T) {
+	t.Parallel()
+	upstream, f := newUpstream(t), newFixture(t)
+	source := upstream.Clone("--filter=tree:0")
+	source.Git("remote", "set-url", "origin", upstream.Path("missing"))
+	clone := gittest.Folder(t)
+	clone.Git("clone", "--filter=blob:none", f.serve(f.resolve(source.Dir, ""), nil), ".")
+	assert.Equal(t, source.Git("log", "--format=%H"), clone.Git("log", "--format=%H"))
+	assert.Equal(t, "the new guide", clone.Read("docs/deep/guide"))
+	later := source.Commit("later", "1")
+	clone.Git("pull")
+	assert.Equal(t, later+" 1", clone.Head()+" "+clone.Read("later"))
+}
+
 func TestServeLendsWithinTheGrants(t *testing.T) {
 	t.Parallel()
 	upstream, f := newUpstream(t), newFixture(t)

@@ -115,7 +115,7 @@ func (r *repository) fetchView(ctx context.Context, from origin, last *view) (*v
 
 // findRemotes saves a new commit the process that reads the configuration.
 func (r *repository) findRemotes(ctx context.Context, from origin, v, last *view) (err error) {
-	if last != nil && len(last.ConfigStamps) > 0 && areCurrent(last.ConfigStamps) && (last.Remotes.Filter != "") == r.fetched(from).Partial {
+	if last != nil && len(last.ConfigStamps) > 0 && areCurrent(last.ConfigStamps) && last.Remotes.IsPartial == r.fetched(from).Partial {
 		v.Remotes, v.ConfigStamps = last.Remotes, last.ConfigStamps
 		return nil
 	}

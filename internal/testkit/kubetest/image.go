@@ -30,6 +30,12 @@ func writeImage(archive, tag string, programs []string) error {
 	for _, program := range programs {
 		files["/usr/local/bin/"+filepath.Base(program)] = program
 	}
+	gitPrograms, err := run(exec.Command("git", "--exec-path"))
+	if err != nil {
+		return err
+	}
+	httpClient := filepath.Join(strings.TrimSpace(gitPrograms), "git-remote-http")
+	files[httpClient] = httpClient
 	// A static program makes ldd fail, and needs nothing.
 	libraries, _ := exec.Command("ldd", slices.Collect(maps.Values(files))...).Output()
 	for word := range strings.FieldsSeq(string(libraries)) {
@@ -59,7 +65,7 @@ func writeImage(archive, tag string, programs []string) error {
 	return writeArchive(archive, tag, layer)
 }
 
-// isNeeded leaves out git's servers and clients, and perl's tables.
+// isNeeded leaves out git's servers and its other clients, and perl's tables.
 func isNeeded(path string, entry fs.DirEntry) bool {
 	info, err := entry.Info()
 	return err == nil && (info.Size() < 300<<10 || entry.Name() == "git") && !strings.Contains(path, "/unicore/") && !strings.Contains(path, "/Unicode/")
