@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"compress/gzip"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -20,10 +19,13 @@ import (
 const maxFetchRequest = 16 << 20
 
 var (
-	// servedPath has the names of a submodule and of a remote, if any, and what git asks for.
-	servedPath = regexp.MustCompile(`^` + sourcePath + `(?:/([0-9a-f]+))?(?:` + remotePrefix + `([0-9a-f]+))?/(info/refs|git-upload-pack)$`)
-	wantLine   = regexp.MustCompile(`want ([0-9a-fA-F]{64}|[0-9a-fA-F]{40})`)
+	// servedPath has the names of a submodule and of a remote, if any, and what git or git-lfs asks for.
+	servedPath = regexp.MustCompile(`^` + sourcePath + `(?:/([0-9a-f]+))?(?:` + remotePrefix + `([0-9a-f]+))?` +
+		`(?:/(info/refs|git-upload-pack)|\.git` + lfsPath + `(batch|[0-9a-f]{64}))$`)
+	wantLine = regexp.MustCompile(`want ([0-9a-fA-F]{64}|[0-9a-fA-F]{40})`)
 )
+
+const lfsPath = "/info/lfs/objects/"
 
 // packWhatIsThere stands in for `git pack-objects --revs`, which fails at a missing tree even if the filter
 // leaves that out. Its input has the wanted ids, the line --not, and the ids that the client has.
@@ -51,14 +53,18 @@ func (c *Cache) Serve(w http.ResponseWriter, request *http.Request, served Serve
 
 // RefuseFetch answers a request for Serve in such a way that git prints err.
 func RefuseFetch(w http.ResponseWriter, request *http.Request, err error) {
-	message := fmt.Sprintf("godel: %.2000s\n", api.AsError(err).Message)
-	if !strings.HasSuffix(request.URL.Path, "/git-upload-pack") {
-		http.Error(w, strings.TrimSpace(message), http.StatusForbidden)
-		return
+	message := fmt.Sprintf("godel: %.2000s", api.AsError(err).Message)
+	switch path := request.URL.Path; {
+	case strings.Contains(path, lfsPath):
+		// It would take 403 for a failed login.
+		writeLFS(w, http.StatusConflict, lfsError{Message: message})
+	case strings.HasSuffix(path, "/git-upload-pack"):
+		// Git drops the body of a POST that has failed.
+		w.Header().Set("Content-Type", "application/x-git-upload-pack-result")
+		_, _ = io.WriteString(w, packetLine("ERR "+message+"\n"))
+	default:
+		http.Error(w, message, http.StatusForbidden)
 	}
-	// Git drops the body of a POST that has failed.
-	w.Header().Set("Content-Type", "application/x-git-upload-pack-result")
-	_, _ = io.WriteString(w, packetLine("ERR "+message))
 }
 
 func packetLine(text string) string { return fmt.Sprintf("%04x%s", len(text)+4, text) }
@@ -67,7 +73,7 @@ func (c *Cache) serve(ctx context.Context, x *exchange, served Served) error {
 	parts := servedPath.FindStringSubmatch(x.request.URL.Path)
 	isListing := parts != nil && parts[3] == "info/refs"
 	if parts == nil || (isListing && x.request.URL.Query().Get("service") != "git-upload-pack") {
-		return errors.New("the source can only be fetched from, with git; a sandbox's commits come back with `godel pull` or `--push`")
+		return errReadOnly
 	}
 	from, err := served.origin()
 	if err != nil {
@@ -88,6 +94,9 @@ func (c *Cache) serve(ctx context.Context, x *exchange, served Served) error {
 	}
 	if !api.IsLocalRepo(from.address) {
 		return fmt.Errorf("the source is on a server: fetch from %s, as the network rules allow", from.public)
+	}
+	if parts[4] != "" {
+		return from.userError(r.serveLFS(ctx, x, from, parts[4]))
 	}
 	return from.userError(r.uploadPack(ctx, x, from, parts[2], isListing))
 }

@@ -1,10 +1,10 @@
 package gitcache
 
 import (
-	"bytes"
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -13,6 +13,7 @@ import (
 
 	"godel.dev/godel/internal/testkit/gitserve"
 	"godel.dev/godel/internal/testkit/gittest"
+	"godel.dev/godel/internal/workspace/git"
 	"godel.dev/godel/pkg/api"
 )
 
@@ -100,6 +101,29 @@ func TestServeGivesCommitsWhoseTreesTheSourceLacks(t *testing.T) {
 	assert.Equal(t, later+" 1", clone.Head()+" "+clone.Read("later"))
 }
 
+func TestServeGivesLFSObjects(t *testing.T) {
+	t.Parallel()
+	source, f := gittest.New(t), newFixture(t)
+	source.TrackLFS("*.bin")
+	k := f.resolve(source.Dir, "")
+	workspace, url := f.write(k), f.serve(k, nil)
+	workspace.Git("remote", "set-url", "origin", url)
+	source.Commit("a.bin", "large")
+	workspace.Git("pull", "origin", "main")
+	assert.Equal(t, "large", workspace.Read("a.bin"))
+
+	source.Commit("b.bin", "linked")
+	private, object := gittest.Folder(t), git.LFSStore(".git/lfs/objects").Path(git.SHA256.Sum(strings.NewReader("linked")))
+	private.Write("file", "secret")
+	source.Remove(object)
+	source.Symlink(object, private.Path("file"))
+	assert.NotContains(t, ask(t, url+".git"+lfsPath+filepath.Base(object), ""), "secret")
+
+	workspace.Commit("c.bin", "mine")
+	_, stderr, _ := workspace.Try("-c", "lfs.locksverify=false", "lfs", "push", "--object-id", "origin", git.SHA256.Sum(strings.NewReader("mine")))
+	assert.Contains(t, stderr, "can only be fetched from")
+}
+
 func TestServeLendsWithinTheGrants(t *testing.T) {
 	t.Parallel()
 	upstream, f := newUpstream(t), newFixture(t)
@@ -127,11 +151,17 @@ func TestServeRefusesBadRequests(t *testing.T) {
 	f := newFixture(t)
 	url := f.serve(f.resolve(gittest.New(t).Dir, ""), nil) + "/git-upload-pack"
 	for body, cause := range map[string]string{"nonsense": "protocol error", strings.Repeat("0", maxFetchRequest+1): "larger than 16 MiB"} {
-		response, err := http.Post(url, "application/x-git-upload-pack-request", bytes.NewBufferString(body))
-		require.NoError(t, err)
-		answer, err := io.ReadAll(response.Body)
-		require.NoError(t, err)
-		require.NoError(t, response.Body.Close())
-		assert.Contains(t, string(answer), cause)
+		assert.Contains(t, ask(t, url, body), cause)
 	}
+}
+
+// ask posts a body, and returns the answer's.
+func ask(t *testing.T, url, body string) string {
+	t.Helper()
+	response, err := http.Post(url, "application/octet-stream", strings.NewReader(body))
+	require.NoError(t, err)
+	defer response.Body.Close()
+	answer, err := io.ReadAll(response.Body)
+	require.NoError(t, err)
+	return string(answer)
 }

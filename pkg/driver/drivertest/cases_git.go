@@ -145,6 +145,8 @@ func gitLFS(t *T) {
 	id := t.Spawn(api.Spawn{Repo: source.Dir})
 	t.RequireProgram(id, "git-lfs", "git-lfs")
 	assert.Equal(t, "old content", t.Sh(id, "git status --porcelain; rm old.bin; git checkout -q .; cat old.bin"))
+	source.Commit("later.bin", "later content")
+	assert.Equal(t, "later content", t.Sh(id, "git pull -q origin main; cat later.bin"))
 	assert.Contains(t, t.Sh(id, "echo new content > new.bin; git add .; git commit -qm new; git show HEAD:new.bin"), "oid sha256:")
 	t.Stop(id)
 	source.Git("checkout", t.pull(id, source))
