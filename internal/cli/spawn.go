@@ -95,9 +95,7 @@ func (f *spawnFlags) spawn(ctx context.Context, server *client.Client, command [
 	}
 	// Once the request is on its way there is a sandbox to clean up, so its id must come back.
 	sandbox, err := server.Spawn(context.WithoutCancel(ctx), request, f.options)
-	for _, warning := range sandbox.Warnings {
-		warn("%s", warning)
-	}
+	warnOfStart(sandbox)
 	return sandbox, err
 }
 
@@ -209,6 +207,7 @@ func (f *spawnFlags) awaitStart(ctx context.Context, server *client.Client, admi
 		_, stopErr := server.Stop(context.WithoutCancel(ctx), admitted.ID, client.StopOptions{NoWait: true})
 		return sandbox, errors.Join(err, stopErr)
 	}
+	warnOfStart(sandbox)
 	return sandbox, cmp.Or(err, sandbox.StartError())
 }
 

@@ -184,7 +184,7 @@ func (g *guest) claim(c *call) error {
 		}
 	}
 	g.newBoot()
-	g.network.readdress(c.Env)
+	g.network.completeClaim(c.Env)
 	g.sandboxID, g.env = c.ID, c.Env
 	return nil
 }

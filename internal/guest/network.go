@@ -80,14 +80,14 @@ func (n *Network) start(memory *memory, config Config) {
 	}
 }
 
-// readdress completes a claim's variables with what only the guest knows: where the proxy really
+// completeClaim completes a claim's variables with what only the guest knows: where the proxy really
 // listens, and how Java finds the node's authorities.
-func (n *Network) readdress(env map[string][]byte) {
+func (n *Network) completeClaim(env map[string][]byte) {
 	if n == nil || env == nil {
 		return
 	}
 	if n.hasNewTrust.Swap(false) {
-		installTrust(env)
+		installTrust(env, n.notifier.asRoot)
 	}
 	if n.address == "" || n.address == guestwire.ProxyAddress {
 		return

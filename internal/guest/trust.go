@@ -19,9 +19,17 @@ import (
 // installTrust shows the node's authorities to the programs that read no variable for that. Outside
 // guestwire.PublicDir it leaves only references to that folder, so no snapshot gets a certificate.
 // Commands run all the same if it fails.
-func installTrust(env map[string][]byte) {
+func installTrust(env map[string][]byte, asRoot func(work func())) {
 	_ = listNSSDatabase(string(env["HOME"]), string(env["XDG_DATA_HOME"]))
-	if linked, err := installJavaStore(findJavaSecurityDirs(env)); err == nil && !linked {
+	// The default template has these links already, and is read-only.
+	asRoot(func() {
+		for link, target := range guestwire.RootLinks {
+			if os.MkdirAll(filepath.Dir(link), 0o755) == nil {
+				_ = os.Symlink(target, link)
+			}
+		}
+	})
+	if linked, err := installJavaStore(findJavaSecurityDirs(env), asRoot); err == nil && !linked {
 		// Every JVM reads this, but says so on stderr. What the user has put in it comes later, and wins.
 		const options = "JAVA_TOOL_OPTIONS"
 		env[options] = bytes.TrimSpace(append([]byte("-Djavax.net.ssl.trustStore="+guestwire.JavaStoreFile+" "), env[options]...))
@@ -97,7 +105,7 @@ func findJavaSecurityDirs(env map[string][]byte) (dirs []string) {
 
 // installJavaStore writes the store, and links to it as each JDK's jssecacerts. Java prefers that file to
 // cacerts, and goes back to cacerts where the link leads nowhere. linked says that there are JDKs and all have the link.
-func installJavaStore(securityDirs []string) (linked bool, err error) {
+func installJavaStore(securityDirs []string, asRoot func(work func())) (linked bool, err error) {
 	bundle, err := readRegular(guestwire.BundleFile)
 	if err != nil {
 		return false, err
@@ -115,7 +123,7 @@ func installJavaStore(securityDirs []string) (linked bool, err error) {
 			if exists(link) {
 				own = link
 			}
-			linked = !inWorkspace(dir) && os.Symlink(guestwire.JavaStoreFile, link) == nil && linked
+			asRoot(func() { linked = !inWorkspace(dir) && os.Symlink(guestwire.JavaStoreFile, link) == nil && linked })
 		}
 		own, _ = filepath.EvalSymlinks(own)
 		stores[own] = true

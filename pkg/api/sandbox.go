@@ -144,8 +144,6 @@ type Sandbox struct {
 	// Allow has its own network rules and its template's.
 	Allow   []string `json:"allow,omitempty"`
 	Secrets []string `json:"secrets,omitempty"`
-	// Warnings are about what will not work as it was asked for. Only the gateway's answer to a spawn has them.
-	Warnings []string `json:"warnings,omitempty"`
 	// Headers, Notes, User, Nested and OnExpiry are as in its Spawn. Facts and lists leave out the headers' values.
 	Headers  []Header          `json:"headers,omitempty"`
 	Notes    map[string]string `json:"notes,omitempty"`
@@ -169,6 +167,9 @@ type Sandbox struct {
 	Monitor string `json:"monitor,omitempty"`
 	// Instance is the name under which its node's driver has its processes and files.
 	Instance string `json:"instance,omitempty"`
+	// Warnings say what its start could not do as asked, and why, such as a submodule that is not filled.
+	// The answer to a spawn also names each bound secret that no rule lets out.
+	Warnings []string `json:"warnings,omitempty"`
 	// Warm says that the sandbox came from the warm pool.
 	Warm      bool      `json:"warm,omitempty"`
 	CreatedAt time.Time `json:"created_at"`

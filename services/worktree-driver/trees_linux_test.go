@@ -141,7 +141,7 @@ func TestBadTreesAreRefused(t *testing.T) {
 	r := newRig(t)
 	for want, given := range map[string]trees{
 		"cannot have a tree at /srv": {"/srv": folderTree{}},
-		"does not end in /tmp": {driver.TempPath: r.tree(imagetest.Layer{})},
+		"does not end in /tmp":       {driver.TempPath: r.tree(imagetest.Layer{})},
 		"0 layers instead of one":    {driver.StoreMount: folderTree{}},
 	} {
 		assert.ErrorContains(t, r.refused(confined, driver.Workspace{Trees: given}), want)

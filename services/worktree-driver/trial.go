@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"slices"
 
+	"godel.dev/godel/internal/backend/hostsystem"
 	"godel.dev/godel/internal/base/diskspace"
 	"godel.dev/godel/internal/confine/jail"
 	"godel.dev/godel/pkg/api"
@@ -16,7 +17,7 @@ import (
 // confine starts a jailer with the most that the host allows: a range of ids for each jail, one range for
 // all, or one id. usersFault says why it is the last.
 func (w *worktree) confine(ctx context.Context) (usersFault, err error) {
-	config := jail.Config{Guest: w.Guest, Stage: w.stageDir(), Hidden: w.Covered(), HostID: w.files.HostID, Survivor: w.survivor}
+	config := jail.Config{Guest: w.Guest, Stage: w.stageDir(), Hidden: w.Covered(), Links: hostsystem.Links(), HostID: w.files.HostID, Survivor: w.survivor}
 	config.Others, usersFault = jail.OtherIDs()
 	if config.OwnRanges = usersFault == nil && config.HostID != 0; config.OwnRanges {
 		if err = w.tryConfinement(ctx, config); err == nil {

@@ -18,6 +18,7 @@ import (
 	"syscall"
 
 	"godel.dev/godel/internal/confine/jail"
+	"godel.dev/godel/internal/wire/guestwire"
 )
 
 // File is a folder, a link or a plain file.
@@ -147,8 +148,10 @@ func System() Files {
 	for _, dir := range jail.VarDirs {
 		files.addFolder(dir, 0o755)
 	}
-	for name, target := range jail.VarLinks {
-		files.addLink(name, target)
+	for _, links := range []map[string]string{jail.VarLinks, Links()} {
+		for name, target := range links {
+			files.addLink(name, target)
+		}
 	}
 	files.addLink("/etc/mtab", "/proc/self/mounts")
 	files.addLink("/usr/bin/sudo", SudoPath)
@@ -156,6 +159,19 @@ func System() Files {
 	files.addText("/etc/sudoers.d/godel", fmt.Sprintf("Defaults !env_reset\n#%d ALL=(ALL:ALL) NOPASSWD: ALL\n", jail.UserID), 0o440)
 	addAccounts(files)
 	return files
+}
+
+// Links lead the host's browsers and JDKs to the node's authorities, in a sandbox that has those.
+func Links() map[string]string {
+	links := maps.Clone(guestwire.RootLinks)
+	stores, _ := filepath.Glob("/usr/lib*/jvm/*/lib/security/cacerts")
+	for _, store := range stores {
+		dir, _ := filepath.EvalSymlinks(path.Dir(store))
+		if own, _ := describe(dir + "/jssecacerts"); strings.HasPrefix(dir, "/usr/") && own.Mode == 0 {
+			links[dir+"/jssecacerts"] = guestwire.JavaStoreFile
+		}
+	}
+	return links
 }
 
 // addAccounts keeps those that packages have made, whose files and rules name them.

@@ -7,12 +7,15 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 )
 
 // template keeps the copied part of /etc current.
 type template struct {
+	// links are the Config's.
+	links map[string]string
 	mutex sync.Mutex
 	// copied is when the host's /etc had last changed. Installing a library changes it, by replacing
 	// ld.so.cache. packages is the same for PackageStatus.
@@ -35,13 +38,28 @@ func (t *template) refresh() error {
 			return err
 		}
 	}
-	for _, path := range copiedEtcPaths() {
+	for path, target := range t.links {
+		if err := makeLink(target, stagedSource+path); err != nil {
+			return err
+		}
+	}
+	for _, path := range append(copiedEtcPaths(), t.copiedDirs()...) {
 		if err := filepath.WalkDir(path, copyPublic); err != nil {
 			return fmt.Errorf("copying %s: %w", path, err)
 		}
 	}
 	t.copied, t.packages = info.ModTime(), packages
 	return nil
+}
+
+// copiedDirs are the folders outside /etc that have one of the links.
+func (t *template) copiedDirs() (dirs []string) {
+	for path := range t.links {
+		if !strings.HasPrefix(path, "/etc/") {
+			dirs = append(dirs, filepath.Dir(path))
+		}
+	}
+	return dirs
 }
 
 func copyPublic(path string, entry fs.DirEntry, walkErr error) error {

@@ -13,8 +13,8 @@ import (
 type Inside struct{ server server }
 
 // StartInside builds the template from the VM's own root.
-func StartInside(guest, stage string) (*Inside, error) {
-	j := &Inside{server{Config: Config{Guest: guest, Stage: stage, OwnKernel: true, ShowsOpt: true}}}
+func StartInside(guest, stage string, links map[string]string) (*Inside, error) {
+	j := &Inside{server{Config: Config{Guest: guest, Stage: stage, Links: links, OwnKernel: true, ShowsOpt: true}}}
 	var err error
 	j.server.template, err = buildTemplate(j.server.Config)
 	return j, err

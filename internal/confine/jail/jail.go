@@ -59,6 +59,8 @@ type Config struct {
 	Stage string `json:"stage"`
 	// Hidden are folders to cover if they lie inside one of the SystemDirs.
 	Hidden []string `json:"hidden"`
+	// Links are further symbolic links of the template, with their targets. A small folder of the host's that is to have one is copied.
+	Links map[string]string `json:"links,omitempty"`
 	// ShowsOpt adds OptDir to the SystemDirs. It is for a jail that runs no sandbox, and for one in a
 	// VM, whose disk has only what is shared.
 	ShowsOpt bool `json:"shows_opt,omitempty"`

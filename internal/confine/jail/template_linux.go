@@ -68,7 +68,7 @@ func buildTemplate(config Config) (*template, error) {
 	if err := os.Chdir(config.Stage); err != nil {
 		return nil, err
 	}
-	t := &template{}
+	t := &template{links: config.Links}
 	if err := errors.Join(
 		os.Mkdir(stagedRoot, 0o755), os.Mkdir(stagedViews, 0o755), os.Mkdir(stagedTemplate, 0o755), os.Mkdir(stagedSource, 0o755),
 		// A copy stays as it is when the program is rebuilt, and is executable whatever the umask was.
@@ -81,6 +81,11 @@ func buildTemplate(config Config) (*template, error) {
 	}
 	for _, source := range shown {
 		if err := errors.Join(moveMount(source.tree, stagedTemplate+source.path), unix.Close(source.tree)); err != nil {
+			return nil, err
+		}
+	}
+	for _, dir := range t.copiedDirs() {
+		if err := mount(stagedSource+dir, stagedTemplate+dir, "", unix.MS_BIND, ""); err != nil {
 			return nil, err
 		}
 	}

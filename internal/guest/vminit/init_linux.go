@@ -17,6 +17,7 @@ import (
 	"godel.dev/godel/internal/confine/cgroup"
 	"godel.dev/godel/internal/confine/jail"
 	"godel.dev/godel/internal/confine/sharefs"
+	"godel.dev/godel/internal/wire/guestwire"
 	"godel.dev/godel/internal/wire/vmwire"
 )
 
@@ -101,7 +102,7 @@ func (m *machine) boot() (err error) {
 	// The VM's own CPUs are the limit.
 	delete(m.cgroups.Dirs, cgroup.CPU)
 	m.shares = sharefs.NewClient(m.host.open)
-	m.jailer, err = jail.StartInside(guestPath, stageDir)
+	m.jailer, err = jail.StartInside(guestPath, stageDir, guestwire.RootLinks)
 	return err
 }
 

@@ -15,7 +15,7 @@ func (g *contentBuilder) derive(ctx context.Context, from origin, commit string,
 		return content{}, false, nil
 	}
 	found = other.Content
-	if found.Shallow, err = g.repo.fetch(ctx, from, []string{commit}, addTips); err != nil {
+	if found.Shallow, err = g.repo.fetchCommit(ctx, from, commit); err != nil {
 		return content{}, false, err
 	}
 	changes, err := diffTrees(ctx, g.git, found.Commit, commit)
@@ -40,7 +40,7 @@ func (g *contentBuilder) derive(ctx context.Context, from origin, commit string,
 	if hasPointer || err != nil {
 		return content{}, false, err
 	}
-	found.Commit, g.awaited, g.remotes = commit, other.Awaited, other.Remotes
+	found.Commit, g.awaited, g.remotes, g.unfilled, g.stamps = commit, other.Awaited, other.Remotes, other.Unfilled, other.Stamps
 	return found, true, nil
 }
 

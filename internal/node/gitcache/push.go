@@ -48,7 +48,7 @@ func (r *repository) push(ctx context.Context, to origin, work Push) (owned bool
 	known, err := share(ctx, r.fetching, to.job("base", base), func(ctx context.Context) (*fetched, error) {
 		err := r.makeFolders()
 		if err == nil && base != "" {
-			_, err = r.fetch(ctx, to, []string{base}, addTips)
+			_, err = r.fetchCommit(ctx, to, base)
 		}
 		return r.fetched(to), err
 	})
@@ -68,12 +68,22 @@ func (r *repository) push(ctx context.Context, to origin, work Push) (owned bool
 	if err := s.assume(known); err != nil {
 		return false, err
 	}
+	if known.Partial {
+		if err := s.assumePartial(); err != nil {
+			return false, err
+		}
+	}
 	pulled, err := gitwork.Pull(ctx, work.Bundle, gitwork.Target{Repo: s.WorkTree, SandboxID: "push", Base: base})
 	if err != nil {
 		return false, err
 	}
 	if err := r.pushLFS(ctx, s, to, base); err != nil {
 		return false, err
+	}
+	if to.isPartial() && work.Bundle != "" {
+		if err := s.handOver(ctx, *to.local); err != nil {
+			return false, err
+		}
 	}
 	err = r.connect(ctx, s, to, func(runner git.Runner) (err error) {
 		owned, err = work.send(ctx, runner, to, pulled.Commit)
@@ -93,7 +103,7 @@ func (work Push) send(ctx context.Context, runner git.Runner, to origin, commit 
 	args, refspecs := []string{"push", "--quiet", "--no-verify", "--no-follow-tags", "--no-signed", "--recurse-submodules=no"}, []string{commit + ":" + branch}
 	if to.local != nil {
 		// Whatever the source allows others, the agent's files must not land in its work tree.
-		args = append(args, "--receive-pack=git -c receive.denyCurrentBranch=refuse -c receive.autogc=false receive-pack")
+		args = append(args, "--no-thin", "--receive-pack="+git.OfflineCommand+" -c receive.denyCurrentBranch=refuse -c receive.autogc=false receive-pack")
 	}
 	if isHeld && work.Replace {
 		if err := runner.Run(ctx, "fetch", "--quiet", "--no-tags", "--no-recurse-submodules", "--no-auto-gc", "--update-shallow", "--end-of-options", remoteName, branch); err != nil {
