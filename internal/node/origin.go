@@ -68,6 +68,8 @@ type origin struct {
 // ownPaths are the trees that every sandbox has, whatever its root.
 var ownPaths = []string{api.Workspace, driver.HomePath, driver.TempPath}
 
+var _ driver.OwnedTree = (*storedTree)(nil)
+
 // storedTree is the Tree of a snapshot.
 type storedTree struct {
 	cache *snapstore.Node

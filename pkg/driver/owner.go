@@ -41,6 +41,21 @@ type Ownership struct {
 	SetID uint32
 }
 
+// OwnedTree is a Tree in which not all is the sandbox's user's.
+type OwnedTree interface {
+	// Owners has the files of Layers that are not Own or have set-id bits, by their paths on the node.
+	// Only an OwnerKeeper finds that on the disk too.
+	Owners(ctx context.Context) (map[string]Ownership, error)
+}
+
+// OwnersOf returns nothing unless the tree, which may be nil, is an OwnedTree.
+func OwnersOf(ctx context.Context, tree Tree) (map[string]Ownership, error) {
+	if owned, ok := tree.(OwnedTree); ok {
+		return owned.Owners(ctx)
+	}
+	return nil, nil
+}
+
 // HostIDs are the first uid and gid of OtherIDs of each on the node. The zero value has none.
 type HostIDs struct{ User, Group int }
 

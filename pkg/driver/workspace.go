@@ -65,9 +65,6 @@ type Tree interface {
 	// tree has exactly one. For api.Workspace, HomePath and TempPath each ends in that path, and the
 	// folders on that way hold nothing else. So all can be layers of one overlay of the root.
 	Layers(ctx context.Context) ([]string, error)
-	// Owners has the files of Layers that are not Own or have set-id bits, by their paths on the node.
-	// Only an OwnerKeeper finds that on the disk too.
-	Owners(ctx context.Context) (map[string]Ownership, error)
 	// Write makes a plain copy in a folder that is missing or empty. In it git finds its objects at
 	// store, in place of StoreMount.
 	Write(ctx context.Context, dir, store string) error

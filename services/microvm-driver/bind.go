@@ -61,6 +61,8 @@ func (d *microvm) Bind(ctx context.Context, name string, workspace driver.Worksp
 		return driver.Binding{}, err
 	}
 	switch err = d.attach(ctx, in, bound.Disks, bound.Bind); {
+	case err == nil && hostenv.HasSystem(bound.Lower):
+		err = d.OpenSystem(ctx, name)
 	case err == nil || api.HasCode(err, api.CodeUnavailable):
 	case len(workspace.Mounts)+len(workspace.Tools) > 0:
 		err = api.Invalidf("mount", "%v", err)
@@ -77,17 +79,18 @@ func (d *microvm) plan(ctx context.Context, in *instance, bound *state, workspac
 		return err
 	}
 	bound.Shares, bound.Inherited = shares, workspace.Trees[api.Workspace] != nil
-	bound.Bind, bound.Binding = &vmwire.Bind{GitConfig: workspace.GitConfig}, driver.Binding{Env: hostenv.TemplateEnv(tools.SearchPath, d.Shared...)}
+	bound.Bind, bound.Binding = &vmwire.Bind{GitConfig: workspace.GitConfig, Joined: true}, driver.Binding{Env: hostenv.TemplateEnv(tools.SearchPath, d.Shared...)}
 	for _, shared := range shares {
 		bound.Bind.Shares = append(bound.Bind.Shares, shared.Share)
 	}
 	files := maps.Clone(bound.Lower)
-	if delete(files, vmwire.Root); bound.Shape.Image {
+	if bound.Shape.Image {
 		root := bound.Lower[vmwire.Root]
+		delete(files, vmwire.Root)
 		if bound.Binding.Env = hostenv.ImageEnv(root, bound.Shape.User, tools.SearchPath); workspace.GitConfig != "" {
 			bound.Bind.GitConfig = hostenv.ImageGitConfig(workspace.GitConfig)
 		}
-		if bound.Disks[vmwire.ImageDisk], err = d.layersDisk(ctx, bound.Shape, map[string][]string{"": root}); err != nil {
+		if bound.Disks[vmwire.ImageDisk], err = d.layersDisk(ctx, bound.Shape, map[string][]string{vmwire.Root: root}, workspace.Trees); err != nil {
 			return err
 		}
 	}
@@ -96,7 +99,7 @@ func (d *microvm) plan(ctx context.Context, in *instance, bound *state, workspac
 		files[driver.StoreMount], bound.Binding.Store = []string{bound.Store}, driver.StoreMount
 	}
 	if bound.Bind.Trees = slices.Sorted(maps.Keys(files)); len(files) > 0 {
-		if bound.Disks[vmwire.FilesDisk], err = d.layersDisk(ctx, bound.Shape, files); err != nil {
+		if bound.Disks[vmwire.FilesDisk], err = d.layersDisk(ctx, bound.Shape, files, workspace.Trees); err != nil {
 			return err
 		}
 	}
@@ -111,15 +114,21 @@ func (d *microvm) plan(ctx context.Context, in *instance, bound *state, workspac
 	return err
 }
 
-// layersDisk has each tree under its name. A store only grows, so the disk that was made for a
-// checkout has all the objects that it needs.
-func (d *microvm) layersDisk(ctx context.Context, shape driver.Shape, trees map[string][]string) (string, error) {
+// layersDisk has each tree at its place, or an image's root at its top. A store only grows, so the disk
+// that was made for a checkout has all the objects that it needs.
+func (d *microvm) layersDisk(ctx context.Context, shape driver.Shape, trees map[string][]string, from map[string]driver.Tree) (string, error) {
 	account := hostenv.Account(shape)
 	recipe, _ := json.Marshal([]any{account, trees})
 	return d.sharedDisk(ctx, string(recipe), func() (tree *erofs.Tree, err error) {
 		tree = erofs.NewTree(account.User, account.Group)
-		for path, layers := range trees {
-			if err := tree.AddLayers(vmwire.TreeName(path), layers); err != nil {
+		for path, dirs := range trees {
+			place, layers := vmwire.PlaceOf(path), erofs.Layers{Dirs: dirs, OnHost: path == vmwire.Root || slices.Contains(driver.SystemPaths, path)}
+			if shape.Image && path == vmwire.Root {
+				place, layers.OnHost = "", false
+			}
+			// The disk is made for all who ask meanwhile, and so outlasts the first one's wait.
+			layers.Owners, err = driver.OwnersOf(context.WithoutCancel(ctx), from[path])
+			if err := errors.Join(err, tree.AddLayers(place, layers)); err != nil {
 				return tree, err
 			}
 		}
@@ -154,6 +163,28 @@ func (d *microvm) attach(ctx context.Context, in *instance, shared disks, bind *
 	return err
 }
 
+var _ driver.SystemOpener = (*microvm)(nil)
+
+func (d *microvm) OpenSystem(ctx context.Context, name string) error {
+	in, err := d.find(name)
+	if err != nil {
+		return err
+	}
+	now := in.copyState()
+	if now.Bind == nil || now.Shape.Image {
+		return nil
+	}
+	if now.Opened == nil {
+		// It is noted first, so that nothing is written there without being saved.
+		now.Opened = hostenv.OpenedPaths(now.Lower)
+		if err := in.store(func(s *state) { s.Opened = now.Opened }); err != nil {
+			return err
+		}
+	}
+	_, err = d.call(ctx, in, vmwire.Request{Operation: vmwire.OpOpenSystem, Paths: now.Opened})
+	return err
+}
+
 // workPath is the disk with the sandbox's own files.
 func (in *instance) workPath() string {
 	if exists(in.path(workFile)) {
@@ -172,9 +203,10 @@ func (d *microvm) rescue(ctx context.Context, in *instance, of layout) error {
 	}
 	rescuer := guestOf(of.Shape)
 	size := in.copyState().Size
-	rescuer.Image, rescuer.Memory, rescuer.Pids = false, size.Memory, size.Pids
-	bind := &vmwire.Bind{Trees: of.Bind.Trees, Branch: of.Bind.Branch, Rescue: rescuer}
-	return d.attach(ctx, in, disks{vmwire.FilesDisk: of.Disks[vmwire.FilesDisk]}, bind)
+	rescuer.Memory, rescuer.Pids = size.Memory, size.Pids
+	bind := &vmwire.Bind{Trees: of.Bind.Trees, Branch: of.Bind.Branch, Joined: of.Bind.Joined, Rescue: rescuer}
+	// A folder may have been moved from the image into the workspace.
+	return d.attach(ctx, in, disks{vmwire.FilesDisk: of.Disks[vmwire.FilesDisk], vmwire.ImageDisk: of.Disks[vmwire.ImageDisk]}, bind)
 }
 
 // Revive starts a VM on the default template, since an image may lack git and the old disk may be full.
@@ -231,14 +263,19 @@ func (d *microvm) Folders(ctx context.Context, name string) (folders []driver.Fo
 			return nil, err
 		}
 	}
-	for _, path := range []string{vmwire.Root, api.Workspace, driver.HomePath, driver.TempPath} {
-		if path == vmwire.Root && !now.Shape.Image {
-			continue
-		}
-		folders = append(folders, driver.Folder{Path: path, Lower: now.Lower[path], Stream: func(ctx context.Context) (io.ReadCloser, error) {
+	joined := now.Bind != nil && now.Bind.Joined
+	for _, path := range append([]string{vmwire.Root, api.Workspace, driver.HomePath, driver.TempPath}, now.Opened...) {
+		folder := driver.Folder{Path: path, Lower: now.Lower[path], Stream: func(ctx context.Context) (io.ReadCloser, error) {
 			_, stream, err := d.open(ctx, in, vmwire.Request{Operation: vmwire.OpExport, Tree: path})
 			return &export{stream, 2*now.Shape.Resources.Disk + 64*api.MiB}, err
-		}})
+		}}
+		switch {
+		case path == vmwire.Root || slices.Contains(now.Opened, path):
+			folder.OnHost, folder.Unsaved = !now.Shape.Image, !now.Shape.Image && now.Opened == nil
+		case joined:
+			folder.InRoot, folder.Stream = true, nil
+		}
+		folders = append(folders, folder)
 	}
 	if now.Store != "" {
 		folders = append(folders, driver.Folder{Path: driver.StoreMount, Dir: now.Store})

@@ -14,7 +14,9 @@ import (
 	"time"
 
 	"godel.dev/godel/internal/backend/hostenv"
+	"godel.dev/godel/internal/backend/hostsystem"
 	"godel.dev/godel/internal/confine/jail"
+	"godel.dev/godel/internal/wire/vmwire"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/services/microvm-driver/internal/erofs"
 )
@@ -104,16 +106,7 @@ func (d *microvm) publish(path string, fill func(dir string) error) error {
 	return err
 }
 
-// systemRecipe changes when a package or a program is installed.
-func (d *microvm) systemRecipe() string {
-	recipe := []byte("system")
-	for _, path := range append([]string{"/etc", "/usr/bin", "/usr/lib", "/usr/local", "/usr/local/bin", "/var/lib/dpkg/status"}, d.Shared...) {
-		if info, err := os.Stat(path); err == nil {
-			recipe = fmt.Append(recipe, " ", info.ModTime().UnixNano())
-		}
-	}
-	return string(recipe)
-}
+func (d *microvm) systemRecipe() string { return "system" + hostsystem.Stamp(d.Shared...) }
 
 // systemDisk holds the default template. Every VM has the same one, and a VM's root can read all of it,
 // so it has only those private folders that are shared.
@@ -130,6 +123,16 @@ func (d *microvm) systemDisk(ctx context.Context) (string, error) {
 				return matches
 			})
 		})
+		links, system := hostsystem.Files{}, hostsystem.System()
+		for name := range hostsystem.Links() {
+			if tree.Has(filepath.Dir(name)) {
+				links[name] = system[name]
+			}
+		}
+		system.DropPackageLists()
+		tree.AddFiles("", links)
+		tree.AddFiles(vmwire.TemplateRoot, hostsystem.Root(""))
+		tree.AddFiles(vmwire.TemplateSystem, system)
 		if err == nil && !d.useDisk(tree.Digest()) {
 			slog.Info("copying the host's system folders to a disk for VMs; --vm-exclude makes it smaller")
 		}

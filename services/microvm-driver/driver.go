@@ -111,7 +111,7 @@ func (d *microvm) path(parts ...string) string { return filepath.Join(d.Dir, fil
 func (d *microvm) describe(ctx context.Context) {
 	capabilities := api.Capabilities{
 		Isolations: map[api.Isolation]api.Limits{}, Missing: map[api.Isolation]string{}, Monitor: "none", Defaults: defaults,
-		Pause: true, Mounts: true, Snapshots: true, Images: true, Volumes: true, Memory: true,
+		Pause: true, Mounts: true, Snapshots: true, Images: true, Volumes: true, Memory: true, Users: true, Nesting: api.NestingAlways,
 	}
 	// Without cgroups a VM has the whole of each of its CPUs.
 	d.cgroups, _ = cgroup.Parent(hostenv.CgroupName(d.Dir))

@@ -49,6 +49,8 @@ type layout struct {
 	Bind    *vmwire.Bind   `json:"bind,omitempty"`
 	Shares  []share        `json:"shares,omitempty"`
 	Binding driver.Binding `json:"binding,omitzero"`
+	// Opened are the system folders that may have been written to.
+	Opened []string `json:"opened,omitempty"`
 }
 
 type state struct {

@@ -33,7 +33,7 @@ func (d *microvm) warmUp(ctx context.Context, in *instance, commands ...[]string
 		return err
 	}
 	bind := &vmwire.Bind{
-		Rehearsal: true, Trees: []string{driver.StoreMount, api.Workspace}, GitConfig: "[user]\n",
+		Rehearsal: true, Joined: true, Trees: []string{driver.StoreMount, api.Workspace}, GitConfig: "[user]\n",
 		Branch: map[string][]byte{".git/HEAD": []byte("ref"), ".git/refs/heads/a/b": []byte("commit")},
 	}
 	if _, err := d.call(ctx, in, vmwire.Request{Operation: vmwire.OpBind, Bind: bind}); err != nil {
@@ -67,8 +67,8 @@ func (d *microvm) warmUp(ctx context.Context, in *instance, commands ...[]string
 func writeStage(ctx context.Context, path string, shape driver.Shape) error {
 	account := hostenv.Account(shape)
 	tree := erofs.NewTree(account.User, account.Group)
-	tree.AddFolder(vmwire.TreeName(api.Workspace) + "/.git")
-	tree.AddFolder(vmwire.TreeName(driver.StoreMount))
+	tree.AddFolder(vmwire.PlaceOf(api.Workspace) + "/.git")
+	tree.AddFolder(vmwire.PlaceOf(driver.StoreMount))
 	file, err := os.OpenFile(path, os.O_WRONLY, 0)
 	if err != nil {
 		return err

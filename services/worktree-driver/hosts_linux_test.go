@@ -20,7 +20,7 @@ import (
 
 func TestIsolationProcess(t *testing.T) {
 	t.Parallel()
-	drivertest.Run(t, suite(api.IsolationProcess, confinementCases, hostPathCases, renameCases, hangCases))
+	drivertest.Run(t, suite(api.IsolationProcess, confinementCases, rootCases, hostPathCases, renameCases, hangCases))
 }
 
 // lackVariable names what a stack's process takes from itself, in namespaces of its own.
@@ -70,6 +70,11 @@ func TestHostWithoutCgroups(t *testing.T) {
 		assert.Equal(t, "confined\n", job.Stdout)
 		assert.Equal(t, api.Limits{CPU: api.Unenforced, Memory: api.Unenforced, Pids: api.Unenforced, Disk: api.Monitored}, job.Limits)
 		assert.Contains(t, t.Node.Capabilities.LimitsAdvice, "systemd")
+		// This host has only one id, too.
+		assert.Contains(t, t.Node.Capabilities.UsersAdvice, "too few ids")
+		sudo := t.Job(api.Spawn{Command: []string{"sudo", "true"}})
+		assert.Equal(t, 1, sudo.Exit.Code)
+		assert.Contains(t, sudo.Stderr, "godel doctor")
 	})
 }
 

@@ -46,18 +46,20 @@ func TestImageIsTheWholeRoot(t *testing.T) {
 	}
 	var mounts []string
 	for line := range strings.Lines(b.sh("cat /proc/mounts")) {
-		if target := strings.Fields(line)[1]; !strings.HasPrefix(target, "/dev/") {
+		if target := strings.Fields(line)[1]; !strings.HasPrefix(target, "/dev/") && !strings.HasPrefix(target, "/proc/") {
 			mounts = append(mounts, target)
 		}
 	}
-	assert.ElementsMatch(t, []string{"/", "/proc", "/dev", api.Workspace, driver.HomePath, driver.TempPath}, mounts)
-	assert.Contains(t, b.sh("cat /proc/self/status"), "CapBnd:\t0000000000000000")
+	assert.ElementsMatch(t, []string{"/", "/proc", "/dev", "/sys"}, mounts)
+	assert.Contains(t, b.sh("cat /proc/self/status"), "CapEff:\t0000000000000000")
 	b.fails("chown 0 /etc/passwd")
 
 	b.sh("echo > /dev/null; touch /made /tmp/t /workspace/w /home/agent/h /dev/shm/s")
 	root := b.folders()["/"]
 	assert.EqualValues(t, image["/"], root.Lower)
-	assert.Equal(t, []string{"etc", "etc/hostname", "etc/hosts", "etc/resolv.conf", "made"}, listTree(t, root.Dir))
+	assert.Equal(t, []string{
+		"etc", "etc/hostname", "etc/hosts", "etc/resolv.conf", "home", "home/agent", "home/agent/h", "made", "tmp", "tmp/t", "workspace", "workspace/w",
+	}, listTree(t, root.Dir))
 
 	onTerminal := api.Exec{Command: []string{"sh", "-c", "test -t 0 && echo typed > /dev/tty"}, TTY: &api.TerminalSize{Rows: 24, Cols: 80}}
 	typed, _ := b.finish(b.guest.Exec(t.Context(), onTerminal))
@@ -71,7 +73,7 @@ func TestImageKeepsWhatASandboxMadeOfEtc(t *testing.T) {
 	image := r.image(imagetest.Layer{"etc/hostname": {Content: "sandbox\n"}, "etc/hosts": {Content: "edited"}})
 	b := r.start(imageShape(4321, 4321), driver.Workspace{Trees: image})
 	assert.Equal(t, "edited "+driver.HomePath, b.sh(`echo $(cat /etc/hosts) $HOME`))
-	assert.Empty(t, listTree(t, b.folders()["/"].Dir))
+	assert.NoDirExists(t, b.written("/etc"))
 }
 
 func TestImagesRootUserCanInstall(t *testing.T) {
@@ -82,10 +84,16 @@ func TestImagesRootUserCanInstall(t *testing.T) {
 	}, "tar", "perl", "chroot")
 	b := r.start(imageShape(0, 0), driver.Workspace{Trees: image, Volumes: []driver.VolumeMount{{ID: "v", Path: "/mnt/v"}}})
 	assert.Equal(t, "0 root /root closed", b.sh(`echo $(id -u) $USER $HOME $(cat /etc/shadow)`))
-	b.sh(`touch /mnt/file; chown 7:8 /mnt/file; tar -cf /tmp/a.tar --owner 9 --group 9 -C /mnt file; tar -xf /tmp/a.tar -C /usr; test -e /usr/file`)
-	b.sh(`chroot --userspec 5:5 / sh -c :`)
+	b.sh(`touch /mnt/file; tar -cf /tmp/a.tar -C /mnt file; tar -xf /tmp/a.tar -C /usr`)
+	others := []string{`chown 7:8 /mnt/file`, `chroot --userspec 5:5 / sh -c :`}
+	if r.driver.hasUsers() {
+		b.sh(strings.Join(others, "; ") + "; test ! -e /etc/apt/apt.conf.d/00godel")
+	} else {
+		b.fails(others[0])
+		b.fails(others[1])
+		assert.Contains(t, b.sh("cat /etc/apt/apt.conf.d/*"), "APT::Sandbox::User")
+	}
 	assert.Equal(t, "moved", b.sh(renameFunction+"rename /usr/share/old /usr/new; cat /usr/new/sub/file"))
-	assert.Contains(t, b.sh("cat /etc/apt/apt.conf.d/*"), "APT::Sandbox::User")
 
 	var made unix.Stat_t
 	require.NoError(t, unix.Stat(filepath.Join(b.folders()["/"].Dir, "usr/file"), &made))
@@ -108,7 +116,7 @@ func TestImagesRootUserStaysConfined(t *testing.T) {
 	}
 	b.sh("for signal in TERM KILL STOP; do kill -$signal 1; done")
 	status := b.sh("cat /proc/self/status")
-	for _, line := range []string{"Seccomp:\t2", "NoNewPrivs:\t1", "CapEff:\t0000000080040402", "CapBnd:\t0000000080040402"} {
+	for _, line := range []string{"Seccomp:\t2", "CapEff:\t00000000a80425fb", "CapBnd:\t00000000a80425fb"} {
 		assert.Contains(t, status, line)
 	}
 }
@@ -121,7 +129,7 @@ func TestImagesLinksLeadNowhereOnTheHost(t *testing.T) {
 	links := imagetest.Layer{"proc": out, "dev": out, "workspace": out, "tmp": out, "home/agent": out, "etc/hosts": {Link: outside + "/hosts"}}
 	b := r.start(imageShape(0, 0), driver.Workspace{Trees: r.image(links)})
 	b.sh("touch /workspace/w /tmp/t /home/agent/h; test -c /dev/null; test -d /proc/1")
-	assert.FileExists(t, filepath.Join(b.folders()[api.Workspace].Dir, "w"))
+	assert.FileExists(t, b.written("/workspace/w"))
 
 	image := r.image(imagetest.Layer{
 		"out": out, "up": {Link: "../../../../../../../../.." + outside}, "magic": {Link: "/proc/1/root"},

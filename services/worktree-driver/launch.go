@@ -72,7 +72,7 @@ func (w *worktree) Revive(ctx context.Context, name string, key []byte) error {
 		mounts = slices.DeleteFunc(mounts, func(mount jail.Mount) bool { return mount.Target == "/" })
 	} else {
 		// A renamed folder is noted by its path in the whole overlay, which so has to be mounted as it was.
-		const old = "/run/godel/old"
+		const old = "/run/godel/joined"
 		root, err := w.rootMount(found, upperDir, overlayDir, found.Layers, found.Shape.Image)
 		if err != nil {
 			return err
@@ -82,18 +82,11 @@ func (w *worktree) Revive(ctx context.Context, name string, key []byte) error {
 			mounts = append(mounts, jail.Mount{Target: path, SameAs: old + path})
 		}
 	}
-	// The guest gets a root of its own. The old work folders may have been lost in a power cut, or be marked
-	// as volatile, which a mount refuses.
-	root, err := w.rootMount(found, "rescue", "rescue-"+overlayDir, nil, false)
-	mounts = slices.Insert(mounts, 0, root)
-	fresh := []string{root.Overlay.Upper}
 	for _, mount := range mounts {
-		if mount.Overlay != nil {
-			fresh = append(fresh, mount.Overlay.Work)
+		// The old work folder may have been lost in a power cut, or be marked as volatile, which a mount refuses.
+		if overlay := mount.Overlay; overlay != nil {
+			err = errors.Join(err, w.files.RemoveAll(overlay.Work), w.makeOwnedDir(overlay.Work))
 		}
-	}
-	for _, dir := range fresh {
-		err = errors.Join(err, w.files.RemoveAll(dir), w.makeOwnedDir(dir))
 	}
 	if err := errors.Join(err, w.relaunch(ctx, revived, &rescue{})); err != nil {
 		return err

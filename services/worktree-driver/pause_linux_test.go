@@ -17,7 +17,7 @@ func TestPauseHoldsCommandsAndNotTheGuest(t *testing.T) {
 	// Each line comes from a new process.
 	const writer = `(while :; do /bin/echo >> count; done) > /dev/null 2>&1 &`
 	size := func(of *box) int64 {
-		info, err := os.Stat(filepath.Join(of.folders()[api.Workspace].Dir, "count"))
+		info, err := os.Stat(filepath.Join(of.status().Files, "count"))
 		if err != nil {
 			return 0
 		}

@@ -76,7 +76,7 @@ func refusedRenameChangesNothing(t *drivertest.T) {
 	id, _ := spawnWithFolders(t)
 	for arguments, want := range map[string]string{
 		"a b": "Directory not empty", "a README.md": "Not a directory", "a a/sub/in": "Invalid argument",
-		"missing x": "No such file or directory", "c /tmp/c": "Invalid cross-device link", "'' x": "No such file or directory",
+		"missing x": "No such file or directory", "c /dev/shm/c": "Invalid cross-device link", "'' x": "No such file or directory",
 	} {
 		assert.Equal(t, want+"\n", string(t.Try(id, renameFunction+"rename "+arguments).Stderr), arguments)
 	}

@@ -83,8 +83,6 @@ type folderTree []string
 
 func (f folderTree) Layers(context.Context) ([]string, error) { return f, nil }
 
-func (folderTree) Owners(context.Context) (map[string]driver.Ownership, error) { return nil, nil }
-
 func (f folderTree) Write(_ context.Context, dir, store string) error {
 	if err := exec.Command("cp", "-RpT", f[0], dir).Run(); err != nil || store == "" {
 		return err

@@ -127,10 +127,9 @@ func (w *worktree) writeOwnLayer(of *instance, dir, path, host, shared string) e
 	}
 	for _, mount := range of.Added {
 		if mount.Account && path == "/etc" {
-			passwd, group := jail.AliasEntries(filepath.Base(mount.Target))
-			for name, entry := range map[string]string{"passwd": passwd, "group": group} {
-				others, _ := os.ReadFile(filepath.Join(shared, name))
-				files["/etc/"+name] = hostsystem.File{Mode: syscall.S_IFREG | 0o644, Content: entry + string(others)}
+			for name, entry := range jail.AliasEntries(mount.Target) {
+				others, _ := os.ReadFile(filepath.Join(shared, filepath.Base(name)))
+				files[name] = hostsystem.File{Mode: syscall.S_IFREG | 0o644, Content: entry + string(others)}
 			}
 		}
 	}

@@ -10,7 +10,6 @@ import (
 	"strconv"
 	"strings"
 
-	"godel.dev/godel/internal/backend/hostsystem"
 	"godel.dev/godel/internal/base/account"
 	"godel.dev/godel/internal/confine/hosttool"
 	"godel.dev/godel/internal/confine/jail"
@@ -21,7 +20,7 @@ import (
 func TemplateEnv(toolPath []string, shown ...string) map[string]string {
 	return map[string]string{
 		"HOME": jail.UserHome, "USER": jail.UserName, "LOGNAME": jail.UserName, "LANG": "C.UTF-8",
-		"PATH": joinPath(toolPath, []string{jail.UserHome + "/.local/bin", filepath.Dir(hostsystem.SudoPath)}, systemPath(shown)),
+		"PATH": joinPath(toolPath, []string{jail.UserHome + "/.local/bin", filepath.Dir(jail.SudoPath)}, systemPath(shown)),
 	}
 }
 

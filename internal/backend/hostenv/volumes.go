@@ -33,7 +33,7 @@ func VolumeMounts(dir string, volumes []driver.VolumeMount, image bool, others [
 		if slices.ContainsFunc(slices.Concat(mounts, others), func(other jail.Mount) bool { return other.Target == path }) {
 			return nil, api.Invalidf("volume", "two things are to be mounted at %s", path)
 		}
-		mounts = append(mounts, jail.Mount{Target: path, Source: filepath.Join(dir, volume.ID), Writable: !volume.ReadOnly})
+		mounts = append(mounts, jail.Mount{Target: path, Source: filepath.Join(dir, volume.ID), Writable: !volume.ReadOnly, Owned: true})
 	}
 	return mounts, nil
 }

@@ -57,6 +57,14 @@ func (f Files) addLink(name, target string) {
 // firstPerson is where the ids of a host's people begin. Those below belong to its packages.
 const firstPerson = 1000
 
+// Owner is whose a file of the host is in a sandbox. One of a person's becomes root's, and so must lose its set-id bits.
+func Owner(uid, gid uint32) (user, group int, ofSystem bool) {
+	if uid >= firstPerson || gid >= firstPerson {
+		return 0, 0, false
+	}
+	return int(uid), int(gid), true
+}
+
 // describe returns a file of the host, and whether every user may read it.
 func describe(name string) (file File, public bool) {
 	var stat syscall.Stat_t
@@ -64,8 +72,9 @@ func describe(name string) (file File, public bool) {
 		return file, false
 	}
 	file.Mode = uint32(stat.Mode) //nolint:unconvert // 16 bits on macOS
-	if stat.Uid < firstPerson && stat.Gid < firstPerson {
-		file.User, file.Group = int(stat.Uid), int(stat.Gid)
+	var ofSystem bool
+	if file.User, file.Group, ofSystem = Owner(stat.Uid, stat.Gid); !ofSystem {
+		file.Mode &^= syscall.S_ISUID | syscall.S_ISGID
 	}
 	switch file.Mode & syscall.S_IFMT {
 	case syscall.S_IFDIR:
@@ -92,10 +101,8 @@ func (f Files) addPublic(top string) {
 	})
 }
 
-// SudoPath is where the default template has sudo before its system folders can be written.
-const SudoPath = "/run/godel/bin/sudo"
-
-// Root is the lowest layer of the default template's root, but for the folders of a sandbox's own. guest is the path of godel-guest.
+// Root is the lowest layer of the default template's root, but for the folders of a sandbox's own. guest is the path
+// of godel-guest, or "" for a mount point in the place of sudo.
 func Root(guest string) Files {
 	files := Files{}
 	for _, dir := range []string{"/dev", "/etc", "/media", "/mnt", "/opt", "/proc", "/srv", "/sys", "/var", "/run/godel/store", "/run/godel/git"} {
@@ -106,7 +113,7 @@ func Root(guest string) Files {
 			files.Add(dir, File{Mode: file.Mode, Content: file.Content})
 		}
 	}
-	files.Add(SudoPath, File{Mode: syscall.S_IFREG | syscall.S_ISUID | 0o755, Source: guest})
+	files.Add(jail.SudoPath, File{Mode: syscall.S_IFREG | syscall.S_ISUID | 0o755, Source: guest})
 	// The sandbox's user starts its servers itself, and they expect to find their folders.
 	files.addFolder("/run", 0o1777)
 	files.addFolder("/run/lock", 0o1777)
@@ -154,7 +161,7 @@ func System() Files {
 		}
 	}
 	files.addLink("/etc/mtab", "/proc/self/mounts")
-	files.addLink("/usr/bin/sudo", SudoPath)
+	files.addLink("/usr/bin/sudo", jail.SudoPath)
 	// This is for the real sudo, if somebody installs it.
 	files.addText("/etc/sudoers.d/godel", fmt.Sprintf("Defaults !env_reset\n#%d ALL=(ALL:ALL) NOPASSWD: ALL\n", jail.UserID), 0o440)
 	addAccounts(files)
@@ -172,6 +179,11 @@ func Links() map[string]string {
 		}
 	}
 	return links
+}
+
+// DropPackageLists takes out what apt has fetched, which on most hosts changes every day.
+func (f Files) DropPackageLists() {
+	maps.DeleteFunc(f, func(name string, _ File) bool { return path.Dir(name) == aptLists })
 }
 
 // addAccounts keeps those that packages have made, whose files and rules name them.

@@ -74,12 +74,10 @@ func (g *Guest) parts(layout Layout) (parts []overlaystream.Part) {
 }
 
 // send copies layers, bottom first. They are of that tree, or if it is nil have no other owners.
-func (g *Guest) send(ctx context.Context, part overlaystream.Part, layers []string, tree driver.Tree) (err error) {
-	var owners map[string]driver.Ownership
-	if tree != nil && len(layers) > 0 {
-		if owners, err = tree.Owners(ctx); err != nil {
-			return err
-		}
+func (g *Guest) send(ctx context.Context, part overlaystream.Part, layers []string, tree driver.Tree) error {
+	owners, err := driver.OwnersOf(ctx, tree)
+	if err != nil {
+		return err
 	}
 	for _, layer := range slices.Backward(layers) {
 		source := overlaystream.Part{Dir: layer, Only: part.Only, Except: part.Except}

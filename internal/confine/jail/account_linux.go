@@ -14,12 +14,11 @@ func addAccountAlias(home string, image bool) error {
 	if image {
 		return placeMount(Mount{Target: home, Link: UserHome}, -1)
 	}
-	passwd, group := AliasEntries(path.Base(home))
-	return errors.Join(
-		bindMount(UserHome, home),
-		placeMount(Mount{Target: "/root", Link: UserHome}, -1),
-		overrideFile("/etc/passwd", passwd+WrittenEtc["passwd"]), overrideFile("/etc/group", group+WrittenEtc["group"]),
-	)
+	errs := []error{bindMount(UserHome, home), placeMount(Mount{Target: "/root", Link: UserHome}, -1)}
+	for file, entry := range AliasEntries(home) {
+		errs = append(errs, overrideFile(file, entry+WrittenEtc[path.Base(file)]))
+	}
+	return errors.Join(errs...)
 }
 
 // bindMount shows a folder of the jail at another place too. It follows no link, which a sandbox may have made.

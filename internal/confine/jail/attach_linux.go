@@ -69,8 +69,13 @@ func (s *server) prepare(wanted Mount, ids jailIDs) (tree int, err error) {
 		// Without root this fails, and is needless: the source is then in /dev.
 		_ = unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_clr: unix.MOUNT_ATTR_NODEV})
 		return tree, nil
-	case wanted.Writable:
-		return s.cloneOwned(wanted.Source, ids)
+	case wanted.Writable || wanted.Owned:
+		if tree, err = s.cloneOwned(wanted.Source, ids); err == nil && !wanted.Writable {
+			if err = unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}); err != nil {
+				_ = unix.Close(tree)
+			}
+		}
+		return tree, err
 	}
 	if tree, err = cloneTree(wanted.Source, unix.MOUNT_ATTR_NODEV|readOnly); err != nil {
 		return -1, err

@@ -48,9 +48,14 @@ var WrittenEtc = map[string]string{
 	"resolv.conf":   "nameserver 127.0.0.1\n",
 }
 
-// AliasEntries are the lines for another name of the account. The first entry for an id is the one that names it.
-func AliasEntries(name string) (passwd, group string) {
-	return fmt.Sprintf("%s:x:%d:%[2]d::/home/%[1]s:/bin/sh\n", name, UserID), fmt.Sprintf("%s:x:%d:\n", name, UserID)
+// SudoPath is where the default template has sudo before its system folders can be written.
+const SudoPath = "/run/godel/bin/sudo"
+
+// AliasEntries are the lines, by file, for the name of the account that has that home. The first entry
+// for an id is the one that names it.
+func AliasEntries(home string) map[string]string {
+	name := filepath.Base(home)
+	return map[string]string{"/etc/passwd": fmt.Sprintf("%s:x:%d:%[2]d::%s:/bin/sh\n", name, UserID, home), "/etc/group": fmt.Sprintf("%s:x:%d:\n", name, UserID)}
 }
 
 // VarLinks are the links in the default template's /var, and VarDirs its folders.

@@ -33,7 +33,7 @@ func (j *Inside) Attach(pid int, mounts []Mount) error { return j.server.attach(
 func (*Inside) Detach(pid int, targets []string) error {
 	return inMountNamespace(pid, func() (err error) {
 		for _, target := range targets {
-			err = errors.Join(err, unix.Unmount(target, 0), unix.Rmdir(target))
+			err = errors.Join(err, unix.Unmount(target, 0))
 		}
 		return err
 	})

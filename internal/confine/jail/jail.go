@@ -93,9 +93,11 @@ type Mount struct {
 	// Target "/" replaces the root, and must come first. With ReplacesTarget it is an image's.
 	Target  string   `json:"target"`
 	Overlay *Overlay `json:"overlay,omitempty"`
-	// Source is a host file or folder. One that is Writable has the owners of a sandbox's files.
+	// Source is a host file or folder.
 	Source   string `json:"source,omitempty"`
 	Writable bool   `json:"writable,omitempty"`
+	// Owned says that a Source that is not Writable has a sandbox's files all the same, with their owners.
+	Owned bool `json:"owned,omitempty"`
 	// Device says that Source is a device, which the jail may open.
 	Device bool `json:"device,omitempty"`
 	// AsOwner lets the jail's user read what Source's owner can.

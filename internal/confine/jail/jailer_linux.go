@@ -164,7 +164,7 @@ func (s *server) launch(group cgroup.Group, account Account, descriptors []int, 
 		},
 	}
 	if s.OwnKernel {
-		attributes.Sys.Cloneflags &^= unix.CLONE_NEWUSER
+		attributes.Sys.Cloneflags &^= unix.CLONE_NEWUSER | unix.CLONE_NEWCGROUP
 		attributes.Sys.UidMappings, attributes.Sys.GidMappings, attributes.Sys.GidMappingsEnableSetgroups = nil, nil, false
 	}
 	for _, descriptor := range descriptors[2:] {

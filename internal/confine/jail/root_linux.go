@@ -10,8 +10,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// enterRoot runs inside a jail, and swaps its root for another. The folders of the old one, which are all
-// mounts, come along. The kernel moves the guest too.
+// enterRoot runs inside a jail, and swaps its root for another. The mounts at the top of the old one
+// come along. The kernel moves the guest too.
 func enterRoot(root int) error {
 	entries, err := os.ReadDir("/")
 	if err != nil {
@@ -20,7 +20,9 @@ func enterRoot(root int) error {
 	kept := map[string]int{}
 	defer func() { closeAll(slices.Collect(maps.Values(kept))) }()
 	for _, entry := range entries {
-		if path := "/" + entry.Name(); entry.IsDir() {
+		var stat unix.Statx_t
+		path := "/" + entry.Name()
+		if entry.IsDir() && unix.Statx(unix.AT_FDCWD, path, 0, 0, &stat) == nil && stat.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0 {
 			if kept[path], err = cloneFolder(path, unix.AT_RECURSIVE); err != nil {
 				return err
 			}

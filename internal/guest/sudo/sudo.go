@@ -172,7 +172,7 @@ func become(user account.User) error {
 	for _, group := range user.Groups {
 		groups = append(groups, int(group))
 	}
-	return cmp.Or(syscall.Setgroups(groups), syscall.Setgid(user.GID), syscall.Setuid(user.UID))
+	return errors.Join(syscall.Setgroups(groups), syscall.Setgid(user.GID), syscall.Setuid(user.UID))
 }
 
 func (o options) exec(user account.User) error {

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -23,15 +24,17 @@ func mountShared(slot int, target string) error {
 
 func (m *machine) bind(wanted *vmwire.Bind) error {
 	g := m.guest.Load()
+	image := g.Image && !wanted.Rehearsal
 	if wanted.Rescue != nil {
 		g.end()
-		g = &guest{Guest: *wanted.Rescue, disk: rescueDir}
+		g, image = &guest{Guest: *wanted.Rescue, disk: rescueDir, apart: !wanted.Joined}, wanted.Joined && wanted.Rescue.Image
+		g.Image = false
 		if err := errors.Join(awaitRescueDisk(), mountOwn(vmwire.RescueDisk, rescueDir), m.launch(g)); err != nil {
 			return err
 		}
 	}
 	var errs []error
-	if g.Image && !wanted.Rehearsal {
+	if image {
 		errs = append(errs, mountShared(vmwire.ImageDisk, imageDir))
 	}
 	if wanted.Rehearsal {
@@ -42,7 +45,7 @@ func (m *machine) bind(wanted *vmwire.Bind) error {
 	if err := errors.Join(append(errs, g.writeBranch(wanted.Branch))...); err != nil {
 		return err
 	}
-	mounts, err := g.planMounts(wanted)
+	mounts, err := g.planMounts(wanted, image)
 	if err != nil {
 		return err
 	}
@@ -51,9 +54,9 @@ func (m *machine) bind(wanted *vmwire.Bind) error {
 		if err != nil {
 			return err
 		}
-		mounts = append(mounts, shown)
+		g.shares = append(g.shares, shown)
 	}
-	return m.jailer.Attach(g.pid, mounts)
+	return m.jailer.Attach(g.pid, append(mounts, g.shares...))
 }
 
 // awaitRescueDisk returns when the kernel has heard of the disk's new size.
@@ -72,9 +75,9 @@ func (g *guest) writeFile(path string, content []byte) error {
 }
 
 func (g *guest) writeBranch(files map[string][]byte) error {
-	made := map[string]bool{filepath.Dir(branchDir): true}
+	made := map[string]bool{branchDir: true}
 	for name, content := range files {
-		path := filepath.Join(branchDir, name)
+		path := filepath.Join(branchDir, api.Workspace, name)
 		for dir := filepath.Dir(path); !made[dir]; dir = filepath.Dir(dir) {
 			if err := errors.Join(os.MkdirAll(dir, 0o755), os.Chown(dir, g.User, g.Group)); err != nil {
 				return err
@@ -88,55 +91,95 @@ func (g *guest) writeBranch(files map[string][]byte) error {
 	return nil
 }
 
-// lower lists what lies below a tree's upper folder, topmost first.
-func (g *guest) lower(wanted *vmwire.Bind, tree string) (layers []string) {
-	if tree == vmwire.Root {
-		return []string{imageDir, scaffoldDir}
-	}
-	// A rescue changes nothing on the old disk, which may be full.
-	if wanted.Rescue != nil && tree != vmwire.Temp {
-		layers = append(layers, g.writtenDir(tree))
-	}
-	if tree == api.Workspace && len(wanted.Branch) > 0 {
-		layers = append(layers, branchDir)
-	}
-	if slices.Contains(wanted.Trees, tree) {
-		layers = append(layers, filepath.Join(filesDir, vmwire.TreeName(tree)))
-	}
-	return layers
-}
+// joinedAt is where the root's overlay is for a guest that has only the sandbox's own trees from it.
+const joinedAt = "/run/godel/joined"
 
-func (g *guest) planMounts(wanted *vmwire.Bind) (mounts []jail.Mount, err error) {
-	for _, tree := range writtenTrees {
-		if tree == vmwire.Root && (!g.Image || wanted.Rehearsal) {
-			continue
+func (g *guest) planMounts(wanted *vmwire.Bind, image bool) (mounts []jail.Mount, err error) {
+	root := jail.Mount{Target: vmwire.Root, ReplacesTarget: g.Image, Overlay: g.rootOverlay(wanted, image)}
+	switch {
+	case g.apart:
+		mounts, err = g.planApart(wanted)
+	case wanted.Rehearsal || wanted.Rescue != nil:
+		mounts = []jail.Mount{{Target: joinedAt, Overlay: root.Overlay}}
+		for _, tree := range ownTrees {
+			mounts = append(mounts, jail.Mount{Target: tree, SameAs: joinedAt + tree})
 		}
-		written := filepath.Join(ownDir, vmwire.TreeName(tree))
-		if tree == vmwire.Home && wanted.GitConfig != "" && wanted.Rescue == nil {
-			err = errors.Join(err, g.writeFile(written+"/.gitconfig", []byte(wanted.GitConfig)))
-		}
-		shown := jail.Mount{Target: tree, ReplacesTarget: g.Image, Source: written, Writable: true}
-		if lower := g.lower(wanted, tree); len(lower) > 0 {
-			shown.Source, shown.Overlay = "", &jail.Overlay{Lower: lower, Upper: written, Work: workDir(tree)}
-			if tree != vmwire.Root && lower[0] != branchDir && wanted.Rescue == nil {
-				err = errors.Join(err, inheritTop(written, lower[0]))
-			}
-		}
-		mounts = append(mounts, shown)
+	case g.Image:
+		mounts = []jail.Mount{root}
+	default:
+		mounts = []jail.Mount{root, {Target: jail.SudoPath, Source: guestPath, Writable: true}}
+	}
+	if wanted.Rescue == nil {
+		err = errors.Join(err, g.prepareUpper(wanted, image))
 	}
 	if slices.Contains(wanted.Trees, vmwire.Store) {
-		mounts = append(mounts, jail.Mount{Target: vmwire.Store, ReplacesTarget: g.Image, Source: filepath.Join(filesDir, vmwire.TreeName(vmwire.Store))})
+		mounts = append(mounts, jail.Mount{Target: vmwire.Store, ReplacesTarget: g.Image, Source: filesDir + vmwire.PlaceOf(vmwire.Store)})
 	}
 	return mounts, err
 }
 
-// inheritTop is needed because an overlay takes its top folder's mode and time from the upper one.
-func inheritTop(upper, lower string) error {
+func (g *guest) rootOverlay(wanted *vmwire.Bind, image bool) *jail.Overlay {
+	overlay := &jail.Overlay{Upper: ownDir + upperName, Work: ownDir + workName}
+	add := func(wanted bool, layers ...string) {
+		if wanted {
+			overlay.Lower = append(overlay.Lower, layers...)
+		}
+	}
+	// A rescue changes nothing on the old disk, which may be full.
+	add(wanted.Rescue != nil, rescueDir+upperName)
+	add(len(wanted.Branch) > 0, branchDir)
+	add(slices.ContainsFunc(ownTrees, func(tree string) bool { return slices.Contains(wanted.Trees, tree) }), filesDir+vmwire.OwnTrees)
+	add(true, topsDir)
+	add(slices.Contains(wanted.Trees, vmwire.Root), filesDir+vmwire.PlaceOf(vmwire.Root))
+	add(image, imageDir, scaffoldDir)
+	add(!image, vmwire.TemplateRoot)
+	return overlay
+}
+
+// prepareUpper is needed because an overlay takes a folder's owner, mode and time from the upper one.
+func (g *guest) prepareUpper(wanted *vmwire.Bind, image bool) (err error) {
+	upper := ownDir + upperName
+	if wanted.GitConfig != "" {
+		err = g.writeFile(upper+vmwire.Home+"/.gitconfig", []byte(wanted.GitConfig))
+	}
+	for _, tree := range ownTrees {
+		if slices.Contains(wanted.Trees, tree) && (tree != api.Workspace || len(wanted.Branch) == 0) {
+			err = errors.Join(err, inheritTop(upper+tree, filesDir+vmwire.PlaceOf(tree), 0))
+		}
+	}
+	if image {
+		// Some images' tops are closed to everybody.
+		err = errors.Join(err, inheritTop(upper, imageDir, 0o755))
+	}
+	return err
+}
+
+func inheritTop(upper, lower string, least fs.FileMode) error {
 	top, err := os.Stat(lower)
 	if err != nil {
 		return err
 	}
-	return errors.Join(os.Chmod(upper, top.Mode()&(fs.ModePerm|fs.ModeSticky|fs.ModeSetgid)), os.Chtimes(upper, time.Time{}, top.ModTime()))
+	owner := top.Sys().(*syscall.Stat_t)
+	return errors.Join(os.Chown(upper, int(owner.Uid), int(owner.Gid)),
+		os.Chmod(upper, top.Mode()&(fs.ModePerm|fs.ModeSticky|fs.ModeSetgid)|least), os.Chtimes(upper, time.Time{}, top.ModTime()))
+}
+
+// apartNames are the trees' folders on the disks of a VM from the first release, which had an overlay for each.
+var apartNames = map[string]string{vmwire.Root: "/root", api.Workspace: "/workspace", vmwire.Home: "/home", vmwire.Temp: "/tmp"}
+
+// planApart rescues such a VM's work.
+func (g *guest) planApart(wanted *vmwire.Bind) (mounts []jail.Mount, err error) {
+	for _, tree := range ownTrees {
+		overlay := &jail.Overlay{Upper: ownDir + upperName + tree, Work: ownDir + workName + apartNames[tree], Lower: []string{rescueDir + apartNames[tree]}}
+		if tree == api.Workspace && len(wanted.Branch) > 0 {
+			overlay.Lower = append(overlay.Lower, branchDir+tree)
+		}
+		if slices.Contains(wanted.Trees, tree) {
+			overlay.Lower = append(overlay.Lower, filesDir+apartNames[tree])
+		}
+		mounts, err = append(mounts, jail.Mount{Target: tree, Overlay: overlay}), errors.Join(err, os.Mkdir(overlay.Work, 0o700))
+	}
+	return mounts, err
 }
 
 func (m *machine) mountShare(g *guest, index int, share vmwire.Share) (jail.Mount, error) {
@@ -158,7 +201,7 @@ func (m *machine) mountShare(g *guest, index int, share vmwire.Share) (jail.Moun
 
 func (m *machine) unbind(g *guest) error {
 	return errors.Join(
-		m.jailer.Detach(g.pid, []string{api.Workspace, vmwire.Home, vmwire.Temp, vmwire.Store}),
-		unix.Unmount(filesDir, 0), os.RemoveAll(branchDir), os.Remove(g.writtenDir(vmwire.Home)+"/.gitconfig"),
+		m.jailer.Detach(g.pid, append([]string{vmwire.Store, joinedAt}, ownTrees...)),
+		unix.Unmount(filesDir, 0), os.RemoveAll(branchDir), os.Remove(ownDir+upperName+vmwire.Home+"/.gitconfig"),
 	)
 }

@@ -23,31 +23,68 @@ type guest struct {
 	pid    int
 	cgroup cgroup.Group
 	// disk is where the sandbox's own files are: ownDir or rescueDir.
-	disk     string
-	replaced atomic.Bool
-	exited   chan struct{}
+	disk string
+	// apart says that the disk is from the first release.
+	apart bool
+	// shares and systemOpen are for the calls that take turns.
+	shares     []jail.Mount
+	systemOpen bool
+	replaced   atomic.Bool
+	exited     chan struct{}
 }
 
-func (g *guest) writtenDir(tree string) string { return filepath.Join(g.disk, vmwire.TreeName(tree)) }
+// The folders of an overlay, on a disk or in a systemDir.
+const upperName, workName = "/upper", "/work"
 
-func workDir(tree string) string { return filepath.Join(ownDir, vmwire.TreeName(tree)+"-work") }
+const opaqueMark = "trusted.overlay.opaque"
 
-var writtenTrees = []string{vmwire.Root, api.Workspace, vmwire.Home, vmwire.Temp}
+// ownTrees lie in the root's overlay beside "/".
+var ownTrees = []string{api.Workspace, vmwire.Home, vmwire.Temp}
 
-func (g *guest) makeDir(path string, mode fs.FileMode) error {
-	return errors.Join(os.MkdirAll(path, 0o755), os.Chown(path, g.User, g.Group), os.Chmod(path, mode))
+// writtenDir has all that was written to a tree that is mounted by itself.
+func (g *guest) writtenDir(tree string) string {
+	switch {
+	case g.apart:
+		return g.disk + apartNames[tree]
+	case tree == vmwire.Root:
+		return g.disk + upperName
+	case exists(systemDir(g.disk, tree) + upperName):
+		return systemDir(g.disk, tree) + upperName
+	}
+	// A crash came before the folder was on the disk.
+	return scaffoldDir + "/proc"
+}
+
+// isUntouched is false for a workspace that root has replaced with an empty folder.
+func (g *guest) isUntouched() bool {
+	workspace := g.writtenDir(vmwire.Root) + api.Workspace
+	if g.apart {
+		workspace = g.writtenDir(api.Workspace)
+	}
+	info, err := os.Lstat(workspace)
+	_, notOpaque := unix.Lgetxattr(workspace, opaqueMark, nil)
+	return err == nil && info.IsDir() && notOpaque != nil && isEmpty(workspace)
+}
+
+func makeDir(path string, user, group int, mode fs.FileMode) error {
+	return errors.Join(os.MkdirAll(path, 0o755), os.Chown(path, user, group), os.Chmod(path, mode))
 }
 
 // makeDirs does ahead what would otherwise be written to the disk at each spawn.
 func (g *guest) makeDirs() error {
-	errs := []error{g.makeDir(scaffoldDir, 0o755)}
-	for _, path := range []string{"/proc", "/dev", "/home", "/run", "/run/godel", api.Workspace, vmwire.Home, vmwire.Temp, vmwire.Store} {
-		errs = append(errs, g.makeDir(scaffoldDir+path, 0o755))
+	errs := []error{os.MkdirAll(ownDir+workName, 0o700)}
+	for _, path := range []string{"/proc", "/dev", "/sys", vmwire.Store} {
+		errs = append(errs, os.MkdirAll(scaffoldDir+path, 0o755))
 	}
-	for _, tree := range writtenTrees {
-		errs = append(errs, g.makeDir(filepath.Join(ownDir, vmwire.TreeName(tree)), 0o755), os.MkdirAll(workDir(tree), 0o700))
+	for _, top := range []string{topsDir, ownDir + upperName} {
+		errs = append(errs, makeDir(top+api.Workspace, g.User, g.Group, 0o755), makeDir(top+vmwire.Home, g.User, g.Group, 0o755),
+			makeDir(top+vmwire.Temp, 0, 0, fs.ModeSticky|0o777))
 	}
-	return errors.Join(append(errs, os.Chmod(filepath.Join(ownDir, vmwire.TreeName(vmwire.Temp)), fs.ModeSticky|0o777))...)
+	// This hides what an image has in those folders.
+	for _, tree := range ownTrees {
+		errs = append(errs, unix.Setxattr(topsDir+tree, opaqueMark, []byte("y"), 0))
+	}
+	return errors.Join(errs...)
 }
 
 func (m *machine) start(wanted vmwire.Guest) error {
@@ -78,7 +115,7 @@ func (m *machine) launch(g *guest) error {
 	}
 	files.Listener, files.More = files.More[0], files.More[1:]
 	boot := jail.Boot{
-		Key: []byte("the host offers one"), LimitProcesses: true, Image: g.Image, Link: m.link,
+		Key: []byte("the host offers one"), LimitProcesses: true, Image: g.Image, Link: m.link, Users: true,
 		Account: jail.Account{User: g.User, Group: g.Group, IgnoresModes: g.disk == rescueDir},
 	}
 	g.pid, err = m.jailer.Launch(g.cgroup, boot.Account, files)

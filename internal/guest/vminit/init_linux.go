@@ -30,6 +30,8 @@ const (
 	branchDir   = "/run/branch"
 	sharesDir   = "/run/shares"
 	scaffoldDir = "/run/scaffold"
+	topsDir     = "/run/tops"
+	aliasDir    = "/run/alias"
 	stageDir    = "/run/stage"
 	guestPath   = "/run/godel-guest"
 )
@@ -129,7 +131,9 @@ func enterSystem() error {
 	return errors.Join(
 		mount("proc", system+"/proc", "proc", 0, ""), mount("sys", system+"/sys", "sysfs", 0, ""),
 		mount("cgroup", system+"/sys/fs/cgroup", "cgroup2", 0, "favordynmods"), mount("run", system+"/run", "tmpfs", 0, "mode=755"),
-		os.Mkdir(system+stageDir, 0o755), os.WriteFile(system+guestPath, nil, 0o555), unix.Mount("/init", system+guestPath, "", unix.MS_BIND, ""),
+		os.Mkdir(system+stageDir, 0o755), os.WriteFile(system+guestPath, nil, 0o555),
+		// The same file is the default template's sudo. Everywhere else it is on a mount that ignores that bit.
+		unix.Chmod("/init", unix.S_ISUID|0o755), unix.Mount("/init", system+guestPath, "", unix.MS_BIND, ""),
 		unix.Mount("/dev", system+"/dev", "", unix.MS_MOVE, ""),
 		unix.Chdir(system), unix.Mount(".", "/", "", unix.MS_MOVE, ""), unix.Chroot("."), unix.Chdir("/"),
 	)

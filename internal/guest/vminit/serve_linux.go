@@ -117,7 +117,9 @@ func (m *machine) answerCall(stream net.Conn) {
 		}
 	}
 	if frame.NewWriter(stream).WriteJSON(frame.Header, reply) == nil && request.Operation == vmwire.OpExport {
-		if err := (overlaystream.Part{Dir: m.guest.Load().writtenDir(request.Tree)}).Write(stream, nil); err != nil {
+		g := m.guest.Load()
+		written := overlaystream.Part{Dir: g.writtenDir(request.Tree), OwnershipOf: overlaystream.OwnedAsSeen(g.User, g.Group)}
+		if err := written.Write(stream, nil); err != nil {
 			fmt.Fprintln(os.Stderr, "godel: reading out", request.Tree, "failed:", err)
 		}
 	}
@@ -136,6 +138,8 @@ func (m *machine) change(request vmwire.Request) error {
 		return m.unbind(current)
 	case vmwire.OpBind:
 		return errors.Join(setClock(request.Now), m.bind(request.Bind))
+	case vmwire.OpOpenSystem:
+		return m.openSystem(current, request.Paths)
 	case vmwire.OpFreeze:
 		return current.cgroup.Freeze(context.Background(), current.pid)
 	case vmwire.OpThaw:
@@ -175,7 +179,7 @@ func (m *machine) status(request vmwire.Request, reply *vmwire.Reply) {
 		m.diskFull.Add(1)
 	}
 	reply.OutOfMemory, reply.RefusedForks = current.cgroup.Hits()
-	reply.DiskFull, reply.Untouched = int(m.diskFull.Load()), isEmpty(current.writtenDir(api.Workspace))
+	reply.DiskFull, reply.Untouched = int(m.diskFull.Load()), current.isUntouched()
 }
 
 func isEmpty(dir string) bool {

@@ -219,9 +219,8 @@ func TestGuestKeepsPrivateFilesOnTmpfs(t *testing.T) {
 // layer is a driver.Tree of one folder.
 type layer string
 
-func (l layer) Layers(context.Context) ([]string, error)                  { return []string{string(l)}, nil }
-func (layer) Owners(context.Context) (map[string]driver.Ownership, error) { return nil, nil }
-func (layer) Write(context.Context, string, string) error                 { return errors.ErrUnsupported }
+func (l layer) Layers(context.Context) ([]string, error)  { return []string{string(l)}, nil }
+func (layer) Write(context.Context, string, string) error { return errors.ErrUnsupported }
 
 func TestGuestInAnImage(t *testing.T) {
 	overBothCarriers(t, func(t *testing.T, n *node) {

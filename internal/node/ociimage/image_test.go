@@ -118,7 +118,7 @@ func TestUserComesFromTheTopmostPasswd(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			if source := withUser(t, "app", accounts, c.above); c.uid == 0 {
-				refused(t, source, api.CodeInvalid, "/etc/passwd does not have")
+				refused(t, source, api.CodeInvalid, "/etc/passwd has no user")
 			} else {
 				assert.Equal(t, c.uid, open(t, source).User.UID)
 			}

@@ -32,6 +32,8 @@ type File struct {
 	// Mode is 0o644 if it is 0.
 	Mode fs.FileMode
 	Link string
+	// User and Group own it in an archive.
+	User, Group int
 }
 
 // Folder is an empty folder.
@@ -50,7 +52,7 @@ func Base(t testing.TB, extra ...string) Layer {
 		"etc/passwd":     {Content: "root:x:0:0:root:/root:/bin/sh\napp:x:1234:50::/home/app:/bin/sh\n"},
 		"etc/group":      {Content: "root:x:0:\nstaff:x:50:\n"},
 		"etc/os-release": {Content: "ID=imagetest\n"},
-		"root":           Folder, "home/app": Folder,
+		"root":           Folder, "home/app": {Mode: Folder.Mode, User: 1234, Group: 50},
 	}
 	add := func(name, source string) {
 		content, err := os.ReadFile(source)
@@ -104,7 +106,10 @@ func (l Layer) Tar(t testing.TB) []byte {
 	all, names := l.complete()
 	for _, name := range names {
 		file := all[name]
-		header := &tar.Header{Name: name, Typeflag: tar.TypeReg, Mode: int64(file.Mode.Perm()), Size: int64(len(file.Content))}
+		header := &tar.Header{Name: name, Typeflag: tar.TypeReg, Mode: int64(file.Mode.Perm()), Size: int64(len(file.Content)), Uid: file.User, Gid: file.Group}
+		if file.Mode&fs.ModeSetuid != 0 {
+			header.Mode |= 0o4000
+		}
 		if file.Link != "" {
 			header.Typeflag, header.Linkname = tar.TypeSymlink, file.Link
 		} else if file.Mode.IsDir() {

@@ -11,6 +11,7 @@ package vmwire
 import (
 	"io"
 	"net"
+	"strings"
 
 	"godel.dev/godel/pkg/api"
 )
@@ -39,7 +40,7 @@ const (
 	// OwnDisk is ext4, and has all that the sandbox writes.
 	OwnDisk = iota
 	// SystemDisk, ImageDisk and FilesDisk are EROFS: the default template's root, an image's, and
-	// each of the other trees under its TreeName.
+	// each of the other trees at its PlaceOf.
 	SystemDisk
 	ImageDisk
 	FilesDisk
@@ -63,12 +64,14 @@ const (
 	OpBind  Operation = "bind"
 	// OpUnbind undoes an OpBind that was a Rehearsal.
 	OpUnbind Operation = "unbind"
-	OpStatus Operation = "status"
-	OpFreeze Operation = "freeze"
-	OpThaw   Operation = "thaw"
+	// OpOpenSystem makes the default template's system folders at Paths writable.
+	OpOpenSystem Operation = "open_system"
+	OpStatus     Operation = "status"
+	OpFreeze     Operation = "freeze"
+	OpThaw       Operation = "thaw"
 	// OpSync writes the page cache to the disk.
 	OpSync Operation = "sync"
-	// OpExport follows its Reply with the sandbox's own files of one Tree, as package upper writes them.
+	// OpExport follows its Reply with the sandbox's own files of one Tree, as package overlaystream writes them.
 	OpExport Operation = "export"
 )
 
@@ -76,11 +79,12 @@ const (
 type Request struct {
 	Operation Operation `json:"op"`
 	// Now is the host's time, in nanoseconds since 1970.
-	Now     int64  `json:"now,omitempty"`
-	Entropy []byte `json:"entropy,omitempty"`
-	Tree    string `json:"tree,omitempty"`
-	Guest   *Guest `json:"guest,omitempty"`
-	Bind    *Bind  `json:"bind,omitempty"`
+	Now     int64    `json:"now,omitempty"`
+	Entropy []byte   `json:"entropy,omitempty"`
+	Tree    string   `json:"tree,omitempty"`
+	Paths   []string `json:"paths,omitempty"`
+	Guest   *Guest   `json:"guest,omitempty"`
+	Bind    *Bind    `json:"bind,omitempty"`
 }
 
 // Guest is how the guest is started.
@@ -102,6 +106,8 @@ type Bind struct {
 	GitConfig string            `json:"git_config,omitempty"`
 	// Shares are shown in order. Each one's index is its number in package sharefs.
 	Shares []Share `json:"shares,omitempty"`
+	// Joined says that the workspace, the home and /tmp are part of the root's overlay. In the first release each had its own.
+	Joined bool `json:"joined,omitempty"`
 	// Rehearsal takes the Trees from the RescueDisk, and leaves the root as it is.
 	Rehearsal bool `json:"rehearsal,omitempty"`
 	// Rescue, if set, replaces the guest by one that may read all that the RescueDisk holds.
@@ -136,9 +142,26 @@ const (
 	Store = "/run/godel/store"
 )
 
-// TreeName is a tree's folder on the FilesDisk and on the OwnDisk.
-func TreeName(path string) string {
-	return map[string]string{Root: "root", api.Workspace: "workspace", Home: "home", Temp: "tmp", Store: "store"}[path]
+// The places on the SystemDisk of what the default template has beside the host's files.
+const (
+	// TemplateRoot is the lowest layer of its root.
+	TemplateRoot = "/template/root"
+	// TemplateSystem has a layer for each of its system folders.
+	TemplateSystem = "/template/system"
+)
+
+// OwnTrees is the folder on the FilesDisk that has the workspace, the home and /tmp, as one layer of the root.
+const OwnTrees = "/own"
+
+// PlaceOf is a tree's folder on the FilesDisk.
+func PlaceOf(tree string) string {
+	switch tree {
+	case api.Workspace, Home, Temp:
+		return OwnTrees + tree
+	case Store:
+		return "/store"
+	}
+	return "/tree" + strings.ReplaceAll(tree, "/", "-")
 }
 
 // GuestGone is what the init writes on the console before it ends a VM whose guest has exited.

@@ -52,7 +52,8 @@ func imageIsHonoured(t *T) {
 	registry.LogIn(filepath.Join(t.UserHome, ".docker"), imagetest.Password)
 	config := imagetest.Config{Env: []string{"PATH=/bin", "FIRST=image", "SECOND=image", "THIRD=image"}, User: "app", WorkingDir: "/srv"}
 	image := imagetest.New(t, config,
-		imagetest.Base(t).With(imagetest.Layer{"srv/kept": {Content: "kept"}, "srv/deleted": {}}), imagetest.Layer{"srv/.wh.deleted": {}})
+		imagetest.Base(t).With(imagetest.Layer{"srv/kept": {Content: "kept"}, "srv/deleted": {}}),
+		imagetest.Layer{"srv": {Mode: imagetest.Folder.Mode, User: 1234}, "srv/.wh.deleted": {}})
 	foreign := imagetest.New(t, imagetest.Config{Architecture: "s390x"}, imagetest.Layer{"wrong": {}})
 	template := t.build(api.Recipe{
 		Name: uniqueName(), Image: registry.Push("app:1", imagetest.Index(t, foreign, image)), Setup: []string{`echo "$SECOND" > built`},

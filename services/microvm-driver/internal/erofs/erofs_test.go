@@ -56,7 +56,7 @@ func TestLayersAreMerged(t *testing.T) {
 	wanted := folder(t, common+"mkdir both remade became-folder; echo old > both/kept; echo new | tee both/changed remade/new")
 
 	tree := erofs.NewTree(1000, 1000)
-	require.NoError(t, tree.AddLayers("inside", []string{top, bottom}))
+	require.NoError(t, tree.AddLayers("inside", erofs.Layers{Dirs: []string{top, bottom}}))
 	dir, blocks := unpack(t, tree)
 	assert.Equal(t, "751", sh(t, dir, fmt.Sprintf("diff -r --no-dereference inside %s; stat -c %%a inside/holes", wanted)))
 	assert.Less(t, blocks*512, int64(4<<20), "holes take no room")
@@ -70,7 +70,7 @@ func TestOnlyPublicFilesAreShown(t *testing.T) {
 		return tree
 	}
 	dir, _ := unpack(t, read())
-	assert.Equal(t, "setuid 755", sh(t, dir+source, "stat -c '%n %a' *"))
+	assert.Equal(t, "setuid", sh(t, dir+source, "ls"))
 
 	before, stale := read().Digest(), read()
 	assert.Equal(t, before, stale.Digest())

@@ -19,6 +19,9 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"godel.dev/godel/internal/backend/hostsystem"
+	"godel.dev/godel/pkg/driver"
 )
 
 // Tree is what a disk will hold. It has read all but the files' content.
@@ -33,6 +36,8 @@ type inode struct{ device, number uint64 }
 type node struct {
 	source string
 	mode   uint32
+	// user and group are those on the disk.
+	user, group uint32
 	// stored is how much of the size is no hole.
 	size, stored int64
 	modified     syscall.Timespec
@@ -40,6 +45,7 @@ type node struct {
 	changed syscall.Timespec
 	inode   uint64
 	xattrs  []xattr
+	opaque  bool
 	// content is a link's target, or a folder's encoded entries.
 	content  []byte
 	children map[string]*node
@@ -51,34 +57,58 @@ type node struct {
 
 type xattr struct{ name, value string }
 
-func newFolder() *node { return &node{mode: unix.S_IFDIR | 0o755, children: map[string]*node{}} }
+func (t *Tree) newFolder() *node {
+	return &node{mode: unix.S_IFDIR | 0o755, user: t.user, group: t.group, children: map[string]*node{}}
+}
 
-// NewTree returns an empty tree, whose files will all have one owner.
+// NewTree returns an empty tree, for a sandbox with that user and group.
 func NewTree(user, group int) *Tree {
-	return &Tree{root: newFolder(), user: uint32(user), group: uint32(group)}
+	t := &Tree{user: uint32(user), group: uint32(group)}
+	t.root = t.newFolder()
+	return t
 }
 
 // AddFolder makes a folder and its parents, unless they are there.
 func (t *Tree) AddFolder(path string) { t.folder(path) }
 
+// Has reports whether there is something at an absolute path.
+func (t *Tree) Has(path string) bool {
+	at := t.root
+	for name := range strings.SplitSeq(path[1:], "/") {
+		if at = at.children[name]; at == nil {
+			return false
+		}
+	}
+	return true
+}
+
 func (t *Tree) folder(path string) *node {
 	at := t.root
 	for name := range strings.FieldsFuncSeq(path, func(letter rune) bool { return letter == '/' }) {
 		if next := at.children[name]; next == nil || next.children == nil {
-			at.children[name] = newFolder()
+			at.children[name] = t.newFolder()
 		}
 		at = at.children[name]
 	}
 	return at
 }
 
-// AddLayers shows at path what an overlay with userxattr would show of the layers, topmost first.
-func (t *Tree) AddLayers(path string, layers []string) error {
+// Layers are the folders of an overlay with userxattr, topmost first.
+type Layers struct {
+	Dirs []string
+	// Owners is as a driver.Tree gives it.
+	Owners map[string]driver.Ownership
+	// OnHost says that the result is to be a layer too, and so must still hide what lies below.
+	OnHost bool
+}
+
+// AddLayers shows at path what the overlay would show.
+func (t *Tree) AddLayers(path string, layers Layers) error {
 	top := t.folder(path)
-	for _, layer := range slices.Backward(layers) {
+	for _, layer := range slices.Backward(layers.Dirs) {
 		t.linked = map[inode]*node{}
 		// The result is top itself, since a layer's own top is never opaque.
-		if _, err := (reader{tree: t, layer: layer}).read(layer, top); err != nil {
+		if _, err := (reader{tree: t, layer: layer, Layers: layers}).read(layer, top); err != nil {
 			return err
 		}
 	}
@@ -101,11 +131,33 @@ func (t *Tree) AddPublic(paths []string, skip func(path string) bool) error {
 	return nil
 }
 
+// AddFiles makes each of the files below top.
+func (t *Tree) AddFiles(top string, files hostsystem.Files) {
+	for _, path := range files.Paths() {
+		file, stat := files[path], syscall.Stat_t{}
+		n := &node{mode: file.Mode, source: file.Source}
+		switch {
+		case file.Mode&unix.S_IFMT == unix.S_IFDIR:
+			n = t.folder(top + path)
+			n.mode = file.Mode
+		case file.Source == "":
+			n.content = []byte(file.Content)
+		case syscall.Stat(file.Source, &stat) == nil:
+			n.size, n.stored, n.modified, n.changed, n.inode = stat.Size, stat.Blocks*512, stat.Mtim, stat.Ctim, stat.Ino
+		default:
+			continue
+		}
+		n.user, n.group = uint32(file.User), uint32(file.Group)
+		t.folder(filepath.Dir(top + path)).children[filepath.Base(path)] = n
+	}
+}
+
 // reader reads a layer, or else the host's public files.
 type reader struct {
 	tree  *Tree
 	layer string
-	skip  func(string) bool
+	Layers
+	skip func(string) bool
 }
 
 // read lays path over below. It returns nil for a whiteout and for what is left out.
@@ -124,19 +176,31 @@ func (r reader) read(path string, below *node) (*node, error) {
 	if first := r.tree.linked[key]; first != nil {
 		return first, nil
 	}
-	n := &node{source: path, mode: stat.Mode &^ unix.S_ISUID, modified: stat.Mtim, changed: stat.Ctim, inode: stat.Ino}
+	n := &node{source: path, mode: stat.Mode, modified: stat.Mtim, changed: stat.Ctim, inode: stat.Ino}
+	if own := r.Owners[path]; r.layer != "" {
+		n.user, n.group, n.mode = uint32(own.User.Number(int(r.tree.user))), uint32(own.Group.Number(int(r.tree.group))), n.mode|own.SetID
+	} else if user, group, ofSystem := hostsystem.Owner(stat.Uid, stat.Gid); ofSystem {
+		n.user, n.group = uint32(user), uint32(group)
+	} else {
+		n.mode &^= unix.S_ISUID | unix.S_ISGID
+	}
 	var err error
 	switch kind {
 	case unix.S_IFDIR:
 		return r.readFolder(n, below)
 	case unix.S_IFREG:
-		n.size, n.stored, n.mode = stat.Size, stat.Blocks*512, n.mode&^unix.S_ISGID
+		n.size, n.stored = stat.Size, stat.Blocks*512
 		err = n.whileOpen(func() error { r.readXattrs(n); return nil })
 	case unix.S_IFLNK:
 		var target string
 		target, err = os.Readlink(path)
 		n.content = []byte(target)
 	case unix.S_IFIFO:
+	case unix.S_IFCHR:
+		if !r.OnHost {
+			return nil, nil
+		}
+		return &node{mode: unix.S_IFCHR}, nil
 	default:
 		return nil, nil
 	}
@@ -149,10 +213,14 @@ func (r reader) read(path string, below *node) (*node, error) {
 func (r reader) readFolder(n, below *node) (*node, error) {
 	n.children = map[string]*node{}
 	return n, n.whileOpen(func() error {
-		if opaque := r.readXattrs(n); below != nil && below.children != nil && (!opaque || n.source == r.layer) {
+		opaque := r.readXattrs(n) && n.source != r.layer
+		n.opaque = r.OnHost && (opaque || (below != nil && (below.opaque || below.children == nil)))
+		if below != nil && below.children != nil && !opaque {
 			n.children = below.children
 			*below = *n
 		}
+		// Nothing shows through an opaque folder, so a whiteout in it would be listed as a file.
+		r.OnHost = r.OnHost && !n.opaque
 		entries, err := os.ReadDir(n.source)
 		for _, entry := range entries {
 			child, err := r.read(filepath.Join(n.source, entry.Name()), n.children[entry.Name()])
@@ -215,7 +283,7 @@ func (t *Tree) Digest() string {
 }
 
 func (n *node) describe(to io.Writer, name string) {
-	fmt.Fprintf(to, "%q %q %o %d %v %q %d", name, n.source, n.mode, n.size, n.modified, n.xattrs, len(n.children))
+	fmt.Fprintf(to, "%q %q %o %d:%d %t %d %v %q %d", name, n.source, n.mode, n.user, n.group, n.opaque, n.size, n.modified, n.xattrs, len(n.children))
 	if n.children == nil {
 		fmt.Fprintf(to, "%q", n.content)
 	}

@@ -47,7 +47,7 @@ type extendedInode struct {
 	_                           [16]byte
 }
 
-var direntTypes = map[uint32]uint16{unix.S_IFREG: 1, unix.S_IFDIR: 2, unix.S_IFIFO: 5, unix.S_IFLNK: 7}
+var direntTypes = map[uint32]uint16{unix.S_IFREG: 1, unix.S_IFDIR: 2, unix.S_IFCHR: 3, unix.S_IFIFO: 5, unix.S_IFLNK: 7}
 
 var little = binary.LittleEndian
 
@@ -82,7 +82,7 @@ func (t *Tree) Write(ctx context.Context, disk *os.File) error {
 	table, _ := binary.Append(make([]byte, superblockAt), little,
 		superblock{Magic: 0xE0F5E1E2, BlockBits: blockBits, Root: firstID, Inodes: uint64(len(nodes)), Blocks: uint32(next)})
 	for index, n := range nodes {
-		table = t.appendInode(table, n, index)
+		table = appendInode(table, n, index)
 	}
 	if _, err := disk.Write(table); err != nil {
 		return err
@@ -115,16 +115,16 @@ func (t *Tree) number() (nodes []*node, slots uint64) {
 	return nodes, slots
 }
 
-func (t *Tree) appendInode(table []byte, n *node, index int) []byte {
+func appendInode(table []byte, n *node, index int) []byte {
 	const extendedAndPlain = 1
 	encoded, xattrs := extendedInode{
 		Format: extendedAndPlain, Mode: uint16(n.mode), Size: uint64(n.size), Block: uint32(n.block), Number: uint32(index + 1),
-		User: t.user, Group: t.group, Seconds: n.modified.Sec, Nanoseconds: uint32(n.modified.Nsec), Links: uint32(n.names),
+		User: n.user, Group: n.group, Seconds: n.modified.Sec, Nanoseconds: uint32(n.modified.Nsec), Links: uint32(n.names),
 	}, n.encodeXattrs()
 	if len(xattrs) > 0 {
 		encoded.XattrCount = uint16((len(xattrs)-xattrHeaderSize)/4 + 1)
 	}
-	if n.mode&unix.S_IFMT == unix.S_IFIFO {
+	if kind := n.mode & unix.S_IFMT; kind == unix.S_IFIFO || kind == unix.S_IFCHR {
 		encoded.Block = 0
 	}
 	if n.children != nil {
@@ -146,15 +146,20 @@ func pad(data []byte, multiple int) []byte {
 const xattrHeaderSize = 12
 
 func (n *node) encodeXattrs() []byte {
-	const userPrefix = 1
-	if len(n.xattrs) == 0 {
+	const userPrefix, trustedPrefix = 1, 4
+	if len(n.xattrs) == 0 && !n.opaque {
 		return nil
 	}
 	encoded := make([]byte, xattrHeaderSize)
+	add := func(prefix byte, name, value string) {
+		encoded = little.AppendUint16(append(encoded, byte(len(name)), prefix), uint16(len(value)))
+		encoded = pad(append(encoded, name+value...), 4)
+	}
 	for _, x := range n.xattrs {
-		name := strings.TrimPrefix(x.name, "user.")
-		encoded = little.AppendUint16(append(encoded, byte(len(name)), userPrefix), uint16(len(x.value)))
-		encoded = pad(append(encoded, name+x.value...), 4)
+		add(userPrefix, strings.TrimPrefix(x.name, "user."), x.value)
+	}
+	if n.opaque {
+		add(trustedPrefix, "overlay.opaque", "y")
 	}
 	return encoded
 }

@@ -8,12 +8,19 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 )
 
 // neededModules drive the guest's devices and file systems.
 var neededModules = []string{
 	"virtio_mmio", "virtio_blk", "virtio_console", "vmw_vsock_virtio_transport", "erofs", "overlay", "fuse", "ext4",
+}
+
+// containerModules are what Docker's and podman's networks need. A kernel can be a guest's without them.
+var containerModules = []string{
+	"tun", "veth", "bridge", "br_netfilter", "nf_tables", "nft_compat", "nft_chain_nat", "nf_conntrack_netlink",
+	"xt_addrtype", "xt_comment", "xt_conntrack", "xt_mark", "xt_MASQUERADE", "xt_multiport", "xt_nat", "xt_tcpudp",
 }
 
 // moduleTree works out a load order. A package has no modules.dep, which is made on installation.
@@ -35,7 +42,7 @@ func collectModules(parents []string, release string) ([]file, error) {
 		if err != nil {
 			return nil, fmt.Errorf("list the modules in %s: %w", dir, err)
 		}
-		for _, name := range neededModules {
+		for _, name := range append(slices.Clone(neededModules), tree.present(containerModules)...) {
 			if err := tree.take(name); err != nil {
 				return nil, fmt.Errorf("the kernel %s cannot be a guest's: %w", release, err)
 			}
@@ -43,6 +50,10 @@ func collectModules(parents []string, release string) ([]file, error) {
 		return tree.ordered, nil
 	}
 	return nil, fmt.Errorf("the modules of the kernel %s are in none of %s", release, strings.Join(parents, ", "))
+}
+
+func (t *moduleTree) present(names []string) []string {
+	return slices.DeleteFunc(slices.Clone(names), func(name string) bool { return t.paths[name] == "" })
 }
 
 func scanModules(dir string) (*moduleTree, error) {
