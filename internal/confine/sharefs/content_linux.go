@@ -48,7 +48,7 @@ func readAt(fd int, buffer []byte, offset int64) ([]byte, error) {
 }
 
 // edit runs change on the opened file and counts what that took or freed in the quota.
-func (s *openedShare) edit(f *file, flags int, change func(fd int, size int64) error) error {
+func (s *openedShare) edit(f *file, r *request, flags int, change func(fd int, size int64) error) error {
 	defer lockContent(f)()
 	fd, err := s.open(f, flags)
 	if err != nil {
@@ -58,12 +58,18 @@ func (s *openedShare) edit(f *file, flags int, change func(fd int, size int64) e
 		return err
 	}
 	// The kernel would let root keep these bits on a program that a guest has rewritten.
-	if f.hasSetID {
-		if err := setMode(fd, f.mode); err != nil {
+	if f.hostMode&setIDBits != 0 {
+		if err := setMode(fd, f.hostMode); err != nil {
 			return err
 		}
 	}
 	defer s.chargeGrowth(f)
+	// An attribute that is not understood may hold set-id bits too.
+	if left := f.ownership().withoutSetID(); !r.keepSetID && (left != f.ownership() || f.unknownOwner) {
+		if err := s.setOwnership(f, left); err != nil {
+			return err
+		}
+	}
 	return change(fd, int64(f.size))
 }
 
@@ -81,7 +87,7 @@ func (s *openedShare) write(f *file, r *request, reply *encoder) error {
 	if r.op == opAppend {
 		flags = unix.O_RDWR | unix.O_APPEND
 	}
-	return s.edit(f, flags, func(fd int, size int64) error {
+	return s.edit(f, r, flags, func(fd int, size int64) error {
 		offset, done := r.offset, 0
 		if r.op == opAppend {
 			offset = size
@@ -159,15 +165,15 @@ func partialWriteLength(tail, data []byte, size int64) int {
 
 func (s *openedShare) change(f *file, r *request, reply *encoder) error {
 	if r.flags&changeSize != 0 {
-		if err := s.edit(f, unix.O_WRONLY, func(fd int, _ int64) error { return unix.Ftruncate(fd, r.offset) }); err != nil {
+		if err := s.edit(f, r, unix.O_WRONLY, func(fd int, _ int64) error { return unix.Ftruncate(fd, r.offset) }); err != nil {
 			return err
 		}
 	}
-	if r.flags&changeMode != 0 {
-		if kind := f.kind(); kind == unix.S_IFLNK || kind == unix.S_IFCHR || kind == unix.S_IFBLK {
+	if r.flags&(changeMode|changeUser|changeGroup) != 0 {
+		if kind := f.kind(); kind == unix.S_IFLNK && r.flags&changeMode != 0 || kind == unix.S_IFCHR || kind == unix.S_IFBLK {
 			return unix.EPERM
 		}
-		if err := setMode(f.fd, r.mode); err != nil {
+		if err := s.changeOwnership(f, func(now *file) ownership { return changedOwnership(now, r) }); err != nil {
 			return err
 		}
 	}

@@ -18,7 +18,7 @@ func (s *openedShare) lookup(r *request, reply *encoder) error {
 	return s.report(parent.fd, base, reply)
 }
 
-func (s *openedShare) list(folder *file, offset int64, reply *encoder) error {
+func (s *openedShare) list(folder *file, r *request, reply *encoder) error {
 	if folder.kind() != unix.S_IFDIR {
 		return unix.ESTALE
 	}
@@ -26,7 +26,7 @@ func (s *openedShare) list(folder *file, offset int64, reply *encoder) error {
 	if err != nil {
 		return err
 	}
-	if _, err := unix.Seek(fd, offset, unix.SEEK_SET); err != nil {
+	if _, err := unix.Seek(fd, r.offset, unix.SEEK_SET); err != nil {
 		return err
 	}
 	buffer := make([]byte, listBatch)
@@ -45,6 +45,9 @@ func (s *openedShare) list(folder *file, offset int64, reply *encoder) error {
 	}
 	reply.numbers(uint64(next))
 	for _, name := range names {
+		if r.path == "" && s.isReserved(name) {
+			continue
+		}
 		entry, err := s.describe(fd, name)
 		if errors.Is(err, unix.ENOENT) {
 			continue
@@ -63,11 +66,13 @@ func (s *openedShare) create(r *request, reply *encoder) error {
 	if err != nil {
 		return err
 	}
+	wanted := newOwnership(parent, r)
 	existing, err := s.describe(parent.fd, base)
+	isNew := err != nil
 	switch {
-	case err != nil:
-		err = s.addEntry(parent, base, r)
-	case !r.repeat || !createdBy(r, existing):
+	case isNew:
+		err = s.addEntry(parent, base, r, wanted)
+	case !r.repeat || !createdBy(r, existing) || existing.hasOwner && existing.ownership() != wanted:
 		err = unix.EEXIST
 	}
 	if err != nil {
@@ -77,14 +82,20 @@ func (s *openedShare) create(r *request, reply *encoder) error {
 	if err != nil {
 		return err
 	}
-	// This undoes the host's umask. A regular file has its mode from the start.
-	if kind := made.kind(); kind == r.mode&unix.S_IFMT && kind != unix.S_IFLNK && kind != unix.S_IFREG &&
-		made.mode&allowedBits != r.mode&allowedBits {
-		if err := setMode(made.fd, r.mode); err != nil {
-			return err
-		}
+	// This also undoes the host's umask, and a set-gid bit from a folder of the host.
+	if made.kind() == r.mode&unix.S_IFMT && (made.ownership() != wanted || made.hostMode&setIDBits != 0) {
+		err = s.changeOwnership(made, func(*file) ownership { return wanted })
 	}
-	return s.report(made.fd, "", reply)
+	if err == nil {
+		return s.report(made.fd, "", reply)
+	}
+	// An entry that cannot be its maker's must not stay as someone else's.
+	if isNew && made.kind() == unix.S_IFDIR {
+		_ = s.unlink(parent, base, unix.AT_REMOVEDIR)
+	} else if isNew {
+		_ = s.unlink(parent, base, 0)
+	}
+	return err
 }
 
 // createdBy recognizes the work of a first attempt. Regular files serve as locks between guests, so
@@ -107,7 +118,7 @@ func tokenTime(token uint32) unix.Timespec {
 	return unix.Timespec{Sec: time.Now().Unix() - 1, Nsec: int64(token % 1e9)}
 }
 
-func (s *openedShare) addEntry(parent *file, base string, r *request) error {
+func (s *openedShare) addEntry(parent *file, base string, r *request, o ownership) error {
 	if err := s.Quota.reserve(blockSize); err != nil {
 		return err
 	}
@@ -115,7 +126,7 @@ func (s *openedShare) addEntry(parent *file, base string, r *request) error {
 	var err error
 	switch kind := r.mode & unix.S_IFMT; kind {
 	case unix.S_IFREG:
-		err = s.addFile(parent, base, r)
+		err = s.addFile(parent, base, r.token, o)
 	case unix.S_IFDIR:
 		err = unix.Mkdirat(parent.fd, base, r.mode&allowedBits)
 	case unix.S_IFLNK:
@@ -133,8 +144,8 @@ func (s *openedShare) addEntry(parent *file, base string, r *request) error {
 	return nil
 }
 
-// addFile names the file only when it has its mode and token, where the file system can do that.
-func (s *openedShare) addFile(parent *file, base string, r *request) error {
+// addFile names the file only when it has its owner, mode and token, where the file system can do that.
+func (s *openedShare) addFile(parent *file, base string, token uint32, o ownership) error {
 	fd, err := s.openBeneath(parent.fd, ".", unix.O_WRONLY|unix.O_TMPFILE)
 	named := errors.Is(err, unix.EOPNOTSUPP)
 	if named {
@@ -143,10 +154,10 @@ func (s *openedShare) addFile(parent *file, base string, r *request) error {
 	if err != nil {
 		return err
 	}
-	if err := setTimes(fd, tokenTime(r.token), unix.Timespec{Nsec: unix.UTIME_OMIT}); err != nil {
+	if err := setTimes(fd, tokenTime(token), unix.Timespec{Nsec: unix.UTIME_OMIT}); err != nil || named {
 		return err
 	}
-	if err := setMode(fd, r.mode); err != nil || named {
+	if err := s.setOwnership(&file{fd: fd, attributes: attributes{mode: unix.S_IFREG}}, o); err != nil {
 		return err
 	}
 	return linkPinned(fd, parent, base)
@@ -214,14 +225,15 @@ func (s *openedShare) remove(r *request) error {
 	if err != nil {
 		return err
 	}
-	return s.displace(parent, base, func() error { return unix.Unlinkat(parent.fd, base, int(r.flags&unix.AT_REMOVEDIR)) })
+	return s.unlink(parent, base, int(r.flags&unix.AT_REMOVEDIR))
 }
 
-// displace runs an action that may take a file's last name, and credits the bytes that this frees.
+func (s *openedShare) unlink(parent *file, base string, flags int) error {
+	return s.displace(parent, base, func() error { return unix.Unlinkat(parent.fd, base, flags) })
+}
+
+// displace runs an action that may take a file's last name, and then frees its bytes and its sidecar.
 func (s *openedShare) displace(parent *file, base string, action func() error) error {
-	if s.Quota == nil {
-		return action()
-	}
 	fd, err := s.openBeneath(parent.fd, base, unix.O_PATH)
 	if err != nil {
 		return action()
@@ -232,15 +244,18 @@ func (s *openedShare) displace(parent *file, base string, action func() error) e
 	}
 	// Two requests must not both count the same file as freed.
 	defer lockContent(f)()
-	var before, after unix.Stat_t
-	if err := unix.Fstat(fd, &before); err != nil {
+	if f, err = s.describe(fd, ""); err != nil {
 		return err
 	}
 	if err := action(); err != nil {
 		return err
 	}
-	if unix.Fstat(fd, &after) == nil && before.Nlink > 0 && after.Nlink == 0 {
-		s.Quota.charge(-cost(uint64(before.Blocks)))
+	var after unix.Stat_t
+	if unix.Fstat(fd, &after) == nil && f.links > 0 && after.Nlink == 0 {
+		s.Quota.charge(-cost(f.blocks))
+		if f.needsSidecar() && f.hasOwner {
+			_ = s.removeSidecar(f) // The name is gone, whatever becomes of this.
+		}
 	}
 	return nil
 }

@@ -21,7 +21,7 @@ func (fs *fileSystem) present(n *node, a attributes) kernelAttributes {
 		inode: a.inode, size: a.size, blocks: a.blocks,
 		atime: uint64(a.accessed.Sec), mtime: uint64(a.modified.Sec), ctime: uint64(a.changed.Sec),
 		atimeNsec: uint32(a.accessed.Nsec), mtimeNsec: uint32(a.modified.Nsec), ctimeNsec: uint32(a.changed.Nsec),
-		mode: a.mode, links: a.links, user: uint32(fs.User), group: uint32(fs.Group), ioSize: 64 << 10,
+		mode: a.mode, links: a.links, user: absoluteID(a.user, fs.User), group: absoluteID(a.group, fs.Group), ioSize: 64 << 10,
 	}
 }
 
@@ -76,10 +76,21 @@ func (fs *fileSystem) getattr(n *node) ([]byte, error) {
 	return fs.attributesOut(n, a), err
 }
 
-// setattr ignores a change of owner.
 func (fs *fileSystem) setattr(n *node, body []byte) ([]byte, error) {
 	in, _ := cut[setattrIn](body)
-	r := request{op: opChange}
+	r := request{op: opChange, keepSetID: in.valid&setattrKillSetID == 0}
+	var userErr, groupErr error
+	if in.valid&setattrUser != 0 {
+		r.flags |= changeUser
+		r.user, userErr = relativeID(in.user, fs.User)
+	}
+	if in.valid&setattrGroup != 0 {
+		r.flags |= changeGroup
+		r.group, groupErr = relativeID(in.group, fs.Group)
+	}
+	if err := errors.Join(userErr, groupErr); err != nil {
+		return nil, err
+	}
 	if in.valid&setattrMode != 0 {
 		r.flags, r.mode = r.flags|changeMode, in.mode
 	}
@@ -106,9 +117,9 @@ func timeToSet(set, now bool, seconds uint64, nanoseconds uint32) unix.Timespec 
 	}
 }
 
-func (fs *fileSystem) create(parent *node, body []byte) ([]byte, error) {
+func (fs *fileSystem) create(caller inHeader, parent *node, body []byte) ([]byte, error) {
 	in, base := cut[createIn](body)
-	n, a, err := fs.find(nameIn(parent, base), request{op: opCreate, mode: unix.S_IFREG | in.mode, token: uint32(unique())})
+	n, a, err := fs.add(caller, nameIn(parent, base), unix.S_IFREG|in.mode, "")
 	if errors.Is(err, unix.EEXIST) && in.flags&unix.O_EXCL == 0 {
 		// Someone was faster. The kernel now starts over, and checks the permissions of their file.
 		err = unix.ESTALE
@@ -122,19 +133,19 @@ func (fs *fileSystem) create(parent *node, body []byte) ([]byte, error) {
 
 // open always asks the host, which is what makes a close elsewhere visible here.
 func (fs *fileSystem) open(n *node, body []byte) ([]byte, error) {
-	flags, _ := cut[uint32](body)
+	in, _ := cut[openIn](body)
 	r := request{op: opStat}
-	if flags&unix.O_TRUNC != 0 {
-		r = request{op: opChange, flags: changeSize}
+	if in.flags&unix.O_TRUNC != 0 {
+		r = request{op: opChange, flags: changeSize, keepSetID: in.openFlags&openKillSetID == 0}
 	}
 	now, before, err := fs.refresh(n, r)
 	if err != nil {
 		return nil, err
 	}
-	if !sameContent(now, before) {
+	if !sameContent(now, before) || now.ownership() != before.ownership() {
 		fs.invalidate(n, -1)
 	}
-	return fs.opened(n, now, flags), nil
+	return fs.opened(n, now, in.flags), nil
 }
 
 func sameContent(a, b attributes) bool {
@@ -162,7 +173,7 @@ func (fs *fileSystem) opened(n *node, a attributes, flags uint32) []byte {
 
 func (fs *fileSystem) write(n *node, body []byte) ([]byte, error) {
 	in, data := cut[transferIn](body)
-	r := request{op: opWrite, offset: int64(in.offset), data: data}
+	r := request{op: opWrite, offset: int64(in.offset), data: data, keepSetID: in.transferFlags&writeKillSetID == 0}
 	if in.openFlags&unix.O_APPEND != 0 && in.transferFlags&writeFromCache == 0 {
 		r.op = opAppend
 		fs.nodes.with(func() { r.offset = n.end })
@@ -174,13 +185,18 @@ func (fs *fileSystem) write(n *node, body []byte) ([]byte, error) {
 		return nil, err
 	}
 	count, end := reply.number(), int64(reply.number())
-	var hasReaders bool
+	var hasReaders, lostSetID bool
 	fs.nodes.with(func() {
 		if r.op == opAppend || n.end < end {
 			n.end = end
 		}
 		hasReaders = n.opens > 1
+		lostSetID = !r.keepSetID && n.seen.mode&setIDBits != 0
 	})
+	// The kernel would go on honouring the bits that it has cached.
+	if lostSetID {
+		fs.invalidate(n, -1)
+	}
 	// An append bypasses the cache, where a reader would find zeros after the old end. A write
 	// through the cache, which is what O_APPEND set by fcntl gives, may have those pages locked.
 	if r.op == opAppend && hasReaders && in.handle == directHandle {

@@ -80,9 +80,11 @@ func (fs *fileSystem) serve() {
 	}
 }
 
+// negotiate takes on the clearing of set-id bits, which the kernel would leave undone for an append
+// and for an open that truncates.
 func negotiate(body []byte) []byte {
 	const wanted = initAsyncRead | initAtomicTruncate | initBigWrites | initAutoInvalidate | initReaddirplus |
-		initParallelDirops | initMaxPages | initCacheSymlinks
+		initParallelDirops | initMaxPages | initCacheSymlinks | initKillPrivV2
 	in, _ := cut[initIn](body)
 	return bytesOf(&initOut{
 		major: fuseMajor, minor: fuseMinor, maxReadahead: in.maxReadahead, flags: in.flags & wanted,
@@ -116,7 +118,7 @@ func (fs *fileSystem) answer(header inHeader, body []byte) ([]byte, error) {
 	defer fs.paths.RUnlock()
 	switch header.opcode {
 	case fuseLookup:
-		return fs.entry(nameIn(n, body), request{op: opLookup})
+		return fs.entry(fs.find(nameIn(n, body), request{op: opLookup}))
 	case fuseGetattr:
 		return fs.getattr(n)
 	case fuseSetattr:
@@ -125,17 +127,17 @@ func (fs *fileSystem) answer(header inHeader, body []byte) ([]byte, error) {
 		return fs.fetch(n, request{op: opReadlink})
 	case fuseSymlink:
 		target := unix.ByteSliceToString(skipText(body))
-		return fs.entry(nameIn(n, body), request{op: opCreate, mode: unix.S_IFLNK, other: target})
+		return fs.entry(fs.add(header, nameIn(n, body), unix.S_IFLNK, target))
 	case fuseMknod:
 		in, base := cut[mknodIn](body)
-		return fs.entry(nameIn(n, base), request{op: opCreate, mode: in.mode, token: uint32(unique())})
+		return fs.entry(fs.add(header, nameIn(n, base), in.mode, ""))
 	case fuseMkdir:
 		in, base := cut[mkdirIn](body)
-		return fs.entry(nameIn(n, base), request{op: opCreate, mode: unix.S_IFDIR | in.mode})
+		return fs.entry(fs.add(header, nameIn(n, base), unix.S_IFDIR|in.mode, ""))
 	case fuseLink:
 		return fs.link(n, body)
 	case fuseCreate:
-		return fs.create(n, body)
+		return fs.create(header, n, body)
 	case fuseOpen:
 		return fs.open(n, body)
 	case fuseRead:

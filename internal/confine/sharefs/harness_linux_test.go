@@ -112,8 +112,8 @@ type watchedConn struct {
 }
 
 func (c *watchedConn) Write(frame []byte) (int, error) {
-	message := decoder{bytes: frame[lengthSize+1:]}
-	r := message.request()
+	message := decoder{bytes: frame[lengthSize:]}
+	r := message.request(message.number())
 	c.host.requests.Add(1)
 	c.doomed.Store(c.host.loseReplies.Load() && r.op.writes() && !r.repeat)
 	return c.Conn.Write(frame)
@@ -150,6 +150,35 @@ func volume(t *testing.T) (dir string, h *host, mounted string) {
 	return dir, h, mount(t, h.dial, Mount{})
 }
 
+func requireOtherUsers(t *testing.T) {
+	t.Helper()
+	probe := t.TempDir()
+	hosttest.Require(t, os.Chown(probe, nobody, nobody) == nil, "other users", "run as root")
+}
+
+// hostAsNobody returns a writable folder, and a dial that starts a server of it without root.
+func hostAsNobody(t *testing.T) (dir string, dial func() (net.Conn, error)) {
+	requireOtherUsers(t)
+	dir = t.TempDir()
+	shell(t, dir, fmt.Sprintf("chown %d:%[1]d .; chmod 755 . ..", nobody))
+	return dir, func() (net.Conn, error) {
+		pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+		if err != nil {
+			return nil, err
+		}
+		near, far := os.NewFile(uintptr(pair[0]), "near"), os.NewFile(uintptr(pair[1]), "far")
+		defer near.Close()
+		defer far.Close()
+		// The server ends with its connection, at the latest when this process does.
+		server := exec.Command("/proc/self/exe")
+		server.Env, server.Stdin = []string{serverVariable + "=" + dir}, far
+		if err := server.Start(); err != nil {
+			return nil, err
+		}
+		return net.FileConn(near)
+	}
+}
+
 // script enters dir only after the exec, as Mount demands.
 func script(dir, text string) *exec.Cmd {
 	command := exec.Command("sh", "-euc", `cd "$0"; `+text, dir)
@@ -159,7 +188,20 @@ func script(dir, text string) *exec.Cmd {
 
 func shell(t *testing.T, dir, text string) string {
 	t.Helper()
-	output, err := script(dir, text).CombinedOutput()
+	return outputOf(t, script(dir, text))
+}
+
+// shellAs runs text as a user, whose group has the next number.
+func shellAs(t *testing.T, user uint32, dir, text string) string {
+	t.Helper()
+	command := script(dir, text)
+	command.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: user, Gid: user + 1}}
+	return outputOf(t, command)
+}
+
+func outputOf(t *testing.T, command *exec.Cmd) string {
+	t.Helper()
+	output, err := command.CombinedOutput()
 	require.NoError(t, err, "%s", output)
 	return string(output)
 }

@@ -6,7 +6,7 @@ import "unsafe"
 
 const (
 	fuseMajor = 7
-	fuseMinor = 31
+	fuseMinor = 33
 	rootID    = 1
 )
 
@@ -50,24 +50,31 @@ const (
 	initParallelDirops = 1 << 18
 	initMaxPages       = 1 << 22
 	initCacheSymlinks  = 1 << 23
+	initKillPrivV2     = 1 << 28
 
-	setattrMode     = 1 << 0
-	setattrSize     = 1 << 3
-	setattrAtime    = 1 << 4
-	setattrMtime    = 1 << 5
-	setattrAtimeNow = 1 << 7
-	setattrMtimeNow = 1 << 8
+	setattrMode      = 1 << 0
+	setattrUser      = 1 << 1
+	setattrGroup     = 1 << 2
+	setattrSize      = 1 << 3
+	setattrAtime     = 1 << 4
+	setattrMtime     = 1 << 5
+	setattrAtimeNow  = 1 << 7
+	setattrMtimeNow  = 1 << 8
+	setattrKillSetID = 1 << 11
+
+	openKillSetID = 1 << 0
 
 	openDirectIO  = 1 << 0
 	openKeepCache = 1 << 1
 
 	writeFromCache = 1 << 0
+	writeKillSetID = 1 << 2
 )
 
 type inHeader struct {
-	_, opcode    uint32
-	unique, node uint64
-	_            [4]uint32
+	_, opcode         uint32
+	unique, node      uint64
+	user, group, _, _ uint32
 }
 
 type outHeader struct {
@@ -108,6 +115,7 @@ type setattrIn struct {
 	valid, _                      uint32
 	_, size, _, atime, mtime, _   uint64
 	atimeNsec, mtimeNsec, _, mode uint32
+	_, user, group, _             uint32
 }
 
 type forgetOne struct{ node, lookups uint64 }
@@ -122,6 +130,8 @@ type rename2In struct {
 	newParent uint64
 	flags, _  uint32
 }
+
+type openIn struct{ flags, openFlags uint32 }
 
 type openOut struct {
 	handle   uint64

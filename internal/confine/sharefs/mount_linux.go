@@ -68,9 +68,12 @@ func newDetachedMount(m Mount, device int) (int, error) {
 			return -1, fmt.Errorf("setting %s: %w", option[0], err)
 		}
 	}
-	flags, attributes := []string{"allow_other", "default_permissions"}, unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_NODEV
+	flags, attributes := []string{"allow_other", "default_permissions"}, unix.MOUNT_ATTR_NODEV
 	if m.ReadOnly {
 		flags, attributes = append(flags, "ro"), attributes|unix.MOUNT_ATTR_RDONLY
+	}
+	if m.ReadOnly && !m.Volume {
+		attributes |= unix.MOUNT_ATTR_NOSUID
 	}
 	for _, flag := range flags {
 		if err := unix.FsconfigSetFlag(config, flag); err != nil {

@@ -4,9 +4,7 @@ import (
 	"crypto/rand"
 	"fmt"
 	"io"
-	"net"
 	"os"
-	"os/exec"
 	"strings"
 	"sync"
 	"testing"
@@ -215,41 +213,10 @@ func TestSingleFile(t *testing.T) {
 	assert.ErrorIs(t, os.WriteFile(mounted, nil, 0o644), unix.EROFS)
 }
 
-func requireOtherUsers(t *testing.T) {
-	t.Helper()
-	probe := t.TempDir()
-	hosttest.Require(t, os.Chown(probe, nobody, nobody) == nil, "other users", "run as root")
-}
-
-func TestOwnerIsTheMounts(t *testing.T) {
-	requireOtherUsers(t)
-	dir := t.TempDir()
-	mounted := mount(t, newHost(t, Share{Path: dir, Writable: true}).dial, Mount{User: 1000, Group: 1001})
-	assert.Equal(t, "1000 1001 755\n", shell(t, mounted, "touch f; chown 7:7 f; chmod 6755 f; stat -c '%u %g %a' f"))
-	assert.Equal(t, "0 0 755\n", shell(t, dir, "stat -c '%u %g %a' f"))
-}
-
 func TestHostAsOrdinaryUser(t *testing.T) {
-	requireOtherUsers(t)
 	hosttest.RequireProgram(t, "git", "git")
-	dir := t.TempDir()
-	shell(t, dir, fmt.Sprintf("chown %d .; chmod 755 ..", nobody))
-	mounted := mount(t, func() (net.Conn, error) {
-		pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
-		if err != nil {
-			return nil, err
-		}
-		near, far := os.NewFile(uintptr(pair[0]), "near"), os.NewFile(uintptr(pair[1]), "far")
-		defer near.Close()
-		defer far.Close()
-		// The server ends with its connection, at the latest when this process does.
-		server := exec.Command("/proc/self/exe")
-		server.Env, server.Stdin = []string{serverVariable + "=" + dir}, far
-		if err := server.Start(); err != nil {
-			return nil, err
-		}
-		return net.FileConn(near)
-	}, Mount{})
+	dir, dial := hostAsNobody(t)
+	mounted := mount(t, dial, Mount{})
 	assert.Empty(t, shell(t, mounted, gitWork+"; umask 222; echo kept >f"))
 	assert.Equal(t, "444\nkept\n", shell(t, dir, "stat -c %a f; cat f"))
 }

@@ -21,8 +21,17 @@ func (fs *fileSystem) find(at name, r request) (n *node, a attributes, err error
 	return fs.nodes.found(at, a), a, nil
 }
 
-func (fs *fileSystem) entry(at name, r request) ([]byte, error) {
-	n, a, err := fs.find(at, r)
+// add creates an entry that belongs to the caller. target is for a symlink.
+func (fs *fileSystem) add(caller inHeader, at name, mode uint32, target string) (*node, attributes, error) {
+	user, userErr := relativeID(caller.user, fs.User)
+	group, groupErr := relativeID(caller.group, fs.Group)
+	if err := errors.Join(userErr, groupErr); err != nil {
+		return nil, attributes{}, err
+	}
+	return fs.find(at, request{op: opCreate, mode: mode, user: user, group: group, token: uint32(unique()), other: target})
+}
+
+func (fs *fileSystem) entry(n *node, a attributes, err error) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}

@@ -14,7 +14,7 @@ import (
 
 const (
 	setIDBits = unix.S_ISUID | unix.S_ISGID
-	// allowedBits are the bits of a mode that a guest may set.
+	// allowedBits are the bits of a mode that a guest may set on the host's file.
 	allowedBits = 0o777 | unix.S_ISVTX
 	// settleTime is more than the step of any file system's clock.
 	settleTime = 2 * time.Second
@@ -29,13 +29,18 @@ type openedShare struct {
 	root   int
 	device uint64
 	owned  []int
+	// sidecars is the sidecars' folder once it is open, and negative before.
+	sidecars int
 }
 
 // file is pinned by an O_PATH descriptor, which opens no device and waits for no FIFO.
 type file struct {
 	fd int
 	attributes
-	hasSetID bool
+	// hostMode is the real one, which the guest may see otherwise.
+	hostMode uint32
+	// hasOwner says that the file has an ownerAttribute, and unknownOwner that it makes no sense.
+	hasOwner, unknownOwner bool
 }
 
 func openShare(share Share) (*openedShare, error) {
@@ -52,7 +57,7 @@ func openShare(share Share) (*openedShare, error) {
 		_ = unix.Close(root)
 		return nil, unix.ENOTDIR
 	}
-	return &openedShare{Share: share, root: root, device: stat.Dev, owned: []int{root}}, nil
+	return &openedShare{Share: share, root: root, device: stat.Dev, owned: []int{root}, sidecars: -1}, nil
 }
 
 func (s *openedShare) close() {
@@ -85,9 +90,12 @@ func staleIfGone(err error) error {
 	return err
 }
 
-func checkPath(name string) error {
+func (s *openedShare) checkPath(name string) error {
 	if len(name) > maxPath {
 		return unix.ENAMETOOLONG
+	}
+	if s.isReserved(name) {
+		return unix.EPERM
 	}
 	for part := range strings.SplitSeq(name, "/") {
 		if part == "" || part == "." || part == ".." {
@@ -101,7 +109,7 @@ func checkPath(name string) error {
 func (s *openedShare) find(name string, identity uint64) (*file, error) {
 	fd := s.root
 	if name != "" {
-		err := checkPath(name)
+		err := s.checkPath(name)
 		if err != nil {
 			return nil, err
 		}
@@ -121,7 +129,7 @@ func (s *openedShare) find(name string, identity uint64) (*file, error) {
 
 // findParent pins the folder that holds name, and returns the last part of name.
 func (s *openedShare) findParent(name string) (*file, string, error) {
-	if err := checkPath(name); err != nil {
+	if err := s.checkPath(name); err != nil {
 		return nil, "", err
 	}
 	folder, base := path.Split(name)
@@ -139,13 +147,10 @@ func (s *openedShare) findParent(name string) (*file, string, error) {
 func (s *openedShare) describe(fd int, base string) (*file, error) {
 	var stat unix.Statx_t
 	modes.RLock()
+	defer modes.RUnlock()
 	err := unix.Statx(fd, base, unix.AT_EMPTY_PATH|unix.AT_SYMLINK_NOFOLLOW, unix.STATX_BASIC_STATS|unix.STATX_BTIME, &stat)
-	modes.RUnlock()
 	if err != nil {
 		return nil, err
-	}
-	if base != "" {
-		fd = -1
 	}
 	inode := stat.Ino
 	// The share's own device is left out, because its number may differ after a reboot.
@@ -154,13 +159,20 @@ func (s *openedShare) describe(fd int, base string) (*file, error) {
 	}
 	birth := uint64(stat.Btime.Sec)*1e9 + uint64(stat.Btime.Nsec) + uint64(stat.Mode&unix.S_IFMT)
 	const spread = 0x9e3779b97f4a7c15
-	return &file{fd: fd, hasSetID: stat.Mode&setIDBits != 0, attributes: attributes{
+	f := &file{fd: fd, hostMode: uint32(stat.Mode), attributes: attributes{
 		identity: inode ^ birth*spread,
 		inode:    inode, size: stat.Size, blocks: stat.Blocks,
 		mode: uint32(stat.Mode &^ setIDBits), links: stat.Nlink,
 		accessed: timespec(stat.Atime), modified: timespec(stat.Mtime), changed: timespec(stat.Ctime),
 		settled: time.Since(time.Unix(stat.Ctime.Sec, int64(stat.Ctime.Nsec))) > settleTime,
-	}}, nil
+	}}
+	if base != "" {
+		f.fd = -1
+	}
+	if s.hasOwners() {
+		err = s.loadOwnership(f, fd, base)
+	}
+	return f, err
 }
 
 func timespec(t unix.StatxTimestamp) unix.Timespec {

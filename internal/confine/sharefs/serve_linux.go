@@ -23,15 +23,17 @@ func Serve(conn net.Conn, shares []Share) error {
 		if err != nil {
 			return fmt.Errorf("reading a request for a share: %w", err)
 		}
-		if version := message.number(); version != protocolVersion {
+		version := message.number()
+		if version != protocolVersion && version != ownerlessVersion {
 			_, _ = conn.Write(newReply(unix.EPROTONOSUPPORT).frame())
 			return fmt.Errorf("the guest speaks version %d of the share protocol, not %d", version, protocolVersion)
 		}
-		r := message.request()
+		r := message.request(version)
 		if message.err != nil {
 			return fmt.Errorf("reading a request for a share: %w", message.err)
 		}
 		reply := newReply(nil)
+		reply.ownerless = version == ownerlessVersion
 		if err := answer(shares, r, reply); err != nil {
 			reply = newReply(err)
 		}
@@ -51,7 +53,7 @@ func answer(shares []Share, r *request, reply *encoder) error {
 	switch {
 	case r.share < 0 || r.share >= len(shares):
 		return unix.ESTALE
-	case r.offset < 0 || r.count > maxData || len(r.data) > maxData:
+	case r.offset < 0 || r.count > maxData || len(r.data) > maxData || max(r.user, r.group) > maxRelativeID:
 		return unix.EINVAL
 	case r.op.writes() && !shares[r.share].Writable:
 		return unix.EROFS
@@ -92,7 +94,7 @@ func (s *openedShare) answerForFile(r *request, reply *encoder) error {
 	case opReadlink:
 		return readlink(f, reply)
 	case opList:
-		return s.list(f, r.offset, reply)
+		return s.list(f, r, reply)
 	case opRead:
 		return s.read(f, r, reply)
 	case opWrite, opAppend:

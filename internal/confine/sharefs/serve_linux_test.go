@@ -61,6 +61,9 @@ func TestGuards(t *testing.T) {
 		{request{op: opRead, path: "f", offset: -1}, unix.EINVAL},
 		{request{op: opCreate, path: "device", mode: unix.S_IFCHR}, unix.EPERM},
 		{request{op: opRename, path: "f", other: "g", flags: unix.RENAME_WHITEOUT}, unix.EINVAL},
+		{request{op: opChange, path: "f", flags: changeUser, user: maxRelativeID + 1}, unix.EINVAL},
+		{request{op: opCreate, path: sidecarFolderName, mode: unix.S_IFLNK, other: "f"}, unix.EPERM},
+		{request{op: opRename, path: "f", other: sidecarFolderName + "/f"}, unix.EPERM},
 		{request{op: opRemove, flags: unix.AT_REMOVEDIR}, unix.EINVAL},
 	} {
 		assert.ErrorIs(t, call(refusal.request), refusal.want, "%+v", refusal.request)
@@ -99,6 +102,57 @@ func TestRepeatLeavesTheFilesOfOthersAlone(t *testing.T) {
 	assert.NoError(t, call(request{op: opRemove, path: "lock", identity: 1, repeat: true}))
 	assert.NoError(t, call(request{op: opRename, path: "lock", other: "moved", identity: 1, repeat: true}))
 	assert.FileExists(t, dir+"/lock")
+}
+
+func TestRepeatedCreateFinishesTheOwner(t *testing.T) {
+	dir := t.TempDir()
+	shell(t, dir, "mkdir half")
+	call := caller(t, Share{Path: dir, Writable: true})
+	mkdir := request{op: opCreate, path: "half", mode: unix.S_IFDIR | 0o755, user: 8, repeat: true}
+	require.NoError(t, call(mkdir))
+	mkdir.user = 9
+	assert.ErrorIs(t, call(mkdir), unix.EEXIST)
+	assert.Equal(t, "1 8 0 755", storedOwner(t, dir+"/half"))
+}
+
+func TestGuestOfVersion1(t *testing.T) {
+	dir := t.TempDir()
+	put(t, dir+"/f", "")
+	require.NoError(t, unix.Setxattr(dir+"/f", ownerAttribute, []byte("1 8 9 4755"), 0))
+	conn, err := newHost(t, Share{Path: dir, Writable: true}).dial()
+	require.NoError(t, err)
+	exchange := func(op operation, flags, mode uint64, path, data string) *decoder {
+		e := newFrame(64)
+		e.numbers(1, uint64(op), 0, 0, 0, 0, 0, flags, mode, 0, 0, 0, 0, 0)
+		e.text(path)
+		e.text("")
+		e.bytes = append(e.bytes, data...)
+		_, err := conn.Write(e.frame())
+		require.NoError(t, err)
+		reply, err := readFrame(conn)
+		require.NoError(t, err)
+		require.Zero(t, reply.number())
+		return reply
+	}
+	exchange(opWrite, 0, 0, "f", "written")
+	assert.Equal(t, "written", get(t, dir+"/f"))
+	assert.Equal(t, "1 8 9 755", storedOwner(t, dir+"/f"))
+	exchange(opChange, changeMode, 0o4750, "f", "")
+	assert.Equal(t, "1 8 9 750", storedOwner(t, dir+"/f"))
+	exchange(opCreate, 0, unix.S_IFDIR|0o755, "d", "")
+	assert.Empty(t, storedOwner(t, dir+"/d"))
+
+	listing, modes := exchange(opList, 0, 0, "", ""), map[string]uint64{}
+	for listing.number(); len(listing.bytes) > 0; {
+		name := listing.text()
+		var fields [13]uint64
+		for index := range fields {
+			fields[index] = listing.number()
+		}
+		modes[name] = fields[4]
+	}
+	assert.NoError(t, listing.err)
+	assert.Equal(t, map[string]uint64{"f": unix.S_IFREG | 0o750, "d": unix.S_IFDIR | 0o755}, modes)
 }
 
 func TestRepeatedAppend(t *testing.T) {

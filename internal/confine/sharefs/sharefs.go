@@ -15,6 +15,10 @@
 // bytes. The rest wait, as everything does while there is no host, and so do the programs that
 // made them. The host queues nothing.
 //
+// Owners: a guest's owners and set-id bits never become real on the host, which keeps them in an
+// extended attribute. The guest's kernel alone checks permissions, so owners set apart the users of
+// a sandbox, and not the sandboxes that share a volume.
+//
 // The FUSE protocol is spoken here, and not through hanwen/go-fuse, because of order. The kernel does
 // not wait for the answer to a close, so the next unlink finds the file closed only if one reader takes
 // both in turn. go-fuse 2.12.1 reads with several, each a thread that blocks, and its interface for a
@@ -27,6 +31,9 @@ type Share struct {
 	// Path is a folder, or one regular file if the share is not writable.
 	Path     string
 	Writable bool
+	// Volume says that guests wrote the folder, so that it shows their owners and set-id bits even
+	// if the share is not writable.
+	Volume bool
 	// Quota bounds the bytes on disk, unless it is nil.
 	Quota *Quota
 }
@@ -38,6 +45,8 @@ type Mount struct {
 	// Target exists already: a file if IsFile, or else a folder.
 	Target           string
 	IsFile, ReadOnly bool
-	// User and Group appear to own every file.
+	// Volume makes set-id bits count even if the mount is read-only.
+	Volume bool
+	// User and Group are the sandbox's own. They own every file that has no other owner.
 	User, Group int
 }

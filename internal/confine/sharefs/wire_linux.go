@@ -12,7 +12,9 @@ import (
 // the version and a reply's with a Linux errno. That much holds for every version, so that a guest
 // from an old snapshot can be told that it is not understood.
 const (
-	protocolVersion = 1
+	protocolVersion = 2
+	// ownerlessVersion lives on in memory snapshots. It lacks the fields about owners.
+	ownerlessVersion = 1
 
 	maxData  = 256 << 10
 	maxPath  = unix.PathMax - 1
@@ -32,14 +34,14 @@ type operation uint64
 const (
 	opLookup   operation = iota + 1 // → attributes
 	opStat                          // identity → attributes
-	opChange                        // identity, flags, mode, offset as the size, times → attributes
+	opChange                        // identity, flags, mode, user, group, offset as the size, keepSetID, times → attributes
 	opReadlink                      // identity → the target
 	opList                          // offset → the next offset or 0, then names with attributes
 	opRead                          // identity, offset, count → data
-	opWrite                         // identity, offset, data → count, end
-	opAppend                        // identity, offset as the last known end, data → count, end
+	opWrite                         // identity, offset, keepSetID, data → count, end
+	opAppend                        // identity, offset as the last known end, keepSetID, data → count, end
 	opSync                          // identity
-	opCreate                        // mode, token, other as a symlink's target → attributes
+	opCreate                        // mode, user, group, token, other as a symlink's target → attributes
 	opLink                          // identity, other → attributes
 	opRename                        // identity, other, flags of renameat2
 	opRemove                        // identity, flags of unlinkat
@@ -60,6 +62,8 @@ const (
 	changeMode = 1 << iota
 	changeSize
 	changeTimes
+	changeUser
+	changeGroup
 )
 
 // request has one shape for all operations, since a field that is not used costs a single byte.
@@ -72,6 +76,10 @@ type request struct {
 	identity           uint64
 	offset             int64
 	count, flags, mode uint32
+	// user and group are relative ids.
+	user, group uint32
+	// keepSetID says that the writer is privileged, so that its write leaves set-id bits alone.
+	keepSetID bool
 	// token tells this creation from any other of the same name.
 	token              uint32
 	accessed, modified unix.Timespec
@@ -86,20 +94,28 @@ func (r *request) frame() []byte {
 	e.times(r.accessed, r.modified)
 	e.text(r.path)
 	e.text(r.other)
+	e.numbers(uint64(r.user), uint64(r.group), bit(r.keepSetID))
 	e.bytes = append(e.bytes, r.data...)
 	return e.frame()
 }
 
 // request decodes what follows the version.
-func (d *decoder) request() *request {
-	return &request{
+func (d *decoder) request(version uint64) *request {
+	r := &request{
 		op: operation(d.number()), repeat: d.number() != 0, share: int(d.number()),
 		identity: d.number(), offset: int64(d.number()),
 		count: uint32(d.number()), flags: uint32(d.number()), mode: uint32(d.number()), token: uint32(d.number()),
 		accessed: d.time(), modified: d.time(),
 		path: d.text(), other: d.text(),
-		data: d.take(uint64(len(d.bytes))),
 	}
+	if version == ownerlessVersion {
+		// Such a guest takes every file for its own, and must not make root's set-uid by mistake.
+		r.mode &^= setIDBits
+	} else {
+		r.user, r.group, r.keepSetID = uint32(d.number()), uint32(d.number()), d.number() != 0
+	}
+	r.data = d.take(uint64(len(d.bytes)))
+	return r
 }
 
 type attributes struct {
@@ -110,6 +126,8 @@ type attributes struct {
 	accessed, modified, changed unix.Timespec
 	// settled says that changed is old enough for any further change to move it.
 	settled bool
+	// user and group are relative ids.
+	user, group uint32
 }
 
 func (a *attributes) kind() uint32 { return a.mode & unix.S_IFMT }
@@ -117,6 +135,9 @@ func (a *attributes) kind() uint32 { return a.mode & unix.S_IFMT }
 func (e *encoder) attributes(a attributes) {
 	e.numbers(a.identity, a.inode, a.size, a.blocks, uint64(a.mode), uint64(a.links), bit(a.settled))
 	e.times(a.accessed, a.modified, a.changed)
+	if !e.ownerless {
+		e.numbers(uint64(a.user), uint64(a.group))
+	}
 }
 
 func (d *decoder) attributes() attributes {
@@ -124,6 +145,7 @@ func (d *decoder) attributes() attributes {
 		identity: d.number(), inode: d.number(), size: d.number(), blocks: d.number(),
 		mode: uint32(d.number()), links: uint32(d.number()), settled: d.number() != 0,
 		accessed: d.time(), modified: d.time(), changed: d.time(),
+		user: uint32(d.number()), group: uint32(d.number()),
 	}
 }
 
@@ -134,9 +156,13 @@ func bit(set bool) uint64 {
 	return 0
 }
 
-type encoder struct{ bytes []byte }
+type encoder struct {
+	bytes []byte
+	// ownerless is set for a reply to a guest of ownerlessVersion.
+	ownerless bool
+}
 
-func newFrame(capacity int) *encoder { return &encoder{make([]byte, lengthSize, capacity)} }
+func newFrame(capacity int) *encoder { return &encoder{bytes: make([]byte, lengthSize, capacity)} }
 
 func (e *encoder) frame() []byte {
 	binary.LittleEndian.PutUint32(e.bytes, uint32(len(e.bytes)-lengthSize))
