@@ -63,7 +63,12 @@ func (d *microvm) readNote(text string, shape driver.Shape, workspace driver.Wor
 	}
 	shares, _, err := d.sharesOf(workspace, shape.Image)
 	had, wanted := n.Shape.Resources, shape.Resources
-	switch sameShare := func(a, b share) bool { return a.Share == b.Share && filepath.Base(a.Source) == filepath.Base(b.Source) }; {
+	sameShare := func(a, b share) bool {
+		// The first release did not note this, which follows from the source.
+		a.Volume = b.Volume
+		return a.Share == b.Share && filepath.Base(a.Source) == filepath.Base(b.Source)
+	}
+	switch {
 	case err != nil:
 		return n, err
 	case d.monitor == nil || n.Monitor != d.monitor.Signature():

@@ -34,7 +34,7 @@ func (d *microvm) sharesOf(workspace driver.Workspace, image bool) (shares []sha
 	}
 	volumes, err := hostenv.VolumeMounts(d.path(volumesDir), workspace.Volumes, image, extras.Mounts)
 	for index, mount := range slices.Concat(volumes, extras.Mounts) {
-		shared := share{Share: vmwire.Share{Target: mount.Target, Link: mount.Link, Account: mount.Account, Writable: mount.Writable}, Source: mount.Source}
+		shared := share{Share: vmwire.Share{Target: mount.Target, Link: mount.Link, Account: mount.Account, Writable: mount.Writable, Volume: mount.Owned}, Source: mount.Source}
 		if index < len(volumes) {
 			shared.Size = workspace.Volumes[index].Size
 		} else if info, err := os.Stat(mount.Source); err == nil && !info.IsDir() {
@@ -81,7 +81,7 @@ func (d *microvm) serveShares(in *instance, session *yamux.Session) {
 		}
 		var served []sharefs.Share
 		for _, shared := range in.copyState().Shares {
-			if served = append(served, sharefs.Share{Path: shared.Source, Writable: shared.Writable}); shared.Size > 0 {
+			if served = append(served, sharefs.Share{Path: shared.Source, Writable: shared.Writable, Volume: shared.Size > 0}); shared.Size > 0 {
 				served[len(served)-1].Quota = d.quota(shared)
 			}
 		}

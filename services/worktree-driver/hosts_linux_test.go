@@ -73,7 +73,7 @@ func TestHostWithoutCgroups(t *testing.T) {
 		// This host has only one id, too.
 		assert.Contains(t, t.Node.Capabilities.UsersAdvice, "too few ids")
 		sudo := t.Job(api.Spawn{Command: []string{"sudo", "true"}})
-		assert.Equal(t, 1, sudo.Exit.Code)
+		assert.Equal(t, 1, sudo.ExitCode)
 		assert.Contains(t, sudo.Stderr, "godel doctor")
 	})
 }

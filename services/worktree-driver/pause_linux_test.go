@@ -8,7 +8,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/driver"
 )
 

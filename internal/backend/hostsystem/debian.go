@@ -102,7 +102,7 @@ func addList(files Files, name string, ofDistribution bool) {
 }
 
 func isUnderLink(name string) bool {
-	for link := range jail.VarLinks {
+	for link := range varLinks {
 		if strings.HasPrefix(name+"/", link+"/") {
 			return true
 		}

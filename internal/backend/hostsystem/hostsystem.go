@@ -101,11 +101,22 @@ func (f Files) addPublic(top string) {
 	})
 }
 
+var varLinks = map[string]string{"/var/run": "/run", "/var/lock": "/run/lock", "/var/tmp": "/tmp"}
+
+func (f Files) addVar() {
+	for _, dir := range []string{"cache", "lib", "local", "log", "mail", "opt", "spool"} {
+		f.addFolder("/var/"+dir, 0o755)
+	}
+	for name, target := range varLinks {
+		f.addLink(name, target)
+	}
+}
+
 // Root is the lowest layer of the default template's root, but for the folders of a sandbox's own. guest is the path
 // of godel-guest, or "" for a mount point in the place of sudo.
 func Root(guest string) Files {
 	files := Files{}
-	for _, dir := range []string{"/dev", "/etc", "/media", "/mnt", "/opt", "/proc", "/srv", "/sys", "/var", "/run/godel/store", "/run/godel/git"} {
+	for _, dir := range []string{"/dev", "/etc", "/media", "/mnt", "/opt", "/proc", "/srv", "/sys", "/run/godel/store", "/run/godel/git"} {
 		files.addFolder(dir, 0o755)
 	}
 	for _, dir := range jail.SystemDirs {
@@ -113,6 +124,8 @@ func Root(guest string) Files {
 			files.Add(dir, File{Mode: file.Mode, Content: file.Content})
 		}
 	}
+	files.addVar()
+	files.addLink(dpkgDir, jail.PackagesDir)
 	files.Add(jail.SudoPath, File{Mode: syscall.S_IFREG | syscall.S_ISUID | 0o755, Source: guest})
 	// The sandbox's user starts its servers itself, and they expect to find their folders.
 	files.addFolder("/run", 0o1777)
@@ -152,13 +165,9 @@ func System() Files {
 	for name, content := range jail.WrittenEtc {
 		files.addText("/etc/"+name, content, 0o644)
 	}
-	for _, dir := range jail.VarDirs {
-		files.addFolder(dir, 0o755)
-	}
-	for _, links := range []map[string]string{jail.VarLinks, Links()} {
-		for name, target := range links {
-			files.addLink(name, target)
-		}
+	files.addVar()
+	for name, target := range Links() {
+		files.addLink(name, target)
 	}
 	files.addLink("/etc/mtab", "/proc/self/mounts")
 	files.addLink("/usr/bin/sudo", jail.SudoPath)

@@ -6,7 +6,8 @@ import (
 )
 
 // PackageStatus says which of Debian's packages the system folders are made of.
-const PackageStatus = "/var/lib/dpkg/status"
+// Until those can be written, a jail has a copy in PackagesDir.
+const PackageStatus, PackagesDir = "/var/lib/dpkg/status", "/etc/.packages"
 
 // A host's /etc holds tokens in files that anyone may read (npmrc, pip.conf, environment), so a
 // sandbox gets only what toolchains are known to need.
@@ -57,9 +58,3 @@ func AliasEntries(home string) map[string]string {
 	name := filepath.Base(home)
 	return map[string]string{"/etc/passwd": fmt.Sprintf("%s:x:%d:%[2]d::%s:/bin/sh\n", name, UserID, home), "/etc/group": fmt.Sprintf("%s:x:%d:\n", name, UserID)}
 }
-
-// VarLinks are the links in the default template's /var, and VarDirs its folders.
-var (
-	VarLinks = map[string]string{"/var/run": "/run", "/var/lock": "/run/lock", "/var/tmp": "/tmp"}
-	VarDirs  = []string{"/var/cache", "/var/lib", "/var/local", "/var/log", "/var/mail", "/var/opt", "/var/spool"}
-)

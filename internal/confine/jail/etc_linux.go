@@ -80,6 +80,9 @@ func copyPublic(path string, entry fs.DirEntry, walkErr error) error {
 		if err != nil {
 			return err
 		}
+		if path == PackageStatus {
+			path = PackagesDir + "/status"
+		}
 		return replaceFile(path, content, info.Mode().Perm())
 	}
 	return nil

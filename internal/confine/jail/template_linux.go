@@ -146,12 +146,7 @@ func layOut(config Config) error {
 	for _, device := range config.Devices {
 		errs = append(errs, makeMountPoint(stagedSource+device, false))
 	}
-	for path, target := range VarLinks {
-		errs = append(errs, makeLink(target, stagedSource+path))
-	}
-	for _, dir := range append([]string{"/" + nestedDev + hiddenDir}, VarDirs...) {
-		errs = append(errs, makeMountPoint(stagedSource+dir, true))
-	}
+	errs = append(errs, makeMountPoint(stagedSource+"/"+nestedDev+hiddenDir, true))
 	for _, path := range slices.Concat(config.shownDirs(), sharedEtcDirs) {
 		if target, err := os.Readlink(path); err == nil {
 			errs = append(errs, makeLink(target, stagedSource+path))

@@ -194,9 +194,9 @@ func (m *machine) mountShare(g *guest, index int, share vmwire.Share) (jail.Moun
 		err = errors.Join(err, os.Mkdir(point, 0o755))
 	}
 	if err == nil {
-		err = m.shares.Mount(sharefs.Mount{Share: index, Target: point, IsFile: share.IsFile, ReadOnly: !share.Writable, User: g.User, Group: g.Group})
+		err = m.shares.Mount(sharefs.Mount{Share: index, Target: point, IsFile: share.IsFile, ReadOnly: !share.Writable, Volume: share.Volume, User: g.User, Group: g.Group})
 	}
-	return jail.Mount{Target: share.Target, Source: point, Writable: share.Writable}, err
+	return jail.Mount{Target: share.Target, Source: point, Writable: share.Writable, Owned: share.Volume}, err
 }
 
 func (m *machine) unbind(g *guest) error {

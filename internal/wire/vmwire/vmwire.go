@@ -121,6 +121,8 @@ type Share struct {
 	Account  bool   `json:"account,omitempty"`
 	IsFile   bool   `json:"is_file,omitempty"`
 	Writable bool   `json:"writable,omitempty"`
+	// Volume says that its files have owners.
+	Volume bool `json:"volume,omitempty"`
 }
 
 // Reply ends a call. Like all that a VM says, it is not to be trusted.

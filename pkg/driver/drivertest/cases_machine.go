@@ -63,7 +63,7 @@ func programsSeeTheLimits(t *T) {
 func filesMoveBetweenTrees(t *T) {
 	t.needMachine()
 	source := gittest.New(t)
-	source.Commit("Add a folder", "dir/sub/file", "shared\n", "dir/other", "other\n")
+	source.Commit("dir/sub/file", "shared\n", "dir/other", "other\n")
 	id := t.Spawn(api.Spawn{Repo: source.Dir})
 	t.Sh(id, `perl -e 'for (["dir", "/tmp/dir"], ["/tmp/dir/sub", "$ENV{HOME}/sub"], ["$ENV{HOME}/.gitconfig", "settings"]) { rename $$_[0], $$_[1] or die "@$_: $!" }'
 		echo new > ~/new; ln ~/new /tmp/new; ln /tmp/new new; test new -ef ~/new`)
