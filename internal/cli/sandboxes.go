@@ -105,7 +105,7 @@ func describe(sandbox api.Sandbox) [][]string {
 	return append([][]string{
 		{"id", sandbox.ID}, {"organisation", sandbox.Organisation}, {"team", sandbox.Team}, {"member", sandbox.Member},
 		{"state", string(sandbox.State)}, {"reason", string(sandbox.Reason)}, {"error", errorText(sandbox.Error)},
-		{"warnings", strings.Join(sandbox.Warnings, ". ")},
+		{"nested", map[bool]string{true: "yes"}[sandbox.Nested]}, {"warnings", strings.Join(sandbox.Warnings, ". ")},
 		{"queue", describeQueue(sandbox.Queue)}, {"priority", priority}, {"next", nextStep(sandbox)},
 		{"backend", sandbox.Backend}, {"monitor", sandbox.Monitor}, {"node", sandbox.Node}, {"isolation", string(sandbox.Isolation)},
 		{"generation", strconv.Itoa(sandbox.Generation)}, {"labels", labelList(sandbox.Labels)},

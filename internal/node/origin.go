@@ -128,6 +128,13 @@ func (s *storage) openOrigin(ctx context.Context, team, snapshot string) (origin
 	return opened, nil
 }
 
+// placeHome has the home's layers made for where a sandbox has that folder.
+func (o origin) placeHome(sandbox *spec) {
+	if home := o.trees[driver.HomePath]; home != nil {
+		home.at = sandbox.bareWorkspace().Home(o.Image != nil)
+	}
+}
+
 // fetch brings the files to this node, checked, and returns their folders.
 func (o origin) fetch(ctx context.Context) (folders []string, err error) {
 	for _, tree := range o.trees {
@@ -149,6 +156,7 @@ func (s *storage) refetch(ctx context.Context, sandbox *spec, layers []string) e
 	if err != nil {
 		return err
 	}
+	from.placeHome(sandbox)
 	for _, tree := range from.trees {
 		tree.cached = nil
 	}

@@ -90,6 +90,7 @@ func (s *starter) fetchOrigin(ctx context.Context) error {
 	if err := from.checkSystem(s.node.backend, s.spec); err != nil {
 		return err
 	}
+	from.placeHome(s.spec)
 	s.draft.Image = from.Image
 	if request.From != "" {
 		s.draft.Commit, s.draft.Checkout, s.draft.CheckoutLayers = from.Commit, from.Checkout, from.CheckoutLayers

@@ -47,8 +47,8 @@ type Folder struct {
 	Stream func(context.Context) (io.ReadCloser, error)
 	// Lower are folders that never change, topmost first.
 	Lower []string
-	// InRoot says that the tree is part of one overlay with "/", whose Dir or Stream has what was written to it.
-	InRoot bool
+	// InRoot, if set, is where the tree lies in one overlay with "/", whose Dir or Stream has what was written to it.
+	InRoot string
 	// OnHost says that the default template's own files lie below Lower. Such a tree is saved without
 	// /run, and only if it has something.
 	OnHost bool

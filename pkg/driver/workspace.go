@@ -36,6 +36,15 @@ type Workspace struct {
 	Volumes []VolumeMount
 }
 
+// Home is where the tree for HomePath lies. On the default template it is under the User's name, with a link
+// at HomePath: a second mount would keep files from moving between it and the other trees.
+func (w Workspace) Home(image bool) string {
+	if w.User == "" || image {
+		return HomePath
+	}
+	return "/home/" + w.User
+}
+
 // Checkout is a repository at one commit, cached on this node.
 type Checkout interface {
 	// Store is the folder with the repository's objects. Layers expect it at StoreMount.
@@ -62,8 +71,8 @@ type Binding struct {
 // Tree is a folder's content, cached on this node.
 type Tree interface {
 	// Layers are the read-only folders of an overlay, topmost first. There may be none. StoreMount's
-	// tree has exactly one. For api.Workspace, HomePath and TempPath each ends in that path, and the
-	// folders on that way hold nothing else. So all can be layers of one overlay of the root.
+	// tree has exactly one. For the workspace, Workspace.Home and TempPath each ends in that path, and
+	// the folders on that way hold nothing else. So all can be layers of one overlay of the root.
 	Layers(ctx context.Context) ([]string, error)
 	// Write makes a plain copy in a folder that is missing or empty. In it git finds its objects at
 	// store, in place of StoreMount.

@@ -79,7 +79,7 @@ func (d *microvm) plan(ctx context.Context, in *instance, bound *state, workspac
 		return err
 	}
 	bound.Shares, bound.Inherited = shares, workspace.Trees[api.Workspace] != nil
-	bound.Bind, bound.Binding = &vmwire.Bind{GitConfig: workspace.GitConfig, Joined: true}, driver.Binding{Env: hostenv.TemplateEnv(tools.SearchPath, d.Shared...)}
+	bound.Bind, bound.Binding = &vmwire.Bind{GitConfig: workspace.GitConfig, Joined: true, Home: workspace.Home(bound.Shape.Image)}, driver.Binding{Env: hostenv.TemplateEnv(tools.SearchPath, d.Shared...)}
 	for _, shared := range shares {
 		bound.Bind.Shares = append(bound.Bind.Shares, shared.Share)
 	}
@@ -90,7 +90,7 @@ func (d *microvm) plan(ctx context.Context, in *instance, bound *state, workspac
 		if bound.Binding.Env = hostenv.ImageEnv(root, bound.Shape.User, tools.SearchPath); workspace.GitConfig != "" {
 			bound.Bind.GitConfig = hostenv.ImageGitConfig(workspace.GitConfig)
 		}
-		if bound.Disks[vmwire.ImageDisk], err = d.layersDisk(ctx, bound.Shape, map[string][]string{vmwire.Root: root}, workspace.Trees); err != nil {
+		if bound.Disks[vmwire.ImageDisk], err = d.layersDisk(ctx, bound, map[string][]string{vmwire.Root: root}, workspace.Trees); err != nil {
 			return err
 		}
 	}
@@ -99,7 +99,7 @@ func (d *microvm) plan(ctx context.Context, in *instance, bound *state, workspac
 		files[driver.StoreMount], bound.Binding.Store = []string{bound.Store}, driver.StoreMount
 	}
 	if bound.Bind.Trees = slices.Sorted(maps.Keys(files)); len(files) > 0 {
-		if bound.Disks[vmwire.FilesDisk], err = d.layersDisk(ctx, bound.Shape, files, workspace.Trees); err != nil {
+		if bound.Disks[vmwire.FilesDisk], err = d.layersDisk(ctx, bound, files, workspace.Trees); err != nil {
 			return err
 		}
 	}
@@ -116,14 +116,14 @@ func (d *microvm) plan(ctx context.Context, in *instance, bound *state, workspac
 
 // layersDisk has each tree at its place, or an image's root at its top. A store only grows, so the disk
 // that was made for a checkout has all the objects that it needs.
-func (d *microvm) layersDisk(ctx context.Context, shape driver.Shape, trees map[string][]string, from map[string]driver.Tree) (string, error) {
-	account := hostenv.Account(shape)
+func (d *microvm) layersDisk(ctx context.Context, bound *state, trees map[string][]string, from map[string]driver.Tree) (string, error) {
+	account := hostenv.Account(bound.Shape)
 	recipe, _ := json.Marshal([]any{account, trees})
 	return d.sharedDisk(ctx, string(recipe), func() (tree *erofs.Tree, err error) {
 		tree = erofs.NewTree(account.User, account.Group)
 		for path, dirs := range trees {
-			place, layers := vmwire.PlaceOf(path), erofs.Layers{Dirs: dirs, OnHost: path == vmwire.Root || slices.Contains(driver.SystemPaths, path)}
-			if shape.Image && path == vmwire.Root {
+			place, layers := vmwire.PlaceOf(bound.Bind.PathOf(path)), erofs.Layers{Dirs: dirs, OnHost: path == vmwire.Root || slices.Contains(driver.SystemPaths, path)}
+			if bound.Shape.Image && path == vmwire.Root {
 				place, layers.OnHost = "", false
 			}
 			// The disk is made for all who ask meanwhile, and so outlasts the first one's wait.
@@ -204,7 +204,7 @@ func (d *microvm) rescue(ctx context.Context, in *instance, of layout) error {
 	rescuer := guestOf(of.Shape)
 	size := in.copyState().Size
 	rescuer.Memory, rescuer.Pids = size.Memory, size.Pids
-	bind := &vmwire.Bind{Trees: of.Bind.Trees, Branch: of.Bind.Branch, Joined: of.Bind.Joined, Rescue: rescuer}
+	bind := &vmwire.Bind{Trees: of.Bind.Trees, Branch: of.Bind.Branch, Joined: of.Bind.Joined, Home: of.Bind.Home, Rescue: rescuer}
 	// A folder may have been moved from the image into the workspace.
 	return d.attach(ctx, in, disks{vmwire.FilesDisk: of.Disks[vmwire.FilesDisk], vmwire.ImageDisk: of.Disks[vmwire.ImageDisk]}, bind)
 }
@@ -273,7 +273,7 @@ func (d *microvm) Folders(ctx context.Context, name string) (folders []driver.Fo
 		case path == vmwire.Root || slices.Contains(now.Opened, path):
 			folder.OnHost, folder.Unsaved = !now.Shape.Image, !now.Shape.Image && now.Opened == nil
 		case joined:
-			folder.InRoot, folder.Stream = true, nil
+			folder.InRoot, folder.Stream = now.Bind.PathOf(path), nil
 		}
 		folders = append(folders, folder)
 	}

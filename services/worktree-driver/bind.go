@@ -114,7 +114,7 @@ func (w *worktree) BindBeside(ctx context.Context, name, other string) (driver.B
 	}
 	// The guest needs the other's ids.
 	bound, binding := *found, driver.Binding{Env: hostenv.TemplateEnv(nil, w.Shared...)}
-	root, err := w.rootMount(found, upperDir, overlayDir, nil, false)
+	root, err := w.rootMount(found, nil)
 	if err := errors.Join(err, w.Kill(ctx, name)); err != nil {
 		return binding, err
 	}

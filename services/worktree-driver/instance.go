@@ -60,6 +60,8 @@ type instance struct {
 	// Mounts are the root and the store, and Layers what each tree began with. They are set once it is bound.
 	Mounts []jail.Mount        `json:"mounts,omitempty"`
 	Layers map[string][]string `json:"layers,omitempty"`
+	// Home is where the home lies, if not at driver.HomePath.
+	Home string `json:"home,omitempty"`
 	// Added are the mounts that were asked for, and Shown the host's private folders that it sees.
 	Added []jail.Mount `json:"added,omitempty"`
 	Shown []string     `json:"shown,omitempty"`

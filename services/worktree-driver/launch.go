@@ -73,13 +73,13 @@ func (w *worktree) Revive(ctx context.Context, name string, key []byte) error {
 	} else {
 		// A renamed folder is noted by its path in the whole overlay, which so has to be mounted as it was.
 		const old = "/run/godel/joined"
-		root, err := w.rootMount(found, upperDir, overlayDir, found.Layers, found.Shape.Image)
+		root, err := w.rootMount(found, found.Layers)
 		if err != nil {
 			return err
 		}
 		mounts[0] = jail.Mount{Target: old, Overlay: root.Overlay}
 		for _, path := range ownPaths {
-			mounts = append(mounts, jail.Mount{Target: path, SameAs: old + path})
+			mounts = append(mounts, jail.Mount{Target: path, SameAs: old + found.placeOf(path)})
 		}
 	}
 	for _, mount := range mounts {

@@ -103,7 +103,7 @@ func TestFilesOutlastTheirState(t *testing.T) {
 			assert.True(t, b.status().Bound)
 			assert.False(t, b.status().Untouched)
 			assert.ErrorContains(t, r.driver.Revive(t.Context(), b.name, nil), "damaged")
-			assert.Equal(t, driver.Folder{Path: api.Workspace, InRoot: true}, b.folders()[api.Workspace])
+			assert.Equal(t, driver.Folder{Path: api.Workspace, InRoot: api.Workspace}, b.folders()[api.Workspace])
 			assert.FileExists(t, b.written(driver.HomePath+"/file"))
 		})
 	}

@@ -22,12 +22,23 @@ import (
 // ownPaths are the trees that lie in the root's overlay beside "/".
 var ownPaths = []string{api.Workspace, driver.HomePath, driver.TempPath}
 
+// placeOf is where one of ownPaths lies in the root.
+func (i *instance) placeOf(path string) string {
+	if path == driver.HomePath && i.Home != "" {
+		return i.Home
+	}
+	return path
+}
+
 // apartDirs name the folders of an instance from the first release, which has a mount for each tree.
 var apartDirs = map[string]string{"/": "root", api.Workspace: workspaceDir, driver.HomePath: "home", driver.TempPath: "tmp"}
 
 // planMounts sets a confined instance's Layers and Mounts, and makes the folders that they need.
 func (w *worktree) planMounts(ctx context.Context, bound *instance, workspace driver.Workspace) (err error) {
-	bound.Layers = map[string][]string{}
+	bound.Layers, bound.Home = map[string][]string{}, workspace.Home(bound.Shape.Image)
+	if err := jail.MoveHome(bound.path(upperDir), bound.Home); err != nil {
+		return err
+	}
 	for path, tree := range workspace.Trees {
 		if path == driver.StoreMount {
 			continue
@@ -45,7 +56,7 @@ func (w *worktree) planMounts(ctx context.Context, bound *instance, workspace dr
 		}
 		bound.Layers[api.Workspace] = append([]string{branch}, layers...)
 	}
-	root, err := w.rootMount(bound, upperDir, overlayDir, bound.Layers, bound.Shape.Image)
+	root, err := w.rootMount(bound, bound.Layers)
 	if err != nil {
 		return err
 	}
@@ -57,14 +68,14 @@ func (w *worktree) planMounts(ctx context.Context, bound *instance, workspace dr
 	return errors.Join(err, w.inheritTops(bound))
 }
 
-// rootMount is one overlay of all the layers, on two of the instance's folders.
-func (w *worktree) rootMount(of *instance, upper, work string, layers map[string][]string, image bool) (jail.Mount, error) {
-	overlay := &jail.Overlay{Upper: of.path(upper), Work: of.path(work)}
+// rootMount is one overlay of all the layers, on the instance's folders.
+func (w *worktree) rootMount(of *instance, layers map[string][]string) (jail.Mount, error) {
+	overlay, image := &jail.Overlay{Upper: of.path(upperDir), Work: of.path(overlayDir)}, of.Shape.Image
 	for _, path := range ownPaths {
 		for _, layer := range layers[path] {
-			top, nested := strings.CutSuffix(layer, path)
+			top, nested := strings.CutSuffix(layer, of.placeOf(path))
 			if !nested {
-				return jail.Mount{}, fmt.Errorf("the layer %s does not end in %s", layer, path)
+				return jail.Mount{}, fmt.Errorf("the layer %s does not end in %s", layer, of.placeOf(path))
 			}
 			overlay.Lower = append(overlay.Lower, top)
 		}
@@ -89,7 +100,7 @@ func (w *worktree) inheritTops(bound *instance) error {
 			return err
 		}
 		stat, mode := top.Sys().(*syscall.Stat_t), top.Mode()&(fs.ModePerm|fs.ModeSticky|fs.ModeSetgid)
-		overlay.Owners[filepath.Join(".", path)] = w.files.Others.OwnerOf(stat.Uid, stat.Gid)
+		overlay.Owners[filepath.Join(".", bound.placeOf(path))] = w.files.Others.OwnerOf(stat.Uid, stat.Gid)
 		if path == "/" {
 			// Some images' tops are closed to everybody.
 			mode |= 0o755
@@ -157,7 +168,7 @@ func (w *worktree) joinedFolders(of *instance) []driver.Folder {
 	// Until its system is open, nothing but mount points and /run can differ from the default template.
 	folders[0].Unsaved = !of.Shape.Image && !exists(of.path(systemDir))
 	for _, path := range ownPaths {
-		folders = append(folders, driver.Folder{Path: path, Lower: of.Layers[path], InRoot: true})
+		folders = append(folders, driver.Folder{Path: path, Lower: of.Layers[path], InRoot: of.placeOf(path)})
 	}
 	for _, path := range driver.SystemPaths {
 		if dir := of.systemPath(path, upperDir); exists(dir) {
@@ -171,7 +182,11 @@ func (w *worktree) joinedFolders(of *instance) []driver.Folder {
 // folder marks each as an overlay's, whose whiteouts are not files.
 func (w *worktree) foldersOfLost(lost *instance) (folders []driver.Folder) {
 	if !lost.isApart() {
-		return w.joinedFolders(lost)
+		guessed := *lost
+		if name, err := os.Readlink(lost.path(upperDir) + driver.HomePath); err == nil && api.IsName(name) {
+			guessed.Home = "/home/" + name
+		}
+		return w.joinedFolders(&guessed)
 	}
 	for _, path := range slices.Sorted(maps.Keys(apartDirs)) {
 		if dir := lost.path(apartDirs[path]); exists(dir) {

@@ -72,3 +72,20 @@ func TestCapsChangeOnlyAsNamed(t *testing.T) {
 	file := `{"teams":[` + printed + `],"organisations":` + s.godel("org", "ls", "--json") + `}`
 	assert.Equal(t, "nothing changed\n", s.feed(file, "apply", "-f", "-").stdout)
 }
+
+func TestANestedJailNeedsAGrant(t *testing.T) {
+	t.Parallel()
+	needsConfinement(t)
+	s := upStack(t)
+	s.godel("team", "set", "red")
+	ada, boss := s.as("--team", "red", "--user", "ada"), s.as("--user", "boss", "--role", "admin")
+	ada.fails(1, "godel team set red --nested", "spawn", "--nested")
+	assert.Contains(t, ada.try("run", "--", "unshare", "--user", "true").stderr, "add --nested")
+	boss.fails(1, "needs the host grant", "team", "set", "red", "--nested")
+
+	s.godel("team", "set", "red", "--nested")
+	id := ada.spawn("--nested")
+	ada.godel("exec", idIn(t, ada.godel("fork", id)), "--", "unshare", "--user", "true")
+	s.godel("team", "set", "red", "--nested=false")
+	ada.fails(1, "needs a grant", "fork", id)
+}

@@ -49,3 +49,27 @@ func TestVMsBesideWorktreesAsAnOrdinaryUser(t *testing.T) {
 	assert.Equal(t, api.IsolationVM, get(jailed).Isolation)
 	assert.Contains(t, s.sh(jailed, "cat gone"), "gone")
 }
+
+func TestOwnersAndTheSystemMoveBetweenBackends(t *testing.T) {
+	hosttest.Slow(t, hosttest.All)
+	t.Parallel()
+	needsConfinement(t)
+	vmtest.Require(t)
+	hosttest.Require(t, os.Geteuid() == 0, "root, for a jail with users", "run the tests with sudo")
+	s := upStack(t, "--vm-kernel", vmtest.Kernel, "--vm-monitor", vmtest.Monitor, "--vm-trust-emulation", "--warm-pool=0", "--vm-exclude", strings.Join(vmtest.Exclude(), ","))
+	const change = `sudo sh -ec 'for dir in . /usr/bin /var/lib /srv; do cp /usr/bin/id $dir/$0; chown 7:8 $dir/$0; chmod 4711 $dir/$0; done; rm /usr/bin/$1' `
+	look := func(name string) string {
+		return `for dir in . /usr/bin /var/lib /srv; do echo $(stat -c '%u:%g %a' $dir/` + name + `) $($dir/` + name + ` -u); done | uniq -c | xargs; `
+	}
+	const seen = "4 7:8 4711 7\n"
+	id := s.spawn("--backend", "worktree", "--memory", "256Mi")
+	s.sh(id, change+"jail yes")
+	s.godel("migrate", id, "--to", "microvm")
+	assert.Equal(t, seen, s.sh(id, look("jail")+"test ! -e /usr/bin/yes"))
+	s.sh(id, change+"vm tac")
+	s.godel("migrate", id, "--to", "worktree", "--below-floor", "a test")
+	assert.Equal(t, seen+seen, s.sh(id, look("jail")+look("vm")+"test ! -e /usr/bin/yes; test ! -e /usr/bin/tac"))
+
+	s.godel("rm", id)
+	s.fails(1, "system folders", "spawn", "--from", id, "--isolation", "none")
+}

@@ -110,7 +110,7 @@ func syncPath(path string) error {
 	if err == nil {
 		err = errors.Join(file.Sync(), file.Close())
 	}
-	for _, harmless := range []error{fs.ErrNotExist, fs.ErrPermission, syscall.ELOOP, syscall.ENXIO, syscall.EINVAL} {
+	for _, harmless := range []error{fs.ErrNotExist, fs.ErrPermission, syscall.ELOOP, syscall.ENOTDIR, syscall.ENXIO, syscall.EINVAL} {
 		if errors.Is(err, harmless) {
 			return nil
 		}

@@ -8,13 +8,13 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// addAccountAlias runs inside a jail whose home is in place, and shows it at the path home too. An
-// image keeps its own accounts, and whatever it has at that path.
+// addAccountAlias names the account after home, which on the default template is its folder already. An
+// image keeps its own accounts, and gets a link there unless it has something else.
 func addAccountAlias(home string, image bool) error {
 	if image {
 		return placeMount(Mount{Target: home, Link: UserHome}, -1)
 	}
-	errs := []error{bindMount(UserHome, home), placeMount(Mount{Target: "/root", Link: UserHome}, -1)}
+	errs := []error{placeMount(Mount{Target: "/root", Link: UserHome}, -1)}
 	for file, entry := range AliasEntries(home) {
 		errs = append(errs, overrideFile(file, entry+WrittenEtc[path.Base(file)]))
 	}

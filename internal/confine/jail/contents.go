@@ -1,7 +1,9 @@
 package jail
 
 import (
+	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 )
 
@@ -57,4 +59,12 @@ const SudoPath = "/run/godel/bin/sudo"
 func AliasEntries(home string) map[string]string {
 	name := filepath.Base(home)
 	return map[string]string{"/etc/passwd": fmt.Sprintf("%s:x:%d:%[2]d::%s:/bin/sh\n", name, UserID, home), "/etc/group": fmt.Sprintf("%s:x:%d:\n", name, UserID)}
+}
+
+// MoveHome gives the home in an overlay's upper folder, which nothing has mounted yet, another path in /home.
+func MoveHome(upper, home string) error {
+	if home == UserHome {
+		return nil
+	}
+	return errors.Join(os.Rename(upper+UserHome, upper+home), os.Symlink(filepath.Base(home), upper+UserHome))
 }

@@ -104,7 +104,7 @@ type Mount struct {
 	AsOwner bool `json:"as_owner,omitempty"`
 	// Link makes Target a symbolic link with this content.
 	Link string `json:"link,omitempty"`
-	// Account makes Target another place of the home, and its last part another name of the account.
+	// Account makes the last part of Target, which is to lead to the home, another name of the account.
 	Account bool `json:"account,omitempty"`
 	// SameAs is a folder in the jail, which Target becomes another place of.
 	SameAs string `json:"same_as,omitempty"`

@@ -102,7 +102,7 @@ func (g *guest) planMounts(wanted *vmwire.Bind, image bool) (mounts []jail.Mount
 	case wanted.Rehearsal || wanted.Rescue != nil:
 		mounts = []jail.Mount{{Target: joinedAt, Overlay: root.Overlay}}
 		for _, tree := range ownTrees {
-			mounts = append(mounts, jail.Mount{Target: tree, SameAs: joinedAt + tree})
+			mounts = append(mounts, jail.Mount{Target: tree, SameAs: joinedAt + wanted.PathOf(tree)})
 		}
 	case g.Image:
 		mounts = []jail.Mount{root}
@@ -139,12 +139,12 @@ func (g *guest) rootOverlay(wanted *vmwire.Bind, image bool) *jail.Overlay {
 // prepareUpper is needed because an overlay takes a folder's owner, mode and time from the upper one.
 func (g *guest) prepareUpper(wanted *vmwire.Bind, image bool) (err error) {
 	upper := ownDir + upperName
-	if wanted.GitConfig != "" {
+	if err = jail.MoveHome(upper, wanted.PathOf(vmwire.Home)); err == nil && wanted.GitConfig != "" {
 		err = g.writeFile(upper+vmwire.Home+"/.gitconfig", []byte(wanted.GitConfig))
 	}
 	for _, tree := range ownTrees {
 		if slices.Contains(wanted.Trees, tree) && (tree != api.Workspace || len(wanted.Branch) == 0) {
-			err = errors.Join(err, inheritTop(upper+tree, filesDir+vmwire.PlaceOf(tree), 0))
+			err = errors.Join(err, inheritTop(upper+tree, filesDir+vmwire.PlaceOf(wanted.PathOf(tree)), 0))
 		}
 	}
 	if image {

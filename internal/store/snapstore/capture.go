@@ -28,7 +28,8 @@ type Folder struct {
 	// GitStore is where Dir's alternates files point, if not at StoreMount.
 	GitStore string
 	// These are as in a driver.Folder.
-	InRoot, OnHost, Unsaved, OneUser bool
+	InRoot                   string
+	OnHost, Unsaved, OneUser bool
 }
 
 // Capture is a request for a snapshot.

@@ -6,6 +6,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"godel.dev/godel/pkg/driver"
 )
 
 func folderOf(name string, children ...*entry) *entry {
@@ -29,6 +31,18 @@ func TestTheListingFormatStaysAsItIs(t *testing.T) {
 	decoded, err := decodeListing(listing)
 	require.NoError(t, err)
 	require.Equal(t, sampleTree(), decoded)
+}
+
+func TestAListingWithOwnersHasVersion2(t *testing.T) {
+	const version2 = "47444c020064da0702020000000002026166da270c0e00000000000000"
+	tree := folderOf("", &entry{name: "a", kind: kindFile, mode: 0o4755, owner: driver.Owner{User: 6, Group: 7}})
+	tree.owner = driver.Owner{User: 1, Group: 1}
+	listing, err := encodeListing(tree)
+	require.NoError(t, err)
+	require.Equal(t, version2, hex.EncodeToString(listing))
+	decoded, err := decodeListing(listing)
+	require.NoError(t, err)
+	require.Equal(t, tree, decoded)
 }
 
 func TestListingsCannotLeadOutside(t *testing.T) {

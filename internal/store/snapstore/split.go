@@ -24,7 +24,7 @@ func (u *upload) splitRoot(drafts []draft, alwaysTop bool) error {
 		root.top = resolveRedirects(root.top, lower, lower)
 	}
 	for index := range drafts {
-		if d := &drafts[index]; d.InRoot {
+		if d := &drafts[index]; d.InRoot != "" {
 			if err := u.takePart(root, d, alwaysTop); err != nil {
 				return err
 			}
@@ -47,14 +47,21 @@ func hasRedirects(root *entry) (found bool) {
 
 func namesOf(path string) []string { return strings.Split(path[1:], "/") }
 
+func at(folder *entry, path string) *entry {
+	for _, name := range namesOf(path) {
+		folder = folder.child(name)
+	}
+	return folder
+}
+
 // flattenJoined returns all that lies below the overlay's upper folder.
 func (u *upload) flattenJoined(root *draft, drafts []draft) (*entry, error) {
 	joined, err := u.flatten(u.ctx, idsOf(root.layers))
 	for _, d := range drafts {
-		if d.InRoot && err == nil {
+		if d.InRoot != "" && err == nil {
 			var part *entry
 			part, err = u.flatten(u.ctx, idsOf(d.layers))
-			joined = withAt(joined, namesOf(d.Path), part)
+			joined = withAt(joined, namesOf(d.InRoot), part)
 		}
 	}
 	return joined, err
@@ -77,16 +84,20 @@ func withAt(folder *entry, names []string, put *entry) *entry {
 	return &changed
 }
 
-// takePart moves what was written at d's path from root to d. A sandbox's root can have removed or replaced
+// takePart moves what was written at d's place from root to d. A sandbox's root can have removed or replaced
 // that folder, or one above it.
 func (u *upload) takePart(root, d *draft, alwaysTop bool) error {
+	if link := at(root.top, d.Path); d.InRoot != d.Path && link != nil && link.kind == kindSymlink {
+		// The driver has made this link.
+		root.top = withAt(root.top, namesOf(d.Path), nil)
+	}
 	part, replaced := root.top, false
-	for _, name := range namesOf(d.Path) {
+	for _, name := range namesOf(d.InRoot) {
 		part = part.child(name)
 		replaced = replaced || (part != nil && (!part.isFolder() || part.opaque))
 	}
 	if part.isFolder() {
-		d.top, root.top = part.named(""), withAt(root.top, namesOf(d.Path), nil)
+		d.top, root.top = part.named(""), withAt(root.top, namesOf(d.InRoot), nil)
 		d.top.opaque, d.needsLower = false, root.needsLower && hasWhiteouts(part)
 	}
 	if !replaced && (d.top != nil || !alwaysTop || len(d.layers) == 0) {

@@ -108,6 +108,8 @@ type Bind struct {
 	Shares []Share `json:"shares,omitempty"`
 	// Joined says that the workspace, the home and /tmp are part of the root's overlay. In the first release each had its own.
 	Joined bool `json:"joined,omitempty"`
+	// Home is where that tree lies, in the VM and below OwnTrees, if not at its usual path.
+	Home string `json:"home,omitempty"`
 	// Rehearsal takes the Trees from the RescueDisk, and leaves the root as it is.
 	Rehearsal bool `json:"rehearsal,omitempty"`
 	// Rescue, if set, replaces the guest by one that may read all that the RescueDisk holds.
@@ -155,12 +157,20 @@ const (
 // OwnTrees is the folder on the FilesDisk that has the workspace, the home and /tmp, as one layer of the root.
 const OwnTrees = "/own"
 
-// PlaceOf is a tree's folder on the FilesDisk.
+// PathOf is where a tree lies in the VM.
+func (b *Bind) PathOf(tree string) string {
+	if tree == Home && b.Home != "" {
+		return b.Home
+	}
+	return tree
+}
+
+// PlaceOf is a tree's folder on the FilesDisk, by its path in the VM.
 func PlaceOf(tree string) string {
-	switch tree {
-	case api.Workspace, Home, Temp:
+	switch {
+	case tree == api.Workspace, tree == Temp, strings.HasPrefix(tree, "/home/"):
 		return OwnTrees + tree
-	case Store:
+	case tree == Store:
 		return "/store"
 	}
 	return "/tree" + strings.ReplaceAll(tree, "/", "-")

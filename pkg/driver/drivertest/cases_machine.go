@@ -16,6 +16,7 @@ import (
 var machineCases = []Case{
 	{Name: "ProgramsSeeTheLimits", Short: true, Run: programsSeeTheLimits},
 	{Name: "FilesMoveBetweenWorkspaceHomeAndTmp", Short: true, Run: filesMoveBetweenTrees},
+	{Name: "HomeUnderAnotherNameIsOnTheSameFileSystem", Run: renamedHomeIsOnTheSameFileSystem},
 	{Name: "FallocateWorksWithinTheDiskLimit", Run: fallocateWorks},
 	{Name: "NestedAllowsNamespaces", Run: nestedAllowsNamespaces},
 }
@@ -77,6 +78,18 @@ func filesMoveBetweenTrees(t *T) {
 	t.wait(id)
 	assert.Equal(t, "shared", source.Git("show", t.pull(id, source)+":back/file"))
 	assert.Equal(t, "other\n", t.savedFile(id, "/tmp/dir/other"))
+}
+
+func renamedHomeIsOnTheSameFileSystem(t *T) {
+	t.needMachine()
+	id := t.Spawn(api.Spawn{User: "ada"})
+	assert.Equal(t, "/home/ada", t.Sh(id, "cd /home/ada; mkdir dir; echo kept > /tmp/file; ln /tmp/file dir/file; test ~/dir/file -ef /tmp/file; pwd -P"))
+	fork := t.fork(id, api.Fork{FilesOnly: true})[0].ID
+	t.Sh(fork, `perl -e 'rename "/home/ada/dir", "/home/ada/moved" or die $!'`)
+	t.options.KillGuest(t, fork)
+	t.wait(fork)
+	assert.Equal(t, "kept\n", t.savedFile(fork, "/home/agent/moved/file"))
+	assert.Equal(t, "/home/bob\nkept", t.Sh(t.Spawn(api.Spawn{From: fork, User: "bob"}), "cd; pwd -P; cat moved/file"))
 }
 
 func fallocateWorks(t *T) {

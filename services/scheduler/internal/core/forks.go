@@ -72,7 +72,7 @@ func (s *step) forkRequested(request decision.Request) (outcome, error) {
 func startFrom(spawn *api.Spawn, snapshot string, origin *api.Spawn) {
 	spawn.Push = spawn.Push && spawn.Repo == origin.Repo
 	spawn.GitName, spawn.GitEmail = cmp.Or(spawn.GitName, origin.GitName), cmp.Or(spawn.GitEmail, origin.GitEmail)
-	spawn.User, spawn.Nested = cmp.Or(spawn.User, origin.User), spawn.Nested || origin.Nested
+	spawn.User = cmp.Or(spawn.User, origin.User)
 	spawn.From, spawn.Template, spawn.Repo, spawn.Ref = snapshot, origin.Template, origin.Repo, origin.Ref
 	spawn.Dirty, spawn.WorkTree = false, false
 }
