@@ -95,7 +95,7 @@ func jobTimesOut(t *T) {
 
 func jobGetsAGrace(t *T) {
 	// The child's handler waits for its parent to be gone, so the grace must cover the whole tree.
-	const script = `(trap 'while kill -0 $$ 2>/dev/null; do sleep 0.02; done; echo child; exit' TERM; touch set; sleep 900 & wait) &
+	const script = `(trap 'while kill -0 $$ 2>/dev/null; do sleep 0.02; done; echo child; exit' TERM; sleep 900 & touch set; wait) &
 		trap 'echo parent; exit 0' TERM; until [ -e set ]; do sleep 0.02; done; echo ready; wait`
 	var job api.Sandbox
 	var began time.Time

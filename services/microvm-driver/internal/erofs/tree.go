@@ -72,15 +72,7 @@ func NewTree(user, group int) *Tree {
 func (t *Tree) AddFolder(path string) { t.folder(path) }
 
 // Has reports whether there is something at an absolute path.
-func (t *Tree) Has(path string) bool {
-	at := t.root
-	for name := range strings.SplitSeq(path[1:], "/") {
-		if at = at.children[name]; at == nil {
-			return false
-		}
-	}
-	return true
-}
+func (t *Tree) Has(path string) bool { return t.root.find(path[1:]) != nil }
 
 func (t *Tree) folder(path string) *node {
 	at := t.root

@@ -54,7 +54,7 @@ var little = binary.LittleEndian
 // Write fills an empty file. A tree can be written once.
 func (t *Tree) Write(ctx context.Context, disk *os.File) error {
 	nodes, slots := t.number()
-	if err := t.moveIndexes(); err != nil {
+	if err := t.moveIndex(); err != nil {
 		return err
 	}
 	next := blocksOf(int64(slots) * slotSize)
