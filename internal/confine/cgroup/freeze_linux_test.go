@@ -1,4 +1,4 @@
-package cgroup
+package cgroup_test
 
 import (
 	"context"
@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"godel.dev/godel/internal/confine/cgroup"
 	"godel.dev/godel/internal/testkit/hosttest"
 )
 
@@ -26,31 +27,31 @@ func ownUnified() string {
 			unifiedMounts.WriteString(line)
 		}
 	}
-	return locate(string(membership), unifiedMounts.String()).Dirs[Pids]
+	return cgroup.Locate(string(membership), unifiedMounts.String()).Dirs[cgroup.Pids]
 }
 
 // The backend's tests freeze with the host's controllers. Freezing on v2 needs none.
 func TestFreezeOnV2(t *testing.T) {
 	own := ownUnified()
-	group := Group{Unified: true, Dirs: map[string]string{Pids: filepath.Join(own, "godel-test-"+rand.Text())}}
-	hosttest.Require(t, own != "" && os.Mkdir(group.Dirs[Pids], 0o755) == nil, "a cgroup v2 of its own", "run the tests with sudo")
+	group := cgroup.Group{Unified: true, Dirs: map[string]string{cgroup.Pids: filepath.Join(own, "godel-test-"+rand.Text())}}
+	hosttest.Require(t, own != "" && os.Mkdir(group.Dirs[cgroup.Pids], 0o755) == nil, "a cgroup v2 of its own", "run the tests with sudo")
 	t.Cleanup(func() {
 		assert.NoError(t, group.Remove(context.Background()))
-		assert.NoDirExists(t, group.Dirs[Pids])
+		assert.NoDirExists(t, group.Dirs[cgroup.Pids])
 	})
-	require.NoError(t, os.Mkdir(group.pidsDir(), 0o755))
-	require.NoError(t, write(group.pidsDir(), "cgroup.type", "threaded"))
+	require.NoError(t, os.Mkdir(cgroup.PidsDir(group), 0o755))
+	require.NoError(t, cgroup.Write(cgroup.PidsDir(group), "cgroup.type", "threaded"))
 	start := func() int {
 		sleeper := exec.Command("sleep", "900")
 		require.NoError(t, sleeper.Start())
 		t.Cleanup(func() { _, _ = sleeper.Process.Kill(), sleeper.Wait() })
-		require.NoError(t, write(group.pidsDir(), "cgroup.procs", sleeper.Process.Pid))
+		require.NoError(t, cgroup.Write(cgroup.PidsDir(group), "cgroup.procs", sleeper.Process.Pid))
 		return sleeper.Process.Pid
 	}
 
 	guest := start()
 	require.NoError(t, group.Freeze(t.Context(), guest))
-	assert.NoDirExists(t, group.frozenDir(), "there was nothing to freeze")
+	assert.NoDirExists(t, cgroup.FrozenDir(group), "there was nothing to freeze")
 	require.NoError(t, group.Thaw())
 
 	var commands []string
@@ -59,9 +60,9 @@ func TestFreezeOnV2(t *testing.T) {
 			commands = append(commands, strconv.Itoa(start()))
 		}
 		require.NoError(t, group.Freeze(t.Context(), guest))
-		assert.True(t, group.isFrozen())
-		assert.ElementsMatch(t, commands, readFields(group.frozenDir(), group.threadsFile()))
+		assert.True(t, cgroup.IsFrozen(group))
+		assert.ElementsMatch(t, commands, cgroup.ReadFields(cgroup.FrozenDir(group), cgroup.ThreadsFile(group)))
 		require.NoError(t, group.Thaw())
-		assert.Equal(t, []string{"0"}, readFields(group.frozenDir(), "cgroup.freeze"))
+		assert.Equal(t, []string{"0"}, cgroup.ReadFields(cgroup.FrozenDir(group), "cgroup.freeze"))
 	}
 }
