@@ -60,8 +60,8 @@ func Bind(source, destination, access string) Mount {
 	return Mount{source, destination, "bind", []string{"rbind", access}}
 }
 
-// Bundle writes runc's own default container, with the host's programs as its root.
-func Bundle(ctx context.Context, bundle string, command []string, extra ...Mount) error {
+// Spec writes runc's own default container to a bundle, as edit changes it.
+func Spec(ctx context.Context, bundle string, command []string, edit func(spec map[string]any)) error {
 	if err := os.MkdirAll(filepath.Join(bundle, "rootfs"), 0o755); err != nil {
 		return err
 	}
@@ -74,21 +74,29 @@ func Bundle(ctx context.Context, bundle string, command []string, extra ...Mount
 	if err := errors.Join(err, json.Unmarshal(content, &spec)); err != nil {
 		return err
 	}
-	process, mounts := spec["process"].(map[string]any), spec["mounts"].([]any)
+	process := spec["process"].(map[string]any)
 	process["terminal"], process["args"] = false, command
-	for _, dir := range []string{"/usr", "/bin", "/lib", "/lib64"} {
-		if target, err := os.Readlink(dir); err == nil {
-			if err := os.Symlink(target, filepath.Join(bundle, "rootfs", dir)); err != nil {
-				return err
-			}
-		} else if _, err := os.Stat(dir); err == nil {
-			mounts = append(mounts, Bind(dir, dir, "ro"))
-		}
-	}
-	for _, mount := range extra {
-		mounts = append(mounts, mount)
-	}
-	spec["mounts"] = mounts
+	edit(spec)
 	content, err = json.Marshal(spec)
 	return errors.Join(err, os.WriteFile(path, content, 0o644))
+}
+
+// Bundle writes runc's own default container, with the host's programs as its root.
+func Bundle(ctx context.Context, bundle string, command []string, extra ...Mount) error {
+	var linkErr error
+	err := Spec(ctx, bundle, command, func(spec map[string]any) {
+		mounts := spec["mounts"].([]any)
+		for _, dir := range []string{"/usr", "/bin", "/lib", "/lib64"} {
+			if target, err := os.Readlink(dir); err == nil {
+				linkErr = errors.Join(linkErr, os.Symlink(target, filepath.Join(bundle, "rootfs", dir)))
+			} else if _, err := os.Stat(dir); err == nil {
+				mounts = append(mounts, Bind(dir, dir, "ro"))
+			}
+		}
+		for _, mount := range extra {
+			mounts = append(mounts, mount)
+		}
+		spec["mounts"] = mounts
+	})
+	return errors.Join(err, linkErr)
 }

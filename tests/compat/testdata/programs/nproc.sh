@@ -1,0 +1,3 @@
+nproc
+lscpu --parse=cpu --online | grep -vc '^#'
+free -m | awk '/^Mem:/ { print $2 }'
