@@ -6,7 +6,8 @@ import (
 )
 
 // PackageStatus says which of Debian's packages the system folders are made of.
-const PackageStatus = "/var/lib/dpkg/status"
+// Until those can be written, a jail has a copy in PackagesDir.
+const PackageStatus, PackagesDir = "/var/lib/dpkg/status", "/etc/.packages"
 
 // A host's /etc holds tokens in files that anyone may read (npmrc, pip.conf, environment), so a
 // sandbox gets only what toolchains are known to need.
@@ -48,13 +49,12 @@ var WrittenEtc = map[string]string{
 	"resolv.conf":   "nameserver 127.0.0.1\n",
 }
 
-// AliasEntries are the lines for another name of the account. The first entry for an id is the one that names it.
-func AliasEntries(name string) (passwd, group string) {
-	return fmt.Sprintf("%s:x:%d:%[2]d::/home/%[1]s:/bin/sh\n", name, UserID), fmt.Sprintf("%s:x:%d:\n", name, UserID)
-}
+// SudoPath is where the default template has sudo before its system folders can be written.
+const SudoPath = "/run/godel/bin/sudo"
 
-// VarLinks are the links in the default template's /var, and VarDirs its folders.
-var (
-	VarLinks = map[string]string{"/var/run": "/run", "/var/lock": "/run/lock", "/var/tmp": "/tmp"}
-	VarDirs  = []string{"/var/cache", "/var/lib", "/var/local", "/var/log", "/var/mail", "/var/opt", "/var/spool"}
-)
+// AliasEntries are the lines, by file, for the name of the account that has that home. The first entry
+// for an id is the one that names it.
+func AliasEntries(home string) map[string]string {
+	name := filepath.Base(home)
+	return map[string]string{"/etc/passwd": fmt.Sprintf("%s:x:%d:%[2]d::%s:/bin/sh\n", name, UserID, home), "/etc/group": fmt.Sprintf("%s:x:%d:\n", name, UserID)}
+}
