@@ -40,25 +40,32 @@ func answerRename(request *notification) {
 	})
 }
 
-// callerPath is a path argument of the caller, as the guest can reach it.
-func callerPath(pid uint32, dir, address uint64) string {
+// callerString is a string argument of the caller, or "" if it cannot be read or is longer than a path.
+func callerString(pid uint32, address uint64) string {
 	// A read stops at an unmapped page only between vectors, so each page gets one.
 	const page = 4096
 	buffer, first := make([]byte, page), page-int(address%page)
 	local := []unix.Iovec{{Base: &buffer[0], Len: page}}
 	remote := []unix.RemoteIovec{{Base: uintptr(address), Len: first}, {Base: uintptr(address) + uintptr(first), Len: page - first}}
 	length, _ := unix.ProcessVMReadv(int(pid), local, remote, 0)
-	name, _, whole := bytes.Cut(buffer[:max(length, 0)], []byte{0})
-	path := strings.TrimRight(string(name), "/")
-	switch {
-	case !whole || path == "":
+	if text, _, whole := bytes.Cut(buffer[:max(length, 0)], []byte{0}); whole {
+		return string(text)
+	}
+	return ""
+}
+
+// callerPath is a path argument of the caller, as the guest can reach it.
+func callerPath(pid uint32, dir, address uint64) string {
+	switch path := strings.TrimRight(callerString(pid, address), "/"); {
+	case path == "":
 		return ""
 	case path[0] == '/':
 		return path
 	case int32(dir) == unix.AT_FDCWD:
 		return fmt.Sprintf("/proc/%d/cwd/%s", pid, path)
+	default:
+		return fmt.Sprintf("/proc/%d/fd/%d/%s", pid, int32(dir), path)
 	}
-	return fmt.Sprintf("/proc/%d/fd/%d/%s", pid, int32(dir), path)
 }
 
 // makeMovable replaces a file of the host's with a private one, and if asked to a shared folder of an overlay.

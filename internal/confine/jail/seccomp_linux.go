@@ -129,6 +129,9 @@ func commandFilter(boot Boot, calls *supervision) program {
 	if calls != nil {
 		filter = append(filter, whenAny(calls.reported(), report)...)
 	}
+	if calls != nil && boot.Nested && !boot.ownKernel() {
+		filter = append(filter, reportIDMapOpens(report)...)
+	}
 	if calls != nil && calls.machine.cpus > 0 {
 		// The CPUs that a program is shown are not ones to hold it to, or all jails would crowd on the first.
 		filter = append(filter, when(unix.BPF_JEQ, unix.SYS_SCHED_SETAFFINITY, fail(zero))...)

@@ -96,6 +96,8 @@ func (s *supervision) answer(request *notification) {
 	case unix.SYS_SYSINFO:
 		info := s.machine.sysinfo()
 		s.finishWith(request, request.arguments[0], unsafe.Slice((*byte)(unsafe.Pointer(&info)), unsafe.Sizeof(info)), 0)
+	case unix.SYS_OPENAT:
+		s.answerOpen(request)
 	case unix.SYS_FALLOCATE:
 		go func() { s.finish(request, 0, s.reserve(request)) }()
 	case unix.SYS_CLONE, unix.SYS_UNSHARE:
