@@ -80,7 +80,10 @@ func buildTemplate(config Config) (*template, error) {
 		return nil, fmt.Errorf("building the template: %w", err)
 	}
 	for _, source := range shown {
-		if err := errors.Join(moveMount(source.tree, stagedTemplate+source.path), unix.Close(source.tree)); err != nil {
+		if !copyClosedDevice(source) {
+			err = moveMount(source.tree, stagedTemplate+source.path)
+		}
+		if err := errors.Join(err, unix.Close(source.tree)); err != nil {
 			return nil, err
 		}
 	}
@@ -153,6 +156,15 @@ func layOut(config Config) error {
 		}
 	}
 	return errors.Join(errs...)
+}
+
+// copyClosedDevice makes a nested jail its own node for a device that udev would open to everyone, on a host
+// without udev. That takes root.
+func copyClosedDevice(source shownPath) bool {
+	const scratch = "device"
+	var stat unix.Stat_t
+	return strings.HasPrefix(source.path, "/"+nestedDev+"/") && unix.Fstat(source.tree, &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFCHR && stat.Mode&0o006 != 0o006 &&
+		unix.Mknod(scratch, unix.S_IFCHR, int(stat.Rdev)) == nil && os.Chmod(scratch, 0o666) == nil && os.Rename(scratch, stagedSource+source.path) == nil
 }
 
 func makeMountPoints(shown []shownPath) error {
