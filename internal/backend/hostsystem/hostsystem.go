@@ -124,6 +124,7 @@ func Root(guest string) Files {
 			files.Add(dir, File{Mode: file.Mode, Content: file.Content})
 		}
 	}
+	files.addFolder("/root", 0o700)
 	files.addVar()
 	files.addLink(dpkgDir, jail.PackagesDir)
 	files.Add(jail.SudoPath, File{Mode: syscall.S_IFREG | syscall.S_ISUID | 0o755, Source: guest})

@@ -14,6 +14,8 @@ func addAccountAlias(home string, image bool) error {
 	if image {
 		return placeMount(Mount{Target: home, Link: UserHome}, -1)
 	}
+	// The template's own is empty, unless a snapshot has filled it.
+	_ = unix.Rmdir("/root")
 	errs := []error{placeMount(Mount{Target: "/root", Link: UserHome}, -1)}
 	for file, entry := range AliasEntries(home) {
 		errs = append(errs, overrideFile(file, entry+WrittenEtc[path.Base(file)]))
