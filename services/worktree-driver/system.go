@@ -89,7 +89,8 @@ func (w *worktree) planSystem(of *instance, path string, system func() hostsyste
 // systemScaffold is what all sandboxes have at a path, over the host's folder if that is shown.
 func (w *worktree) systemScaffold(path, host string, system func() hostsystem.Files) (string, error) {
 	kind := "system" + strings.ReplaceAll(path, "/", "_") + fmt.Sprint("_", host != "")
-	return w.scaffold(kind, hostsystem.Stamp(path)+fmt.Sprint(w.showsOwners), func(dir string) (map[string]driver.Ownership, error) {
+	// The template's recipe changes with Godel itself.
+	return w.scaffold(kind, hostsystem.Stamp(path)+fmt.Sprint(w.showsOwners, w.templateRecipe), func(dir string) (map[string]driver.Ownership, error) {
 		files, closed := hostsystem.Files{}, hostsystem.Files{}
 		if host != "" {
 			var mirror hostsystem.Files
