@@ -187,20 +187,20 @@ func stopLeavesNothingOfASandbox(t *drivertest.T) {
 	id := t.Spawn(api.Spawn{Repo: gittest.New(t).Dir})
 	t.Sh(id, `mkdir -p ~/closed/in; touch ~/closed/in/file; chmod 0 ~/closed/in ~/closed; setsid sleep 901 &`)
 	state := stateOf(t, id)
-	sleeps := func() bool { return strings.Contains(fmt.Sprint(processesOf(t.DriverDir())), "sleep 901") }
+	sleeps := func() bool { return strings.Contains(fmt.Sprint(hosttest.MarkedProcesses(t.DriverDir())), "sleep 901") }
 	t.Until("the child runs", sleeps)
 	t.Stop(id)
 	assert.False(t, sleeps())
 	assert.False(t, state.Process.Alive())
 	assert.NoDirExists(t, state.dir)
-	for _, dir := range hierarchies(state.Cgroup) {
+	for _, dir := range hosttest.Hierarchies(state.Cgroup) {
 		assert.NoDirExists(t, dir)
 	}
 }
 
 func jailerIsStartedAgain(t *drivertest.T) {
 	earlier, killed := t.Spawn(api.Spawn{}), 0
-	for id, command := range processesOf(t.DriverDir()) {
+	for id, command := range hosttest.MarkedProcesses(t.DriverDir()) {
 		if strings.HasSuffix(command, " jailer ") {
 			require.NoError(t, id.End(t.Context(), syscall.SIGKILL))
 			killed++

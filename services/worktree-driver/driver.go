@@ -162,6 +162,7 @@ func (w *worktree) Close() error {
 	w.disk.stop()
 	w.syncer.Wait()
 	if w.trash.close(); w.jailer != nil {
+		w.dropScaffolds()
 		w.jailer.Close()
 	}
 	w.unmounter.close()

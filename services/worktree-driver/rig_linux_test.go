@@ -50,10 +50,7 @@ func rigIn(t *testing.T, dir string) *rig {
 		}
 		assert.NoError(t, r.driver.Close())
 		assert.Empty(t, sweepHost(r.driver.Dir))
-		assert.NoError(t, r.driver.RemoveAll(r.dir))
-		if r.driver.jailer != nil {
-			r.driver.jailer.Close()
-		}
+		assert.NoError(t, hosttest.RemoveAll(r.dir))
 	})
 	capabilities := r.driver.Describe().Capabilities
 	hosttest.Require(t, capabilities.Images, "isolation process", capabilities.Missing[api.IsolationProcess])

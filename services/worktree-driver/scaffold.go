@@ -91,6 +91,13 @@ func (w *worktree) pruneScaffolds(kind string, kept ...string) {
 	}
 }
 
+// dropScaffolds leaves an ordinary user, once no instance is left, with no layer that they could not remove themselves.
+func (w *worktree) dropScaffolds() {
+	if names, err := w.List(context.Background()); err == nil && len(names) == 0 && w.files.HostID == 0 {
+		_ = w.files.RemoveAll(w.scaffoldsDir())
+	}
+}
+
 func (i *instance) standsOn(layer string) bool {
 	return slices.ContainsFunc(slices.Concat(i.Mounts, i.System), func(mount jail.Mount) bool {
 		return mount.Overlay != nil && slices.Contains(mount.Overlay.Lower, layer)

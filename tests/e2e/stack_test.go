@@ -40,7 +40,7 @@ func newStack(t *testing.T) *stack {
 	// Unlike t.TempDir, this can be given to another user.
 	dir, err := os.MkdirTemp("", "godel-e2e-")
 	require.NoError(t, err)
-	t.Cleanup(func() { assert.NoError(t, os.RemoveAll(dir)) })
+	t.Cleanup(func() { assert.NoError(t, hosttest.RemoveAll(dir)) })
 	dir, err = filepath.EvalSymlinks(dir)
 	require.NoError(t, err)
 	require.NoError(t, os.WriteFile(filepath.Join(dir, ".gitconfig"), []byte(gitConfig), 0o644))

@@ -86,6 +86,12 @@ func (u *User) standIn(path string) string {
 	return u.standIns[path]
 }
 
+// DropSubordinateIDs leaves the user's later commands with the user's own id alone.
+func (u *User) DropSubordinateIDs() {
+	delete(u.standIns, "/etc/subuid")
+	delete(u.standIns, "/etc/subgid")
+}
+
 // Show returns a path at which the user's later commands find a folder that they could not get to.
 func (u *User) Show(t testing.TB, dir string) string {
 	t.Helper()

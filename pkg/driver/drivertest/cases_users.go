@@ -2,6 +2,7 @@ package drivertest
 
 import (
 	"io/fs"
+	"os"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/stretchr/testify/assert"
@@ -67,8 +68,13 @@ const (
 func systemIsSaved(t *T) {
 	t.NeedUsers()
 	t.needSnapshots()
-	const change = `sudo sh -ec 'for dir in / /etc /var/lib /usr/bin /usr/local /opt; do echo $dir > $dir/godel-made; done
-		rm /usr/bin/yes; echo "# changed" >> /usr/bin/ldd; mv /etc/alternatives /etc/moved; echo gone > /run/godel-made'`
+	edit := `echo "# changed" >> /usr/bin/ldd`
+	if os.Geteuid() != 0 {
+		// Without root a jail can replace a file of the host's, but not write to it.
+		edit = `sed -i "\$a# changed" /usr/bin/ldd`
+	}
+	change := `sudo sh -ec 'for dir in / /etc /var/lib /usr/bin /usr/local /opt; do echo $dir > $dir/godel-made; done
+		rm /usr/bin/yes; ` + edit + `; mv /etc/alternatives /etc/moved; echo gone > /run/godel-made'`
 	const look = `cat /godel-made /etc/godel-made /var/lib/godel-made /usr/bin/godel-made /usr/local/godel-made /opt/godel-made
 		test ! -e /usr/bin/yes; test ! -e /etc/alternatives; test -n "$(ls /etc/moved)"; tail -n 1 /usr/bin/ldd; `
 	const seen = "/\n/etc\n/var/lib\n/usr/bin\n/usr/local\n/opt\n# changed\n"

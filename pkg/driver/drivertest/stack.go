@@ -20,6 +20,7 @@ import (
 
 	"godel.dev/godel/internal/base/home"
 	"godel.dev/godel/internal/testkit/gittest"
+	"godel.dev/godel/internal/testkit/hosttest"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/client"
 )
@@ -58,7 +59,7 @@ func newStack(t *testing.T, options Options) *Stack {
 	var err error
 	s.tempDir, err = os.MkdirTemp("", "godel-")
 	require.NoError(t, err)
-	t.Cleanup(func() { assert.NoError(t, os.RemoveAll(s.tempDir)) })
+	t.Cleanup(func() { assert.NoError(t, errors.Join(os.RemoveAll(s.tempDir), hosttest.RemoveAll(s.StateDir))) })
 	t.Cleanup(func() { s.close(t) })
 	require.NoError(t, s.start())
 	announced, _ := s.home().Stack()
