@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"godel.dev/godel/internal/base/home"
+	"godel.dev/godel/internal/testkit/hosttest"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/driver"
 	worktree "godel.dev/godel/services/worktree-driver"
