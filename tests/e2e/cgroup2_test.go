@@ -51,7 +51,7 @@ func TestTheJailsLimitsHoldOnCgroupV2(t *testing.T) {
 	assert.Equal(t, "1\n100663296\n20000 100000\n98304\n", seen.stdout, seen.stderr)
 	assert.Contains(t, inJail("dd if=/dev/zero of=/dev/null bs=400000000 count=1").stderr, "memory")
 
-	const group = "/sys/fs/cgroup/host/godel-*/*/"
+	const group = "/sys/fs/cgroup/godel-*/*/"
 	assert.Equal(t, "20000 100000\n", s.sh(vm, "cat "+group+"cpu.max"))
 	throttled := func() string {
 		_, periods, _ := strings.Cut(s.sh(vm, "cat "+group+"cpu.stat"), "nr_throttled ")

@@ -2,6 +2,7 @@ package jail
 
 import (
 	"encoding/binary"
+	"net"
 	"net/netip"
 	"sync"
 
@@ -10,7 +11,7 @@ import (
 
 // answerConnect returns at once.
 func (s *supervision) answerConnect(request *notification) {
-	if to, isInternet := destination(request); isInternet && s.Intercepts(to) {
+	if to, isInternet := destination(request); isInternet && s.Intercepts(to) && (!s.boot.ownKernel() || !hasRoute(to)) {
 		if pid, socket, found := s.unconnectedTCP(request, to); found {
 			go func() {
 				errno := s.Connect(pid, socket, to)
@@ -21,6 +22,16 @@ func (s *supervision) answerConnect(request *notification) {
 		}
 	}
 	s.proceed(request)
+}
+
+// hasRoute finds the networks that a VM's root has made, such as Docker's bridge.
+func hasRoute(to netip.AddrPort) bool {
+	if to.Addr().Unmap().IsLoopback() {
+		return false
+	}
+	// Connecting a UDP socket sends nothing.
+	probe, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(to))
+	return err == nil && probe.Close() == nil
 }
 
 func destination(request *notification) (to netip.AddrPort, isInternet bool) {
