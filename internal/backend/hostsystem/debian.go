@@ -52,6 +52,8 @@ func addPackages(files Files) {
 	for _, dir := range []string{dpkgDir + "/updates", aptLists, "/var/cache/apt/archives", "/var/log/apt"} {
 		files.addFolder(dir, 0o755)
 	}
+	// dpkg would take a setting that was left out for one that the user has deleted, and ask or never bring it back.
+	files.addText("/etc/dpkg/dpkg.cfg.d/godel", "force-confmiss\n", 0o644)
 	// The host's own may lead to its directory servers.
 	for _, kind := range []string{"auth", "account", "password", "session", "session-noninteractive"} {
 		files.addText("/etc/pam.d/common-"+kind, strings.TrimSuffix(kind, "-noninteractive")+" required pam_unix.so\n", 0o644)
