@@ -174,6 +174,8 @@ func System() Files {
 	files.addLink("/usr/bin/sudo", jail.SudoPath)
 	// This is for the real sudo, if somebody installs it.
 	files.addText("/etc/sudoers.d/godel", fmt.Sprintf("Defaults !env_reset\n#%d ALL=(ALL:ALL) NOPASSWD: ALL\n", jail.UserID), 0o440)
+	// The proxy is on the sandbox's loopback, which a container does not share. Its connections get out without.
+	files.addText("/etc/containers/containers.conf.d/godel.conf", "[containers]\nhttp_proxy = false\n", 0o644)
 	addAccounts(files)
 	return files
 }
@@ -224,9 +226,10 @@ func addAccounts(files Files) {
 	files.addText("/etc/passwd", passwd, 0o644)
 	files.addText("/etc/group", groups, 0o644)
 	files.addText("/etc/shadow", shadow, 0o600)
-	// A container in the sandbox gets all of the sandbox's other ids.
+	// A container in the sandbox gets all of the sandbox's other ids. No range can span the user's id, which lies apart on the host.
+	const subordinates = "%[1]d:1:%[2]d\n%[1]d:%[3]d:%[4]d\nroot:1:%[2]d\nroot:%[1]d:1\nroot:%[3]d:%[4]d\n"
 	for _, table := range []string{"/etc/subuid", "/etc/subgid"} {
-		files.addText(table, fmt.Sprintf("%[1]d:1:%[2]d\n%[1]d:%[3]d:%[4]d\n", jail.UserID, jail.UserID-1, jail.UserID+1, 65535-jail.UserID), 0o644)
+		files.addText(table, fmt.Sprintf(subordinates, jail.UserID, jail.UserID-1, jail.UserID+1, 65535-jail.UserID), 0o644)
 	}
 }
 
