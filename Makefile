@@ -16,7 +16,7 @@ TEST := go test -vet off -count 1 -p 3
 SHARE_PROGRAMS = set -e; export GODEL_TEST_PROGRAMS="$$(mktemp -d)"; trap 'rm -rf "$$GODEL_TEST_PROGRAMS"' EXIT; trap exit INT TERM; \
 	chmod 755 "$$GODEL_TEST_PROGRAMS"; install -m 755 bin/godel bin/godeld bin/godel-guest "$$GODEL_TEST_PROGRAMS"
 
-.PHONY: build install dist run test test-all test-vm test-cgroup2 chaos race cover fuzz lint bench load compile generate clean
+.PHONY: build install dist run test test-all test-vm test-cgroup2 compat-root compat chaos race cover fuzz lint bench load compile generate clean
 
 # A compiler that collects garbage only near 1 GiB saves a sixth of a first build. Its output is the same.
 LAZY_GC := GOGC=off GOMEMLIMIT=1GiB
@@ -57,7 +57,7 @@ run: build ## Run a few jobs side by side on a stack of their own
 # The longest packages come first, so that none is left running alone.
 test: build ## Run the tests of TIER, by default the quick ones
 	$(SHARE_PROGRAMS); GODEL_TEST_TIER=$(TIER) $(TEST) -timeout 90m \
-		./services/worktree-driver ./tests/e2e ./services/kata-driver ./services/microvm-driver ./... ./tests/...
+		./services/worktree-driver ./tests/e2e ./services/kata-driver ./services/microvm-driver ./tests/compat ./... ./tests/...
 
 test-all: TIER := all
 test-all: test ## Run every test
@@ -67,6 +67,12 @@ test-vm: ## Run the conformance suite on MONITOR: firecracker, qemu-kvm or qemu-
 
 test-cgroup2: ## Run a whole stack inside a VM, for the jail's limits on cgroup v2
 	GODEL_TEST_TIER=all CI=true $(TEST) -timeout 20m ./tests/e2e -run TestTheJailsLimitsHoldOnCgroupV2
+
+compat-root: ## Build the Debian system for tests/compat, once. Needs root and mmdebstrap.
+	.ci/compat-root
+
+compat: build compat-root ## Run Debian's programs under runc and in the jail, and print the table. Needs root.
+	$(SHARE_PROGRAMS); GODEL_TEST_TIER=all CI=true $(TEST) -v -timeout 30m ./tests/compat
 
 SEED ?= 1
 chaos: ## Cause 1,000 faults, on a cluster and on one host, and check what is left. Needs root.

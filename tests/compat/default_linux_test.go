@@ -26,7 +26,8 @@ configured
 packaged packaged 700
 replaced
 root 755
-install ok installed newer`
+install ok installed newer
+/root`
 
 func TestDefaultTemplate(t *testing.T) {
 	hosttest.Slow(t, hosttest.CI)
@@ -68,7 +69,7 @@ func (s *stack) sudoChangesOnlyTheSandbox(t *testing.T) {
 // describeHost covers all that the scripts change in a sandbox.
 func describeHost(t *testing.T, name string) string {
 	const script = `dpkg-query --status hostname; dpkg --verify hostname; stat -c '%i %h %Z' "$(command -v hostname)"; grep ^packaged: /etc/passwd
-		find /usr/bin /usr/share /etc /var/lib /var/cache /var/lib/dpkg/info /opt -maxdepth 1 -name "$0*"`
+		find /usr/bin /usr/share /etc /var/lib /var/cache /var/lib/dpkg/info /opt /root -maxdepth 1 -name "$0*"`
 	described, err := output(exec.Command("sh", "-c", script, name))
 	require.NoError(t, err)
 	return described

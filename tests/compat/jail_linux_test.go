@@ -7,9 +7,10 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
-
-	"godel.dev/godel/internal/testkit/hosttest"
 )
+
+// template has the system as its image, and no set-up.
+const template = "debian"
 
 // inJail gives each program a sandbox, whose template has the system as its image.
 func inJail(t *testing.T, system, mode string) runner {
@@ -19,28 +20,36 @@ func inJail(t *testing.T, system, mode string) runner {
 		image = s.user.Show(t, image)
 	}
 	s.godel(t, "up")
-	s.godel(t, "template", "build", "debian", "--image", image)
+	s.godel(t, "template", "build", template, "--image", image)
+	// These have no row in the table. They are here because reading the image takes longer than all else.
+	t.Run("ContainersFollowTheNetworkRules", s.containersFollowTheNetworkRules)
+	t.Run("OnlyRootMapsOtherIDs", s.onlyRootMapsOtherIDs)
+
 	return func(t *testing.T, p program) (string, error) {
-		if p.readsLimits && s.user != nil {
-			hosttest.Require(t, len(s.user.Cgroups) > 0, "cgroup v1, to give a made-up user limits", "see `make test-cgroup2` for v2")
+		if p.readsLimits && s.user != nil && len(s.user.Cgroups) == 0 {
+			t.Skip("on cgroup v2 a made-up user has no limits")
 		}
-		template := "debian"
+		flags := []string{"--template", template, fmt.Sprint("--nested=", p.nested)}
 		if p.setup != "" {
-			template = p.script
-			if _, err := s.try("template", "build", template, "--image", image, "--setup", p.setup); err != nil {
+			flags[1] = p.script
+			if _, err := s.try("template", "build", p.script, "--image", image, "--setup", p.setup); err != nil {
 				return "", err
 			}
 		}
-		id := s.godel(t, "spawn", "--ephemeral", "--template", template, fmt.Sprint("--nested=", p.nested),
-			fmt.Sprint("--cpu=", cpus), fmt.Sprint("--memory=", mebibytes, "MiB"))
-		defer func() {
-			_, err := s.try("rm", "--force", id)
-			assert.NoError(t, err)
-		}()
-		words := []string{"exec", id}
+		user := 0
 		if p.unprivileged {
-			words = append(words, "--user", fmt.Sprint(testerID))
+			user = testerID
 		}
-		return s.try(slices.Concat(words, []string{"--"}, bash(t, "programs/"+p.script))...)
+		return s.tryScript(t, "programs/"+p.script, user, flags...)
 	}
+}
+
+// tryScript runs a script in a new sandbox, which is spawned with the flags.
+func (s *stack) tryScript(t *testing.T, script string, user int, flags ...string) (string, error) {
+	id := s.godel(t, append([]string{"spawn", "--ephemeral", fmt.Sprint("--cpu=", cpus), fmt.Sprint("--memory=", mebibytes, "MiB")}, flags...)...)
+	defer func() {
+		_, err := s.try("rm", "--force", id)
+		assert.NoError(t, err)
+	}()
+	return s.try(slices.Concat([]string{"exec", id, fmt.Sprint("--user=", user), "--"}, bash(t, script))...)
 }

@@ -82,7 +82,7 @@ var programs = []program{
 		script: "bubblewrap", want: "inner\n/proc/1 /proc/2\nread-only\nwritten", unprivileged: true, nested: true,
 	},
 	{
-		name: "podman", work: "Without root, runs a web server as a second user, on the default network with a published port",
+		name: "podman", work: "Without root, runs a web server as a second user, with overlay storage, the default network and a published port",
 		script: "podman", want: "served by a container\nweb\nweb\nweb\n1", unprivileged: true, nested: true,
 	},
 }
@@ -93,13 +93,17 @@ type runner func(*testing.T, program) (string, error)
 // place is a column of the table.
 type place struct {
 	name, heading string
+	tier          hosttest.Tier
 	prepare       func(t *testing.T, system string) runner
 }
 
+const asContainer = "runc"
+
 var places = []place{
-	{"runc", "`runc`", underRunc},
-	{asRoot, "Godel as root", func(t *testing.T, system string) runner { return inJail(t, system, asRoot) }},
-	{asUser, "Godel as a user", func(t *testing.T, system string) runner { return inJail(t, system, asUser) }},
+	// No change to Godel changes this one.
+	{asContainer, "`runc`", hosttest.All, underRunc},
+	{asRoot, "Godel as root", hosttest.CI, func(t *testing.T, system string) runner { return inJail(t, system, asRoot) }},
+	{asUser, "Godel as a user", hosttest.CI, func(t *testing.T, system string) runner { return inJail(t, system, asUser) }},
 }
 
 func TestPrograms(t *testing.T) {
@@ -117,6 +121,7 @@ func TestPrograms(t *testing.T) {
 }
 
 func runPrograms(t *testing.T, where place, system string, results *table) {
+	hosttest.Slow(t, where.tier)
 	run := where.prepare(t, system)
 	var waiting sync.WaitGroup
 	defer waiting.Wait()
@@ -126,7 +131,7 @@ func runPrograms(t *testing.T, where place, system string, results *table) {
 			printed, err := run(t, p)
 			works := err == nil && printed == p.want
 			results.record(p, where, works)
-			if !works && where.name == "runc" && p.mayFailUnderRunc() {
+			if !works && where.name == asContainer && p.mayFailUnderRunc() {
 				t.Logf("printed %q, with the error %v", printed, err)
 				return
 			}

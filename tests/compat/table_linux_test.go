@@ -17,7 +17,7 @@ func (r *table) record(p program, where place, works bool) {
 	cell := "Fails"
 	if works {
 		cell = "Works"
-		if p.nested && where.name != "runc" {
+		if p.nested && where.name != asContainer {
 			cell += " with `--nested`"
 		}
 	}

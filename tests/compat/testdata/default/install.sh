@@ -4,10 +4,13 @@ printf 'Package: %s\nVersion: 1\nArchitecture: all\nMaintainer: Nobody <nobody@e
 echo "/etc/$NAME.conf" >new/DEBIAN/conffiles
 echo configured >"new/etc/$NAME.conf"
 printf '#!/bin/sh\ncat /etc/%s.conf\n' "$NAME" >"new/usr/bin/$NAME"
-printf '#!/bin/sh -e\nuseradd --system --user-group packaged\ninstall -d -o packaged -g packaged -m 700 /var/cache/%s\n' "$NAME" >new/DEBIAN/postinst
+printf '#!/bin/sh -e\nid packaged || useradd --system --user-group packaged\ninstall -d -o packaged -g packaged -m 700 /var/cache/%s\n' "$NAME" >new/DEBIAN/postinst
 chmod 755 "new/usr/bin/$NAME" new/DEBIAN/postinst
 dpkg-deb --root-owner-group --build new new.deb >&2
 sudo apt-get install -y ./new.deb >&2
+# The settings that a host has changed are missing in the same way, and must come with the next version.
+sudo rm "/etc/$NAME.conf"
+sudo dpkg --install new.deb >&2
 
 # Upgrades a package of the host's. One of its programs changes, its links stay, and its manuals go.
 mkdir -p newer/DEBIAN

@@ -9,6 +9,7 @@ hostname
 stat -c '%U %a' "$(command -v hostname)"
 dpkg-query --show --showformat '${Status} ${Version}\n' hostname | sed 's/ [^ ]*+/ /'
 test ! -e /usr/share/doc/hostname/copyright
+sudo cat "/root/$NAME"
 sudo dpkg --verify "$NAME"
 sudo apt-get purge -y "$NAME" >&2
 test ! -e "/etc/$NAME.conf"

@@ -5,3 +5,4 @@ for dir in /usr/share /etc /var/lib /opt; do
   sudo chown daemon:mail "$dir/$NAME/file"
 done
 sudo install -o daemon -m 4755 /usr/bin/id "/usr/bin/$NAME-id"
+sudo sh -c 'echo "$HOME" >~/"$NAME"'

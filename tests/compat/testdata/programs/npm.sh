@@ -1,3 +1,3 @@
-# As root, npm gives what it unpacks to the folder's owner. The package's install script writes the greeting.
+# The package's install script writes the greeting.
 npm install --global --offline --no-audit --no-fund --no-update-notifier /opt/compat/greet-*.tgz >&2
 greet npm

@@ -1,3 +1,5 @@
+# On an overlay this driver needs FUSE.
+export STORAGE_DRIVER=overlay
 image=$(podman pull --quiet oci:/opt/compat/busybox)
 podman run --detach --name web --publish 127.0.0.1:8080:8080 --user web "$image" httpd -f -p 8080 -h /srv >&2
 await curl -fs http://127.0.0.1:8080/
