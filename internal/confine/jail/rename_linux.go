@@ -29,11 +29,7 @@ func answerRename(request *notification) {
 	if request.call == unix.SYS_RENAMEAT2 && arguments[4]&unix.RENAME_EXCHANGE != 0 {
 		paths = append(paths, callerPath(request.pid, arguments[2], arguments[3]))
 	}
-	var caller unix.Stat_t
-	if unix.Stat(fmt.Sprint("/proc/", request.pid), &caller) != nil {
-		return
-	}
-	asUser(int(caller.Uid), int(caller.Gid), func() {
+	request.asCaller(func() {
 		for _, path := range paths {
 			makeMovable(path, !slices.Contains(linkCalls, uint32(request.call)))
 		}

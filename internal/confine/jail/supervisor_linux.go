@@ -133,11 +133,14 @@ func (s *supervision) reserve(request *notification) unix.Errno {
 	}
 	defer unix.Close(file)
 	mode, offset, length := uint32(request.arguments[1]), int64(request.arguments[2]), int64(request.arguments[3])
-	s.reserving.Lock()
-	defer s.reserving.Unlock()
 	var stat unix.Stat_t
 	var filesystem unix.Statfs_t
-	if unix.Fstat(file, &stat) == nil && unix.Fstatfs(file, &filesystem) == nil && filesystem.Type != unix.TMPFS_MAGIC && offset >= 0 && offset+length > offset {
+	// The server of a container's FUSE mount passes the call on, and that one must not wait for this one.
+	if unix.Fstatfs(file, &filesystem) != nil || filesystem.Type != unix.FUSE_SUPER_MAGIC {
+		s.reserving.Lock()
+		defer s.reserving.Unlock()
+	}
+	if unix.Fstat(file, &stat) == nil && filesystem.Type != unix.TMPFS_MAGIC && offset >= 0 && offset+length > offset {
 		if needed := min(length, max(stat.Size, offset+length)-512*stat.Blocks); needed > 0 {
 			path, _ := os.Readlink(fmt.Sprint("/proc/self/fd/", file))
 			if errno := s.CheckRoom(path, needed); errno != 0 {
@@ -145,11 +148,14 @@ func (s *supervision) reserve(request *notification) unix.Errno {
 			}
 		}
 	}
-	for {
-		if errno, _ := errors.AsType[unix.Errno](unix.Fallocate(file, mode, offset, length)); errno != unix.EINTR {
-			return errno
+	// Such a mount knows only the container's users.
+	errno := unix.EBADF
+	request.asCaller(func() {
+		for errno = unix.EINTR; errno == unix.EINTR; {
+			errno, _ = errors.AsType[unix.Errno](unix.Fallocate(file, mode, offset, length))
 		}
-	}
+	})
+	return errno
 }
 
 // proceed lets the kernel do the call.
@@ -196,6 +202,13 @@ func ioctl(descriptor int, request uintptr, value unsafe.Pointer) error {
 		return errno
 	}
 	return nil
+}
+
+// asCaller runs work with the caller's rights over files, unless the caller is gone.
+func (n *notification) asCaller(work func()) {
+	if caller := new(unix.Stat_t); unix.Stat(fmt.Sprint("/proc/", n.pid), caller) == nil {
+		asUser(int(caller.Uid), int(caller.Gid), work)
+	}
 }
 
 // descriptor copies the one that is the call's first argument.
