@@ -19,6 +19,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"godel.dev/godel/internal/backend/hostenv"
+	"godel.dev/godel/internal/confine/cgroup"
 	"godel.dev/godel/internal/confine/jail"
 	"godel.dev/godel/internal/workspace/overlaystream"
 	"godel.dev/godel/pkg/driver"
@@ -42,6 +43,8 @@ type request struct {
 	Remove  string          `json:"remove,omitempty"`
 	Export  string          `json:"export,omitempty"`
 	Measure *hostenv.Places `json:"measure,omitempty"`
+	Freeze  *cgroup.Group   `json:"freeze,omitempty"`
+	Guest   int             `json:"guest,omitempty"`
 	Dir     string          `json:"dir,omitempty"`
 	Owners  []ownedFile     `json:"owners,omitempty"`
 }
@@ -146,6 +149,15 @@ func (a Access) Measure(places hostenv.Places) hostenv.Usage {
 	return usage
 }
 
+// Freeze is the group's own. On cgroup v1 an ordinary user needs the Tool for the processes of a jail's other users.
+func (a Access) Freeze(ctx context.Context, group cgroup.Group, guestPid int) error {
+	err := group.Freeze(ctx, guestPid)
+	if errors.Is(err, unix.EACCES) && a.needsTool() {
+		return a.run(ctx, request{Freeze: &group, Guest: guestPid}, io.Discard)
+	}
+	return err
+}
+
 // succeeded is all that the Tool writes to its stderr if it did. A Tool that is killed writes nothing.
 const succeeded = "done"
 
@@ -189,6 +201,8 @@ func Tool(stdin io.Reader, stdout, stderr io.Writer) {
 	case err != nil:
 	case wanted.Remove != "":
 		err = os.RemoveAll(wanted.Remove)
+	case wanted.Freeze != nil:
+		err = wanted.Freeze.Freeze(context.Background(), wanted.Guest)
 	case wanted.Measure != nil:
 		err = json.NewEncoder(stdout).Encode(wanted.Measure.Measure())
 	case wanted.Export != "":

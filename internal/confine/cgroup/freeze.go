@@ -89,7 +89,12 @@ func (g Group) unseenThreads(guestPid int, seen map[string]bool) (unseen []strin
 
 func (g Group) moveToFrozen(threads []string) error {
 	for _, thread := range threads {
-		if err := write(g.frozenDir(), g.threadsFile(), thread); err != nil && !errors.Is(err, syscall.ESRCH) {
+		err := write(g.frozenDir(), g.threadsFile(), thread)
+		// A thread may change its user meanwhile.
+		for tries := 0; errors.Is(err, syscall.EACCES) && os.Geteuid() == 0 && tries < 10; tries++ {
+			err = moveAsItsUser(g.frozenDir(), g.threadsFile(), thread)
+		}
+		if err != nil && !errors.Is(err, syscall.ESRCH) {
 			return err
 		}
 	}

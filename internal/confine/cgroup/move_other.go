@@ -1,0 +1,7 @@
+//go:build !linux
+
+package cgroup
+
+import "errors"
+
+func moveAsItsUser(_, _, _ string) error { return errors.ErrUnsupported }
