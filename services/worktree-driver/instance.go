@@ -244,7 +244,7 @@ func (w *worktree) Pause(ctx context.Context, name string, paused bool) error {
 		}
 		return nil
 	case paused:
-		return found.Cgroup.Freeze(ctx, found.Process.Pid)
+		return w.files.Freeze(ctx, found.Cgroup, found.Process.Pid)
 	}
 	return found.Cgroup.Thaw()
 }
