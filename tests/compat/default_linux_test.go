@@ -2,6 +2,7 @@ package compat
 
 import (
 	"crypto/rand"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -40,6 +41,7 @@ func TestDefaultTemplate(t *testing.T) {
 			s.godel(t, "up")
 			t.Run("SudoChangesOnlyTheSandbox", s.sudoChangesOnlyTheSandbox)
 			t.Run("SudoOutlivesTheDaemon", s.sudoOutlivesTheDaemon)
+			t.Run("PausingHoldsEveryUser", s.pausingHoldsEveryUser)
 			t.Run("RemovingLeavesNoFile", s.removingLeavesNoFile)
 		})
 	}
@@ -92,21 +94,49 @@ func (s *stack) sudoOutlivesTheDaemon(t *testing.T) {
 	}
 }
 
+func (s *stack) pausingHoldsEveryUser(t *testing.T) {
+	name := rand.Text()
+	id := s.godel(t, "spawn")
+	defer s.godel(t, "rm", "--force", id)
+	for _, user := range []string{"root", "daemon"} {
+		s.godel(t, "exec", id, "--detach", "--", "sudo", "-u", user, "sh", "-c", `while :; do echo >>"$0"; sleep 0.01; done`, "/tmp/"+user+name)
+	}
+	require.Eventually(t, func() bool { return len(s.find("*"+name)) == 2 }, time.Minute, 20*time.Millisecond)
+	files := s.find("*" + name)
+	sizes := func() (sizes [2]int64) {
+		for index, file := range files {
+			if info, err := os.Stat(file); assert.NoError(t, err) {
+				sizes[index] = info.Size()
+			}
+		}
+		return sizes
+	}
+
+	assert.Equal(t, "1", s.godel(t, "exec", s.godel(t, "fork", id), "--", "stat", "-c", "%u", "/tmp/daemon"+name))
+	s.godel(t, "pause", id)
+	paused := sizes()
+	assert.Never(t, func() bool { return sizes() != paused }, 500*time.Millisecond, 20*time.Millisecond)
+	s.godel(t, "resume", id)
+	assert.Eventually(t, func() bool { now := sizes(); return now[0] > paused[0] && now[1] > paused[1] }, time.Minute, 20*time.Millisecond)
+}
+
+// find lists the stack's files whose names match a pattern.
+func (s *stack) find(pattern string) []string {
+	// find complains of what goes while it looks.
+	found, _ := exec.Command("find", s.dir, "-name", pattern).Output()
+	return strings.Fields(string(found))
+}
+
 func (s *stack) removingLeavesNoFile(t *testing.T) {
 	// Only its owner can enter such a folder.
 	const script = `for dir in /usr /etc /var /opt /tmp /workspace; do sudo install -d -o daemon -m 700 "$dir/closed"; sudo -u daemon touch "$dir/closed/$0"; done`
 	name := rand.Text()
 	id := s.godel(t, "spawn", "--ephemeral")
 	s.godel(t, "exec", id, "--", "sh", "-ec", script, name)
-	find := func() []string {
-		// find complains of what goes while it looks.
-		found, _ := exec.Command("find", s.dir, "-name", name).Output()
-		return strings.Fields(string(found))
-	}
-	require.Len(t, find(), 6)
+	require.Len(t, s.find(name), 6)
 	s.godel(t, "rm", "--force", id)
 	assert.EventuallyWithT(t, func(t *assert.CollectT) {
 		trash, _ := filepath.Glob(filepath.Join(s.driverDir(), "trash", "*"))
-		assert.Empty(t, append(find(), trash...))
+		assert.Empty(t, append(s.find(name), trash...))
 	}, time.Minute, 100*time.Millisecond)
 }

@@ -83,7 +83,7 @@ var programs = []program{
 	},
 	{
 		name: "podman", work: "Without root, runs a web server as a second user, with overlay storage, the default network and a published port",
-		script: "podman", want: "served by a container\nweb\nweb\nweb\n1", unprivileged: true, nested: true,
+		script: "podman", want: "served by a container\nweb\nweb\nweb\n1\n1000000", unprivileged: true, nested: true,
 	},
 }
 
