@@ -52,6 +52,8 @@ func addPackages(files Files) {
 	for _, dir := range []string{dpkgDir + "/updates", aptLists, "/var/cache/apt/archives", "/var/log/apt"} {
 		files.addFolder(dir, 0o755)
 	}
+	// dpkg would take a setting that was left out for one that the user has deleted, and ask or never bring it back.
+	files.addText("/etc/dpkg/dpkg.cfg.d/godel", "force-confmiss\n", 0o644)
 	// The host's own may lead to its directory servers.
 	for _, kind := range []string{"auth", "account", "password", "session", "session-noninteractive"} {
 		files.addText("/etc/pam.d/common-"+kind, strings.TrimSuffix(kind, "-noninteractive")+" required pam_unix.so\n", 0o644)
@@ -125,9 +127,9 @@ func addSources(files Files) {
 			archive, security = "ports.ubuntu.com/ubuntu-ports", "ports.ubuntu.com/ubuntu-ports"
 		}
 	}
-	var sources string
+	var sources strings.Builder
 	for _, source := range [][2]string{{archive, suite}, {archive, suite + "-updates"}, {security, suite + "-security"}} {
-		sources += fmt.Sprintf("deb [signed-by=/usr/share/keyrings/%s-archive-keyring.gpg] http://%s %s %s\n", keys, source[0], source[1], components)
+		fmt.Fprintf(&sources, "deb [signed-by=/usr/share/keyrings/%s-archive-keyring.gpg] http://%s %s %s\n", keys, source[0], source[1], components)
 		lists, _ := filepath.Glob(fmt.Sprintf("%s/%s_dists_%s_*", aptLists, strings.ReplaceAll(source[0], "/", "_"), source[1]))
 		for _, list := range lists {
 			if !strings.Contains(list, "_dep11_") && !strings.Contains(list, "Contents-") {
@@ -135,5 +137,5 @@ func addSources(files Files) {
 			}
 		}
 	}
-	files.addText("/etc/apt/sources.list", sources, 0o644)
+	files.addText("/etc/apt/sources.list", sources.String(), 0o644)
 }
