@@ -101,9 +101,9 @@ func rootLeavesNoSetIDFile(t *drivertest.T, id string) {
 	t.Sh(id, `sudo sh -ec 'for dir in /workspace /tmp /usr/bin /etc; do cp /usr/bin/id $dir/made; chmod 6755 $dir/made; done; touch /usr/bin/su || :'`)
 	t.Sh(t.Spawn(api.Spawn{From: snapshotOf(t, id)}), `test "$(/usr/bin/made -u)" = 0`)
 	found := 0
-	_ = filepath.WalkDir(t.StateDir, func(path string, entry fs.DirEntry, _ error) error {
-		info, err := os.Lstat(path)
-		if err != nil || !info.Mode().IsRegular() || info.Mode()&(fs.ModeSetuid|fs.ModeSetgid) == 0 {
+	_ = filepath.WalkDir(t.StateDir, func(path string, _ fs.DirEntry, _ error) error {
+		info, _ := os.Lstat(path)
+		if info == nil || !info.Mode().IsRegular() || info.Mode()&(fs.ModeSetuid|fs.ModeSetgid) == 0 {
 			return nil
 		}
 		found++

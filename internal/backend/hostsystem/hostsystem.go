@@ -218,14 +218,14 @@ func addAccounts(files Files) {
 	for _, entry := range ofPackages("/etc/group", group+1) {
 		groups += fmt.Sprintf("%s:x:%s:\n", entry[name], entry[id])
 	}
-	var shadow string
+	var shadow strings.Builder
 	for line := range strings.Lines(passwd) {
 		user, _, _ := strings.Cut(line, ":")
-		shadow += user + ":*:19000:0:99999:7:::\n"
+		shadow.WriteString(user + ":*:19000:0:99999:7:::\n")
 	}
 	files.addText("/etc/passwd", passwd, 0o644)
 	files.addText("/etc/group", groups, 0o644)
-	files.addText("/etc/shadow", shadow, 0o600)
+	files.addText("/etc/shadow", shadow.String(), 0o600)
 	// A container in the sandbox gets all of the sandbox's other ids. No range can span the user's id, which lies apart on the host.
 	const subordinates = "%[1]d:1:%[2]d\n%[1]d:%[3]d:%[4]d\nroot:1:%[2]d\nroot:%[1]d:1\nroot:%[3]d:%[4]d\n"
 	for _, table := range []string{"/etc/subuid", "/etc/subgid"} {

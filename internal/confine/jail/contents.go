@@ -7,9 +7,12 @@ import (
 	"path/filepath"
 )
 
-// PackageStatus says which of Debian's packages the system folders are made of.
-// Until those can be written, a jail has a copy in PackagesDir.
-const PackageStatus, PackagesDir = "/var/lib/dpkg/status", "/etc/.packages"
+const (
+	// PackageStatus says which of Debian's packages the system folders are made of.
+	PackageStatus = "/var/lib/dpkg/status"
+	// PackagesDir has a jail's copy of it, until those folders can be written.
+	PackagesDir = "/etc/.packages"
+)
 
 // A host's /etc holds tokens in files that anyone may read (npmrc, pip.conf, environment), so a
 // sandbox gets only what toolchains are known to need.

@@ -138,7 +138,7 @@ func Run(args []string, permitted int) error {
 func openSystem() error {
 	guest, err := net.Dial("unix", guestwire.SystemSocket)
 	if err != nil {
-		return nil //nolint:nilerr // See above.
+		return nil
 	}
 	defer guest.Close()
 	if failure, _ := io.ReadAll(guest); len(failure) > 0 {
