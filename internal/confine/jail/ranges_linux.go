@@ -4,8 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"sync"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -40,7 +42,7 @@ func (r *ranges) take(owner int) (first, lock int, err error) {
 		err = unix.Listen(lock, 0)
 	}
 	if err == nil {
-		_, err = r.view(owner, first)
+		err = r.withView(owner, first, func(int) error { return nil })
 	}
 	if err != nil {
 		_ = unix.Close(lock)
@@ -69,6 +71,8 @@ func (r *ranges) hold(first, pid int) {
 	}
 	if pid > 0 {
 		r.guests[pid] = first
+	} else {
+		r.giveBack(first)
 	}
 }
 
@@ -77,14 +81,37 @@ func (r *ranges) release(pid int) {
 	defer r.mutex.Unlock()
 	if first, held := r.guests[pid]; held {
 		delete(r.guests, pid)
-		r.free = append(r.free, first)
+		r.giveBack(first)
 	}
 }
 
-// view returns the user namespace for an idmapped mount that shows files, whose ids begin at owner, to a range.
-func (r *ranges) view(owner, first int) (int, error) {
+// viewLinger is how long a free range keeps its view, which takes a fork to make.
+const viewLinger = 10 * time.Second
+
+func (r *ranges) giveBack(first int) {
+	r.free = append(r.free, first)
+	time.AfterFunc(viewLinger, func() {
+		r.mutex.Lock()
+		defer r.mutex.Unlock()
+		if namespace, known := r.views[first]; known && slices.Contains(r.free, first) {
+			delete(r.views, first)
+			_ = unix.Close(namespace)
+		}
+	})
+}
+
+// withView passes use the user namespace for an idmapped mount that shows files, whose ids begin at owner, to a range.
+func (r *ranges) withView(owner, first int, use func(namespace int) error) error {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
+	namespace, err := r.view(owner, first)
+	if err != nil {
+		return err
+	}
+	return use(namespace)
+}
+
+func (r *ranges) view(owner, first int) (int, error) {
 	if namespace, known := r.views[first]; known {
 		return namespace, nil
 	}
@@ -133,11 +160,7 @@ func (s *server) cloneOwned(dir string, ids jailIDs) (int, error) {
 	if err != nil || ids.first == s.HostID {
 		return tree, os.NewSyscallError("opening "+dir, err)
 	}
-	namespace, err := s.ranges.view(s.HostID, ids.first)
-	if err == nil {
-		err = setIDMap(tree, namespace)
-	}
-	if err != nil {
+	if err = s.ranges.withView(s.HostID, ids.first, func(namespace int) error { return setIDMap(tree, namespace) }); err != nil {
 		_ = unix.Close(tree)
 		return -1, err
 	}
