@@ -116,7 +116,7 @@ func (f Files) addVar() {
 // of godel-guest, or "" for a mount point in the place of sudo.
 func Root(guest string) Files {
 	files := Files{}
-	for _, dir := range []string{"/dev", "/etc", "/media", "/mnt", "/opt", "/proc", "/srv", "/sys", "/run/godel/store", "/run/godel/git"} {
+	for _, dir := range []string{"/dev", "/etc", "/media", "/mnt", "/opt", "/proc", "/srv", "/sys", "/run/godel/git"} {
 		files.addFolder(dir, 0o755)
 	}
 	for _, dir := range jail.SystemDirs {
@@ -131,6 +131,10 @@ func Root(guest string) Files {
 	// The sandbox's user starts its servers itself, and they expect to find their folders.
 	files.addFolder("/run", 0o1777)
 	files.addFolder("/run/lock", 0o1777)
+	// Another Godel's E2B backend sets its guest up in these, as the sandbox's user.
+	for _, dir := range []string{"/run/godel", "/run/godel/store"} {
+		files.Add(dir, File{Mode: syscall.S_IFDIR | 0o755, User: jail.UserID, Group: jail.UserID})
+	}
 	rules, _ := filepath.Glob("/usr/lib/tmpfiles.d/*.conf")
 	for _, name := range rules {
 		for line := range strings.Lines(readPublic(name)) {

@@ -57,7 +57,18 @@ func (s *server) serveCall(stream net.Conn) {
 	_ = replies.WriteJSON(frame.End, reply)
 }
 
+// followHome finds a home that is a link to another, as it is in a Godel sandbox whose user has another name.
+func followHome(dir string) string {
+	if target, err := filepath.EvalSymlinks(dir); err == nil && filepath.Dir(dir) == "/home" && filepath.Dir(target) == "/home" {
+		return target
+	}
+	return dir
+}
+
 func (s *server) do(ctx context.Context, request Request, upload io.Reader, download io.Writer) (reply Reply, err error) {
+	for index, part := range request.Parts {
+		request.Parts[index].Dir = followHome(part.Dir)
+	}
 	switch request.Operation {
 	case OpStart:
 		for _, part := range request.Parts {
@@ -73,7 +84,7 @@ func (s *server) do(ctx context.Context, request Request, upload io.Reader, down
 	case OpPause:
 		err = pauseCommands(s.tagKey(), request.Paused)
 	case OpApply:
-		err = overlaystream.Apply(upload, request.Path)
+		err = overlaystream.Apply(upload, followHome(request.Path))
 	case OpWrite:
 		if err = os.MkdirAll(filepath.Dir(request.Path), 0o755); err == nil {
 			err = os.WriteFile(request.Path, []byte(request.Content), 0o644)

@@ -54,9 +54,9 @@ func killCommands(tagKey []byte) {
 }
 
 // countOutOfMemory reads the container's cgroup, or else the counter of a machine that is all the sandbox's.
-// Without /sys this is a jail on another's machine, where neither says anything of the sandbox.
+// Without a whole /sys this is a jail on another's machine, where neither says anything of the sandbox.
 func countOutOfMemory() int {
-	if _, err := os.Stat("/sys/kernel"); err != nil {
+	if _, err := os.Stat("/sys/class"); err != nil {
 		return 0
 	}
 	for _, name := range []string{"/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control", "/proc/vmstat"} {
