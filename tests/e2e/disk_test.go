@@ -120,6 +120,18 @@ func TestTheTeamThatFillsTheDiskIsStoppedAndOthersGoOn(t *testing.T) {
 		s.awaitRoom()
 		s.godel("rm", "-f", id)
 	})
+	s.run("again and again", func(_ *testing.T, s *stack) {
+		id := s.spawn("--team", "red")
+		for range 3 {
+			s.isStopped("exec", id, "--", "sh", "-c", "while head -c 1M /dev/zero; do :; done >> /tmp/big")
+		}
+		s.fails(125, "team red has kept writing", "exec", id, "--", "true")
+		blueGoesOn(s)
+		s.godel("rm", "-f", id)
+		s.awaitRoom()
+		await(s.t, "red to run again", func() bool { return s.try("run", "--team", "red", "--", "true").code == 0 })
+	})
+	// This comes last. Its room is freed in the background, and a disk that rises above its floor forgets a team's stops.
 	s.run("snapshots", func(t *testing.T, s *stack) {
 		id := s.spawn("--team", "red")
 		var taken []string
@@ -136,17 +148,6 @@ func TestTheTeamThatFillsTheDiskIsStoppedAndOthersGoOn(t *testing.T) {
 		s.godel(append([]string{"snapshot", "rm", "--team", "red"}, taken...)...)
 		s.godel("rm", "-f", id)
 		discard(s, id)
-	})
-	s.run("again and again", func(_ *testing.T, s *stack) {
-		id := s.spawn("--team", "red")
-		for range 3 {
-			s.isStopped("exec", id, "--", "sh", "-c", "while head -c 1M /dev/zero; do :; done >> /tmp/big")
-		}
-		s.fails(125, "team red has kept writing", "exec", id, "--", "true")
-		blueGoesOn(s)
-		s.godel("rm", "-f", id)
-		s.awaitRoom()
-		await(s.t, "red to run again", func() bool { return s.try("run", "--team", "red", "--", "true").code == 0 })
 	})
 	s.release(bystander)
 	patient.succeed()
