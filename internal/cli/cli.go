@@ -86,14 +86,15 @@ State is kept in $GODEL_HOME. GODEL_URL and GODEL_TOKEN point to another server.
 		title    string
 		commands []*cobra.Command
 	}{
-		{"Sandboxes:", []*cobra.Command{runCommand(), spawnCommand(), adoptCommand(), waitCommand(), lsCommand(), getCommand(), topCommand(), pauseCommand(), resumeCommand(), ttlCommand(), rmCommand()}},
-		{"Inside a sandbox:", []*cobra.Command{execCommand(), shellCommand(), logsCommand(), cpCommand(), syncCommand(), diffCommand(), pullCommand()}},
+		{"A project:", []*cobra.Command{initCommand(), approveCommand(), presetCommand()}},
+		{"Sandboxes:", []*cobra.Command{runCommand(), spawnCommand(), adoptCommand(), waitCommand(), lsCommand(), getCommand(), topCommand(), pauseCommand(), resumeCommand(), ttlCommand(), retryCommand(), rmCommand()}},
+		{"Inside a sandbox:", []*cobra.Command{execCommand(), shellCommand(), attachCommand(), psCommand(), killCommand(), sshCommand(), sshConfigCommand(), logsCommand(), cpCommand(), syncCommand(), diffCommand(), pullCommand()}},
 		{"Snapshots and templates:", []*cobra.Command{snapshotCommand(), forkCommand(), restoreCommand(), templateCommand(), volumeCommand()}},
 		{"Recursive agents:", []*cobra.Command{rlmCommand(), modelCommand()}},
 		{"Network and secrets:", []*cobra.Command{allowCommand(), portCommand(), secretCommand()}},
 		{"Teams and costs:", []*cobra.Command{teamCommand(), orgCommand(), applyCommand(), tokenCommand(), whoamiCommand(), priceCommand(), usageCommand(), auditCommand()}},
 		{"Backends and nodes:", []*cobra.Command{migrateCommand(), rolloutCommand(), nodeCommand()}},
-		{"The stack:", []*cobra.Command{upCommand(), restartCommand(), downCommand(), doctorCommand(), webConsoleCommand(), envCommand(), eventsCommand(), mcpCommand(), versionCommand()}},
+		{"The stack:", []*cobra.Command{upCommand(), restartCommand(), downCommand(), doctorCommand(), dfCommand(), pruneCommand(), webConsoleCommand(), envCommand(), eventsCommand(), mcpCommand(), versionCommand()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
 		for _, command := range group.commands {

@@ -7,6 +7,8 @@ import (
 
 // Spawn asks for a sandbox. Its fields are named as the flags of `godel spawn`.
 type Spawn struct {
+	// Name stands for the sandbox's id. No other live sandbox of the team can have it.
+	Name string `json:"name,omitempty"`
 	// Command makes the sandbox a job, which ends when the command does.
 	Command []string `json:"command,omitempty"`
 	// Timeout, Stdin, TTY and Workdir apply to the job's command as they do to an Exec.
@@ -35,6 +37,8 @@ type Spawn struct {
 	Mount []string `json:"mount,omitempty"`
 	// Tool lists host programs to show with what they need, each by name or absolute path.
 	Tool []string `json:"tool,omitempty"`
+	// Copy lists host files and folders to copy in before the first command, each as PATH or PATH:PATH_INSIDE.
+	Copy []string `json:"copy,omitempty"`
 	// Volume lists the team's volumes, each as NAME:PATH_INSIDE or NAME:PATH_INSIDE:ro.
 	Volume []string `json:"volume,omitempty"`
 	// Allow has the network rules that the sandbox has beside its team's and its template's.

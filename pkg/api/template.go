@@ -41,6 +41,8 @@ type NewTemplate struct {
 	Recipe
 	// Rebuild builds it all the same.
 	Rebuild bool `json:"rebuild,omitempty"`
+	// Checkout has Setup run in a repository. It is no part of the recipe, so another commit alone builds nothing.
+	Checkout *BuildCheckout `json:"checkout,omitempty"`
 }
 
 // Validate returns an *Error that names the first field at fault.

@@ -131,6 +131,8 @@ func applyTeamLimits(request decision.Request, spawn *api.Spawn) (*api.RepoAcces
 		return nil, api.FieldErrorf(api.CodeForbidden, "mount", refusal)
 	case len(spawn.Tool) > 0:
 		return nil, api.FieldErrorf(api.CodeForbidden, "tool", refusal)
+	case len(spawn.Copy) > 0:
+		return nil, api.FieldErrorf(api.CodeForbidden, "copy", refusal)
 	case spawn.Repo == "":
 		return nil, nil
 	}

@@ -43,13 +43,16 @@ func (s *step) templateRequested(request decision.Request) error {
 		Allow: union(wanted.Allow, wanted.SetupAllow), Secret: wanted.SetupSecret,
 		Resources: wanted.Resources, Stdin: wanted.Stdin, User: wanted.User,
 	}
+	if err := wanted.Checkout.AddTo(&spawn); err != nil {
+		return err
+	}
 	if _, err := applyTeamLimits(request, &spawn); err != nil {
 		return err
 	}
 	s.fillDefaults(&placement.Workload{Request: &spawn, View: api.Sandbox{Team: request.Team}})
 	var access *api.RepoAccess
 	if !request.HasHost() {
-		access = &api.RepoAccess{Roots: request.Settings.RepoRoots, Images: request.Settings.Images}
+		access = &api.RepoAccess{Roots: request.Settings.RepoRoots, URLs: request.Settings.RepoURLs, Images: request.Settings.Images}
 	}
 	if err := access.CheckImage(wanted.Image); err != nil && wanted.From == "" {
 		return err
