@@ -39,6 +39,9 @@ type Spawn struct {
 	Tool []string `json:"tool,omitempty"`
 	// Copy lists host files and folders to copy in before the first command, each as PATH or PATH:PATH_INSIDE.
 	Copy []string `json:"copy,omitempty"`
+	// HomeFiles has settings to write before the first command, by their paths from the home. A file that is there
+	// stays, but a JSON object gains the keys that it lacks.
+	HomeFiles map[string]string `json:"home_files,omitempty"`
 	// Volume lists the team's volumes, each as NAME:PATH_INSIDE or NAME:PATH_INSIDE:ro.
 	Volume []string `json:"volume,omitempty"`
 	// Allow has the network rules that the sandbox has beside its team's and its template's.

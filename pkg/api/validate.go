@@ -17,6 +17,7 @@ const (
 	MaxArgumentSize = 128*KiB - 1
 	MaxLabels       = 64
 	MaxMounts       = 64
+	MaxCopies       = 64
 	// MaxNameSize bounds labels, refs, branches and other one-line values.
 	MaxNameSize = 255
 	MaxPathSize = 4096
@@ -33,7 +34,7 @@ func (s *Spawn) Validate() error {
 	return firstError(
 		s.validateJob(), s.validateGit(), s.validateHostPaths(), s.validatePlacement(),
 		s.validateResources(), validateEnv(s.Env), validateLabels(s.Label), validateVolumes(s.Volume), validateSecrets(s.Secret),
-		ValidateHeaders(s.Header), validateNotes(s.Note), s.validateUpkeep(),
+		ValidateHeaders(s.Header), validateNotes(s.Note), s.validateUpkeep(), validateCopies(s.Copy), ValidateHomeFiles(s.HomeFiles),
 	)
 }
 
@@ -166,6 +167,21 @@ func (s *Spawn) validateHostPaths() error {
 		}
 		if tool == "" || (strings.Contains(tool, "/") && !path.IsAbs(tool)) {
 			return Invalidf("tool", "%.80q must be a program's name or its absolute path", tool)
+		}
+	}
+	return nil
+}
+
+func validateCopies(copies []string) error {
+	if len(copies) > MaxCopies {
+		return Invalidf("copy", "at most %d files and folders; name a folder that holds them", MaxCopies)
+	}
+	for _, entry := range copies {
+		if err := validateLine("copy", entry, MaxPathSize); err != nil {
+			return err
+		}
+		if host, inside := SplitMount(entry); !path.IsAbs(host) || inside == "" || strings.Contains(inside, ":") {
+			return Invalidf("copy", "%.80q must be /host/path or /host/path:INSIDE, where a relative INSIDE starts at %s", entry, Workspace)
 		}
 	}
 	return nil

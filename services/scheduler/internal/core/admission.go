@@ -71,7 +71,7 @@ func (s *step) admit(request decision.Request, index int, spawn api.Spawn, acces
 		Headers: spawn.Header, Notes: spawn.Note, User: spawn.User, Nested: spawn.Nested, OnExpiry: spawn.OnExpiry, Restart: spawn.Restart, CheckpointInterval: spawn.Checkpoints(),
 	}}
 	sandbox.View.Command, sandbox.View.CommandEntry = control.SplitCommand(spawn.Command)
-	sandbox.View.HostAccess = len(spawn.Mount)+len(spawn.Tool) > 0 || grantsHostNetwork(request, spawn.Allow)
+	sandbox.View.HostAccess = len(spawn.Mount)+len(spawn.Tool)+len(spawn.Copy) > 0 || grantsHostNetwork(request, spawn.Allow)
 	if err := checkNetwork(request, spawn.Allow, spawn.Header); err != nil {
 		return events.Admission{}, err
 	}

@@ -56,6 +56,8 @@ func (s *step) forkRequested(request decision.Request) (outcome, error) {
 			return outcome{}, err
 		}
 		child.Parent, child.ForkIndex, child.Reason = parent.View.ID, &index, api.ReasonNoSnapshot
+		// Files that were copied from the host are in the snapshot.
+		child.HostAccess = child.HostAccess || parent.View.HostAccess
 		children, snapshot.Forks = append(children, child), append(snapshot.Forks, child.ID)
 	}
 	emitSnapshot(s, events.SnapshotRequested, snapshot, request.Cause)
