@@ -22,6 +22,9 @@ func logsCommand() *cobra.Command {
 	command.Flags().Int64Var(&options.Offset, "offset", 0, "skip this many bytes, of stdout and stderr together")
 	process := command.Flags().String("process", api.JobProcess, "the id that 'godel exec --detach' printed")
 	command.RunE = connectedOrUp(func(ctx context.Context, server *client.Client, args []string) (err error) {
+		if args[0], err = server.Resolve(ctx, args[0]); err != nil {
+			return err
+		}
 		streams := client.Streams{Stdout: os.Stdout, Stderr: os.Stderr}
 		switch {
 		case options.Offset < 0:

@@ -88,7 +88,7 @@ func migrateOne(ctx context.Context, server *client.Client, id string, request a
 	case inBulk && before.IsJob() && (!request.Force || !before.Restart.Restarts()):
 		return "is a job, and finishes on " + before.Backend, nil
 	}
-	after, err := server.Migrate(ctx, id, request)
+	after, err := server.Migrate(ctx, before.ID, request)
 	place := func(backend, template string) string {
 		if request.Template != "" {
 			return template + " on " + backend

@@ -79,7 +79,8 @@ With --preview, print a link instead that serves HTTP and WebSocket to whoever h
 			}
 			return printCreated(link, link.URL, *asJSON)
 		}
-		if sandbox, err := server.WaitRunning(ctx, args[0]); err != nil {
+		sandbox, err := server.WaitRunning(ctx, args[0])
+		if err != nil {
 			return err
 		} else if sandbox.State.Ended() {
 			return fmt.Errorf("sandbox %s is %s", sandbox.ID, sandbox.State)
@@ -88,10 +89,10 @@ With --preview, print a link instead that serves HTTP and WebSocket to whoever h
 			Listen: "127.0.0.1:" + local, Port: uint16(port), Failed: func(err error) { warn("%v", err) },
 			Listening: func(address string) { _ = printCreated(map[string]string{"address": address}, address, *asJSON) },
 		}
-		if err = server.Forward(ctx, args[0], forwarding); !chosen && (errors.Is(err, syscall.EADDRINUSE) || errors.Is(err, syscall.EACCES)) {
+		if err = server.Forward(ctx, sandbox.ID, forwarding); !chosen && (errors.Is(err, syscall.EADDRINUSE) || errors.Is(err, syscall.EACCES)) {
 			warn("port %s cannot be had here, so another is used", local)
 			forwarding.Listen = "127.0.0.1:0"
-			err = server.Forward(ctx, args[0], forwarding)
+			err = server.Forward(ctx, sandbox.ID, forwarding)
 		}
 		return err
 	})

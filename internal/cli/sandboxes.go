@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -41,6 +42,11 @@ func lsCommand() *cobra.Command {
 
 func printSandboxes(sandboxes []api.Sandbox) error {
 	header := []string{"ID", "TEAM", "STATE", "REASON", "EXIT", "AGE", "BRANCH", "WORK", "LABELS", "COMMAND"}
+	// These columns come second, and only if a row has something in them.
+	hasNames := slices.ContainsFunc(sandboxes, func(sandbox api.Sandbox) bool { return sandbox.Name != "" })
+	if hasNames {
+		header = slices.Insert(header, 1, "NAME")
+	}
 	return printList(sandboxes, false, header, func(sandbox api.Sandbox) []string {
 		state := string(sandbox.State)
 		if sandbox.Health == api.Unhealthy && sandbox.State == api.Running {
@@ -49,10 +55,14 @@ func printSandboxes(sandboxes []api.Sandbox) error {
 		if sandbox.Queue != nil {
 			state += "#" + strconv.Itoa(sandbox.Queue.Position)
 		}
-		return []string{
+		row := []string{
 			sandbox.ID, sandbox.Team, state, string(sandbox.Reason), exitText(sandbox), age(sandbox.CreatedAt),
 			sandbox.Branch, workText(sandbox), shorten(labelList(sandbox.Labels), 30), shorten(shellWords(sandbox.Command...), 40),
 		}
+		if hasNames {
+			row = slices.Insert(row, 1, sandbox.Name)
+		}
+		return row
 	})
 }
 
@@ -103,7 +113,7 @@ func describe(sandbox api.Sandbox) [][]string {
 	}
 	resources, limits := sandbox.Resources, sandbox.Limits
 	return append([][]string{
-		{"id", sandbox.ID}, {"organisation", sandbox.Organisation}, {"team", sandbox.Team}, {"member", sandbox.Member},
+		{"id", sandbox.ID}, {"name", sandbox.Name}, {"organisation", sandbox.Organisation}, {"team", sandbox.Team}, {"member", sandbox.Member},
 		{"state", string(sandbox.State)}, {"reason", string(sandbox.Reason)}, {"error", errorText(sandbox.Error)},
 		{"nested", map[bool]string{true: "yes"}[sandbox.Nested]}, {"warnings", strings.Join(sandbox.Warnings, ". ")},
 		{"queue", describeQueue(sandbox.Queue)}, {"priority", priority}, {"next", nextStep(sandbox)},
@@ -281,7 +291,7 @@ func stopAll(ctx context.Context, server *client.Client, ids []string, options c
 	errs, retried := make([]error, len(ids)), make([]bool, len(ids))
 	inParallel(ids, func(index int, id string) {
 		sandbox, err := server.Stop(ctx, id, options)
-		errs[index], retried[index] = err, sandbox.Unsaved()
+		ids[index], errs[index], retried[index] = cmp.Or(sandbox.ID, id), err, sandbox.Unsaved()
 	})
 	for index, id := range ids {
 		if errs[index] != nil {

@@ -58,7 +58,7 @@ func factsOf(ctx context.Context, server *client.Client, id, since string) (fact
 	if known := err == nil; known && since == "" {
 		since = sandbox.CreatedAt.Add(-time.Hour).Format(time.RFC3339)
 	}
-	err = server.Events(ctx, client.EventOptions{Sandbox: id, Since: since}, func(fact api.Event) error {
+	err = server.Events(ctx, client.EventOptions{Sandbox: cmp.Or(sandbox.ID, id), Since: since}, func(fact api.Event) error {
 		facts = append(facts, fact)
 		return nil
 	})

@@ -41,10 +41,12 @@ func topCommand() *cobra.Command {
 	selector, asJSON := selectorFlags(command), jsonFlag(command)
 	once := command.Flags().Bool("once", false, "print one table, as without a terminal")
 	command.RunE = connected(func(ctx context.Context, server *client.Client, ids []string) error {
-		for _, id := range ids {
-			if _, err := server.Get(ctx, id); err != nil {
+		for index, id := range ids {
+			sandbox, err := server.Get(ctx, id)
+			if err != nil {
 				return err
 			}
+			ids[index] = sandbox.ID
 		}
 		loads, err := measure(ctx, server, *selector, ids, nil)
 		for live := isTerminal(os.Stdout) && !*once && !*asJSON; err == nil; {

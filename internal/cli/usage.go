@@ -113,7 +113,7 @@ func usageAddCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			options.Team = sandbox.Team
+			options.Team, spend.Sandbox = sandbox.Team, sandbox.ID
 		}
 		spend.Item = args[0]
 		return server.ReportSpend(ctx, spend, options)

@@ -31,7 +31,7 @@ func (s *sandbox) answersTo(query eventlog.LinkQuery) bool {
 			return true
 		}
 	}
-	return s.ID == query.ID
+	return query.ID != "" && (query.ID == s.ID || query.ID == s.Request.Name)
 }
 
 func (n *node) serveLinks(ctx context.Context) error {

@@ -124,6 +124,8 @@ type Sandbox struct {
 	Backend    string    `json:"backend"`
 	Isolation  Isolation `json:"isolation"`
 	Generation int       `json:"generation"`
+	// Name stands for ID, also after the end, until another sandbox of the team takes it.
+	Name string `json:"name,omitempty"`
 	// Organisation and Member are whose it is, beside Team.
 	Organisation string `json:"organisation"`
 	Member       string `json:"member"`

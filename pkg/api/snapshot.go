@@ -2,7 +2,6 @@ package api
 
 import (
 	"slices"
-	"strings"
 	"time"
 )
 
@@ -32,7 +31,7 @@ const (
 	ForMigration  Occasion = "migration"
 )
 
-// These start the id of every snapshot and of every sandbox, and the name of no snapshot.
+// These start the id of every snapshot and of every sandbox, and the name of neither.
 const (
 	SnapshotPrefix = "sn-"
 	SandboxPrefix  = "sb-"
@@ -103,15 +102,7 @@ type NewSnapshot struct {
 }
 
 // Validate returns an *Error that names the first field at fault.
-func (s *NewSnapshot) Validate() error {
-	switch {
-	case s.Name == "":
-		return nil
-	case strings.HasPrefix(s.Name, SnapshotPrefix), strings.HasPrefix(s.Name, SandboxPrefix):
-		return Invalidf("name", "%.80q looks like an id; start it otherwise", s.Name)
-	}
-	return validateName("name", s.Name)
-}
+func (s *NewSnapshot) Validate() error { return validateAlias(s.Name) }
 
 // MaxForks bounds the children of one request.
 const MaxForks = 250

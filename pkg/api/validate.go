@@ -32,7 +32,7 @@ const MaxPids = 4 << 20
 // Validate returns an *Error that names the first field at fault.
 func (s *Spawn) Validate() error {
 	return firstError(
-		s.validateJob(), s.validateGit(), s.validateHostPaths(), s.validatePlacement(),
+		validateAlias(s.Name), s.validateJob(), s.validateGit(), s.validateHostPaths(), s.validatePlacement(),
 		s.validateResources(), validateEnv(s.Env), validateLabels(s.Label), validateVolumes(s.Volume), validateSecrets(s.Secret),
 		ValidateHeaders(s.Header), validateNotes(s.Note), s.validateUpkeep(), validateCopies(s.Copy), ValidateHomeFiles(s.HomeFiles),
 	)

@@ -28,6 +28,12 @@ type EventOptions struct {
 
 // Events calls handle with each selected fact, once and in the log's order.
 func (c *Client) Events(ctx context.Context, options EventOptions, handle func(api.Event) error) error {
+	if options.Sandbox != "" && options.Team == "" {
+		// The subject may also be a run, or a sandbox that only the log still has.
+		if id, err := c.Resolve(ctx, options.Sandbox); err == nil {
+			options.Sandbox = id
+		}
+	}
 	query := url.Values{
 		"team": {options.Team}, "sandbox": {options.Sandbox}, "since": {options.Since}, "after": {options.After},
 		"follow": {strconv.FormatBool(options.Follow)}, "type": options.Types,

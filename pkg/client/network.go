@@ -38,6 +38,10 @@ type Forwarding struct {
 
 // Forward serves until ctx or the sandbox ends.
 func (c *Client) Forward(ctx context.Context, id string, forwarding Forwarding) error {
+	id, err := c.Resolve(ctx, id)
+	if err != nil {
+		return err
+	}
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", forwarding.Listen)
 	if err != nil {
 		return err

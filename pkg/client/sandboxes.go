@@ -70,7 +70,22 @@ func (c *Client) Wait(ctx context.Context, id string) (api.Sandbox, error) {
 	return c.get(ctx, id, "ended")
 }
 
-func (c *Client) get(ctx context.Context, id, wait string) (api.Sandbox, error) {
+// Resolve returns the id that a name or a prefix stands for now. Every call takes those too, but a name
+// can pass to a new sandbox, so whatever makes several calls about one sandbox resolves it first.
+func (c *Client) Resolve(ctx context.Context, ref string) (id string, err error) {
+	if api.IsSandboxID(ref) {
+		return ref, nil
+	}
+	sandbox, err := c.Get(ctx, ref)
+	return sandbox.ID, err
+}
+
+func (c *Client) get(ctx context.Context, id, wait string) (sandbox api.Sandbox, err error) {
+	if wait != "none" {
+		if id, err = c.Resolve(ctx, id); err != nil {
+			return sandbox, err
+		}
+	}
 	return fetch[api.Sandbox](ctx, c, call{method: http.MethodGet, path: sandboxPath(id), query: url.Values{"wait": {wait}}})
 }
 
@@ -101,6 +116,10 @@ type StopOptions struct {
 
 // Stop ends a sandbox and waits until its work is saved. Stopping one that has ended is no error.
 func (c *Client) Stop(ctx context.Context, id string, options StopOptions) (api.Sandbox, error) {
+	id, err := c.Resolve(ctx, id)
+	if err != nil {
+		return api.Sandbox{}, err
+	}
 	query := url.Values{}
 	if options.Grace != nil {
 		query.Set("grace", options.Grace.String())

@@ -3,6 +3,7 @@ package client
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"io"
 	"net/http"
 	"net/url"
@@ -98,15 +99,19 @@ func (c *Client) RestoreAs(ctx context.Context, id string, request api.Restore) 
 }
 
 // Compare is CompareSnapshots for any two of snapshots and sandboxes. It takes a passing snapshot of
-// a sandbox that has not ended.
+// a sandbox that has not ended. A snapshot's name comes before a sandbox's.
 func (c *Client) Compare(ctx context.Context, team, from, to string, patch io.Writer) error {
 	sides := []string{from, to}
 	for index, side := range sides {
-		if !strings.HasPrefix(side, "sb-") {
-			continue
+		if !strings.HasPrefix(side, api.SandboxPrefix) {
+			if _, err := c.Snapshot(ctx, team, side); !api.HasCode(err, api.CodeNotFound) || strings.HasPrefix(side, api.SnapshotPrefix) {
+				continue
+			}
 		}
 		sandbox, err := c.WaitRunning(ctx, side)
-		if err != nil {
+		if api.HasCode(err, api.CodeNotFound) && !strings.HasPrefix(side, api.SandboxPrefix) {
+			return fmt.Errorf("there is no snapshot %.80q, and %w", side, err)
+		} else if err != nil {
 			return err
 		}
 		if sides[index] = sandbox.Snapshot; sandbox.State.Ended() && sandbox.Snapshot == "" {
@@ -114,7 +119,7 @@ func (c *Client) Compare(ctx context.Context, team, from, to string, patch io.Wr
 		} else if sandbox.State.Ended() {
 			continue
 		}
-		passing, err := c.CreateSnapshotAs(ctx, side, api.NewSnapshot{FilesOnly: true})
+		passing, err := c.CreateSnapshotAs(ctx, sandbox.ID, api.NewSnapshot{FilesOnly: true})
 		if err != nil {
 			return err
 		}

@@ -72,6 +72,10 @@ const (
 // other pause. It calls report after the first round, and after each that has news. Between rounds it
 // has no request open.
 func (c *Client) Watch(ctx context.Context, id, dir, path string, options SyncOptions, report func(SyncReport) error) error {
+	id, err := c.Resolve(ctx, id)
+	if err != nil {
+		return err
+	}
 	session, err := c.openSync(ctx, id, dir, path, options)
 	if err != nil {
 		return err

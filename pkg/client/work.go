@@ -84,7 +84,7 @@ func (c *Client) Pull(ctx context.Context, id string, options PullOptions) (Pull
 		return Pulled{}, err
 	}
 	defer os.Remove(bundle.Name())
-	omissions, err := c.export(ctx, id, "work", bundle)
+	omissions, err := c.export(ctx, sandbox.ID, "work", bundle)
 	if err := errors.Join(err, bundle.Close()); err != nil {
 		return Pulled{}, err
 	}
@@ -106,7 +106,7 @@ func (c *Client) Pull(ctx context.Context, id string, options PullOptions) (Pull
 	}
 	// One that still ran may have done more since.
 	if err == nil && sandbox.Unpulled() && len(omissions.LeftOut) == 0 {
-		if _, err := c.MarkPulled(ctx, id); err != nil && !api.HasCode(err, api.CodeForbidden) {
+		if _, err := c.MarkPulled(ctx, sandbox.ID); err != nil && !api.HasCode(err, api.CodeForbidden) {
 			pulled.Notes = append(pulled.Notes, fmt.Sprintf("The work is still marked as unpulled: %v.", err))
 		}
 	}

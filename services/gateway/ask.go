@@ -79,7 +79,7 @@ func askAbout[T any](g *gateway, r *http.Request, verb events.Type[T]) (events.E
 	// The caller was checked against the path, so the body must not name another.
 	var named api.Target
 	if json.Unmarshal(body, &named) == nil && cmp.Or(named.ID, sandbox.ID) != sandbox.ID {
-		return events.Event{}, api.Invalidf("id", "differs from the sandbox in the path")
+		return events.Event{}, api.Invalidf("id", "differs from the id of the sandbox in the path; leave it out")
 	}
 	return ask(g, r, sandbox.Team, verb, sandbox.ID, body)
 }

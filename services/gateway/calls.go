@@ -82,8 +82,9 @@ func (g *gateway) logCall(r *http.Request, caller api.Caller, fact callFact, cal
 		meta.Cause.TraceParent = trace
 	}
 	// A viewer is refused before the call is routed.
-	id, _, _ := strings.Cut(strings.TrimPrefix(r.URL.Path, "/v1/sandboxes/"), "/")
+	ref, _, _ := strings.Cut(strings.TrimPrefix(r.URL.Path, sandboxesPath), "/")
 	g.view.Read(func(k known) {
+		id, _ := k.resolve(caller, "", ref)
 		if sandbox := k.Sandboxes[id]; sandbox != nil && k.shows(caller, sandbox) {
 			meta.Subject, meta.Team = sandbox.ID, sandbox.Team
 		} else if team := k.Directory.Teams[r.URL.Query().Get("team")]; fact != events.KeyringChanged && team.Name != "" && caller.Spans(team.Organisation, team.Name) {

@@ -38,7 +38,11 @@ func (g *gateway) streamEvents(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	sandbox, follow := r.URL.Query().Get("sandbox"), httpapi.Flag(r, "follow")
+	sandbox, err := g.resolve(r, r.URL.Query().Get("sandbox"))
+	if err != nil {
+		return err
+	}
+	follow := httpapi.Flag(r, "follow")
 	w.Header().Set("Content-Type", "application/x-ndjson")
 	// A reader that is cut off before its first fact needs a place to carry on from too.
 	w.Header().Set("Godel-After", start.String())

@@ -23,6 +23,7 @@ const (
 // fleetRow is what the console's lists show of a sandbox. A whole one may hold a long prompt and its output.
 type fleetRow struct {
 	ID         string            `json:"id"`
+	Name       string            `json:"name,omitempty"`
 	Team       string            `json:"team"`
 	Member     string            `json:"member"`
 	State      api.State         `json:"state"`
@@ -44,7 +45,7 @@ type fleetRow struct {
 
 func rowOf(s *api.Sandbox) fleetRow {
 	row := fleetRow{
-		ID: s.ID, Team: s.Team, Member: s.Member, State: s.State, Reason: s.Reason, Health: s.Health, Backend: s.Backend, Node: s.Node,
+		ID: s.ID, Name: s.Name, Team: s.Team, Member: s.Member, State: s.State, Reason: s.Reason, Health: s.Health, Backend: s.Backend, Node: s.Node,
 		Generation: s.Generation, Priority: s.Priority, Command: fmt.Sprintf("%.200s", strings.Join(s.Command, " ")), Branch: s.Branch,
 		Labels: s.Labels, Parent: s.Parent, Resources: s.Resources, CreatedAt: s.CreatedAt,
 	}

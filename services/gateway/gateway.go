@@ -218,7 +218,7 @@ func (g *gateway) routes() http.Handler {
 		"/v1/sandboxes/{sandbox}/processes/{rest...}":       g.passOn,
 		"/v1/sandboxes/{sandbox}/processes":                 g.passOn,
 	} {
-		mux.Handle(pattern, observed(pattern, checkingQuery(pattern, paced(pattern, g.logged(pattern, handler)))))
+		mux.Handle(pattern, observed(pattern, checkingQuery(pattern, paced(pattern, g.logged(pattern, g.resolving(handler))))))
 	}
 	return httpapi.Authenticate(mux, g.admit)
 }

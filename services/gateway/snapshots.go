@@ -136,7 +136,10 @@ func (g *gateway) listSnapshots(w http.ResponseWriter, r *http.Request) error {
 	if err := g.view.CatchUp(r.Context()); err != nil {
 		return err
 	}
-	sandbox := r.URL.Query().Get("sandbox")
+	sandbox, err := g.resolve(r, r.URL.Query().Get("sandbox"))
+	if err != nil {
+		return err
+	}
 	snapshots := read(g.view, func(k known) []api.Snapshot {
 		snapshots := []api.Snapshot{}
 		for _, snapshot := range k.Catalog.Snapshots {

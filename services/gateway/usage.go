@@ -38,7 +38,11 @@ func (g *gateway) addSpend(w http.ResponseWriter, r *http.Request) error {
 	}
 	var team string
 	if spend.Sandbox != "" && r.URL.Query().Get("team") == "" {
-		sandbox, err := g.sandbox(r, spend.Sandbox, exists)
+		id, err := g.resolve(r, spend.Sandbox)
+		if err != nil {
+			return err
+		}
+		sandbox, err := g.sandbox(r, id, exists)
 		if err != nil {
 			return err
 		}

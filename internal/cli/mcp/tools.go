@@ -22,11 +22,12 @@ const (
 type tools struct{ server *client.Client }
 
 type target struct {
-	Sandbox string `json:"sandbox" jsonschema:"the sandbox's id"`
+	Sandbox string `json:"sandbox" jsonschema:"the sandbox's id or name"`
 }
 
 type summary struct {
 	ID     string `json:"id"`
+	Name   string `json:"name,omitempty"`
 	State  string `json:"state"`
 	Reason string `json:"reason,omitempty"`
 	Branch string `json:"branch,omitempty"`
@@ -34,7 +35,7 @@ type summary struct {
 }
 
 func summarise(sandbox api.Sandbox) summary {
-	return summary{sandbox.ID, string(sandbox.State), string(sandbox.Reason), sandbox.Branch, sandbox.Parent}
+	return summary{sandbox.ID, sandbox.Name, string(sandbox.State), string(sandbox.Reason), sandbox.Branch, sandbox.Parent}
 }
 
 type summaries struct {
@@ -55,6 +56,7 @@ func secondsOr(seconds int, otherwise time.Duration) api.Duration {
 }
 
 type spawnInput struct {
+	Name     string            `json:"name,omitempty" jsonschema:"lower-case letters, digits and dashes that then stand for its id"`
 	Repo     string            `json:"repo,omitempty" jsonschema:"a git URL or an absolute path to check out as /workspace"`
 	Ref      string            `json:"ref,omitempty" jsonschema:"the branch, tag or commit to start from"`
 	Template string            `json:"template,omitempty" jsonschema:"one of the team's templates"`
@@ -66,7 +68,7 @@ type spawnInput struct {
 
 func (t tools) spawn(ctx context.Context, in spawnInput) (summary, error) {
 	sandbox, err := t.server.Spawn(ctx, api.Spawn{
-		Repo: in.Repo, Ref: in.Ref, Template: in.Template, From: in.From, Allow: in.Allow, Env: in.Env, TTL: secondsOr(in.TTL, defaultTTL), NoQueue: true,
+		Name: in.Name, Repo: in.Repo, Ref: in.Ref, Template: in.Template, From: in.From, Allow: in.Allow, Env: in.Env, TTL: secondsOr(in.TTL, defaultTTL), NoQueue: true,
 	}, client.SpawnOptions{})
 	return summarise(sandbox), err
 }

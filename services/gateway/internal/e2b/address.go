@@ -21,7 +21,7 @@ func bareID(native string) string { return strings.ReplaceAll(native, "-", "") }
 func nativeID(public string) string {
 	bare, _, _ := strings.Cut(public, secretMark)
 	digits, found := strings.CutPrefix(bare, "sb")
-	if !found || digits == "" || strings.Trim(digits, "0123456789abcdef") != "" {
+	if !found || !api.IsSandboxID(api.SandboxPrefix+digits) {
 		return ""
 	}
 	return api.SandboxPrefix + digits

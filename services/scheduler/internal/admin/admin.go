@@ -15,6 +15,8 @@ type Handler struct {
 	*decision.Decision
 	Directory *tenancy.Directory
 	Cluster   *placement.Cluster
+	// FindSandbox takes an id, a prefix of one, or a name.
+	FindSandbox func(request decision.Request, ref string) (*api.Sandbox, error)
 }
 
 // Handle decides on a request whose caller has been authorised.

@@ -15,10 +15,11 @@ func (h Handler) recordUsage(request decision.Request) error {
 		return err
 	}
 	if spent.Sandbox = cmp.Or(spent.Sandbox, request.Event.Subject); spent.Sandbox != "" {
-		sandbox := h.Cluster.Sandbox(spent.Sandbox)
-		if err := request.CheckVisible(spent.Sandbox, sandbox); err != nil {
+		sandbox, err := h.FindSandbox(request, spent.Sandbox)
+		if err != nil {
 			return err
 		}
+		spent.Sandbox = sandbox.ID
 		labels := decision.Merged(sandbox.Labels, spent.Label)
 		spent.Organisation, spent.Member, spent.Backend, spent.Label = sandbox.Organisation, sandbox.Member, sandbox.Backend, labels
 	}

@@ -20,6 +20,9 @@ func (s *step) spawn(request decision.Request) (outcome, error) {
 	if err := request.Decode(&spawn); err != nil {
 		return outcome{}, err
 	}
+	if err := s.checkName(request, spawn.Name); err != nil {
+		return outcome{}, err
+	}
 	askedIsolation := spawn.Isolation
 	access, err := applyTeamLimits(request, &spawn)
 	if err != nil {
@@ -64,7 +67,7 @@ func (s *step) admit(request decision.Request, index int, spawn api.Spawn, acces
 	team := request.Settings
 	provision.Host = request.HasHost()
 	sandbox := &placement.Workload{Request: &spawn, Provision: provision, Attempts: attempts, View: api.Sandbox{
-		ID: id, Organisation: team.Organisation, Team: team.Name, Member: request.Actor.Member, State: api.Queued, Generation: 1,
+		ID: id, Name: spawn.Name, Organisation: team.Organisation, Team: team.Name, Member: request.Actor.Member, State: api.Queued, Generation: 1,
 		Backend: spawn.Backend, Isolation: spawn.Isolation, Priority: spawn.Priority, Labels: spawn.Label,
 		Repo: spawn.Repo, Ref: spawn.Ref, Branch: spawn.Branch, Resources: spawn.Resources, CreatedAt: s.now,
 		Template: spawn.Template, Volumes: spawn.Volume, From: spawn.From, Allow: spawn.Allow, Secrets: spawn.Secret,
@@ -106,9 +109,9 @@ func (s *step) initialReason(sandbox *placement.Workload) api.Reason {
 // newID names the sandbox of a request, or the fork with that index.
 func (s *step) newID(request decision.Request, index int) string {
 	// Twelve hex digits are easy to type, and a clash is only a reason to draw again.
-	id := api.SandboxPrefix + eventwire.DeriveID(request.Team, request.Event.Source, request.Event.ID, s.now.UnixNano(), index)[:12]
+	id := api.SandboxPrefix + eventwire.DeriveID(request.Team, request.Event.Source, request.Event.ID, s.now.UnixNano(), index)[:api.SandboxDigits]
 	for s.Sandboxes[id] != nil {
-		id = api.SandboxPrefix + eventwire.DeriveID(id)[:12]
+		id = api.SandboxPrefix + eventwire.DeriveID(id)[:api.SandboxDigits]
 	}
 	return id
 }
@@ -144,10 +147,8 @@ func applyTeamLimits(request decision.Request, spawn *api.Spawn) (*api.RepoAcces
 func (s *step) resolveSources(request decision.Request, spawn *api.Spawn) (provision events.Provision, err error) {
 	switch stored := s.Catalog.Of(request.Team); {
 	case spawn.From != "":
-		if strings.HasPrefix(spawn.From, api.SandboxPrefix) {
-			if spawn.From, err = s.lastSnapshotOf(request, spawn.From); err != nil {
-				return provision, err
-			}
+		if spawn.From, err = s.resolveFrom(request, spawn.From); err != nil {
+			return provision, err
 		}
 		snapshot, err := s.readySnapshot(request, "from", spawn.From)
 		if err != nil {

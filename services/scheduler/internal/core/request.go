@@ -191,10 +191,11 @@ func (s *step) findSandbox(request decision.Request, id string) (*Sandbox, error
 	if id = cmp.Or(id, request.Event.Subject); id == "" {
 		return nil, api.Invalidf("id", "name the sandbox in data.id or in the event's subject")
 	}
-	if err := request.CheckVisible(id, s.viewOf(id)); err != nil {
+	view, err := s.findView(request, id)
+	if err != nil {
 		return nil, err
 	}
-	return s.Sandboxes[id], nil
+	return s.Sandboxes[view.ID], nil
 }
 
 // findLive is findSandbox for one that must be running or paused.

@@ -40,7 +40,7 @@ func emit[T any](s *step, kind events.Type[T], meta events.Meta, data T) {
 }
 
 func (s *step) admin() admin.Handler {
-	return admin.Handler{Decision: s.out, Directory: s.Directory, Cluster: s.cluster}
+	return admin.Handler{Decision: s.out, Directory: s.Directory, Cluster: s.cluster, FindSandbox: s.findView}
 }
 
 func (s *step) runs() runs.Handler {

@@ -23,7 +23,10 @@ func (s *Sandbox) awaitsFiles() bool {
 
 // isKept reports whether an ended sandbox has something that a request or an expiry may yet be about.
 func (s *Sandbox) isKept() bool {
-	return s.View.Unsaved() || (s.View.Work.IsWorthKeeping() && !s.View.Work.Removed) || catalog.BlobBytes(&s.View) > 0
+	view := &s.View
+	isRemoved := view.Work != nil && view.Work.Removed
+	// If one with a name were forgotten early, the name would mean an older sandbox again.
+	return view.Unsaved() || ((view.Work.IsWorthKeeping() || view.Name != "") && !isRemoved) || catalog.BlobBytes(view) > 0
 }
 
 // indexEnded gives a sandbox the deadline of its work, or else has it forgotten in time.
@@ -155,7 +158,7 @@ func (s *State) branchHolder(view *api.Sandbox) *control.BranchHolder {
 
 // lastSnapshotOf returns the id of the snapshot with the files that a sandbox ended with.
 func (s *step) lastSnapshotOf(request decision.Request, id string) (string, error) {
-	if view := s.viewOf(id); view != nil && request.CheckVisible(id, view) == nil {
+	if view := s.viewOf(id); request.CanSee(view) {
 		switch {
 		case !view.State.Ended():
 			return "", api.FieldErrorf(api.CodeConflict, "from", "sandbox %s is %s; wait for its end, or fork it", id, view.State)

@@ -45,12 +45,9 @@ func (r Request) SideEffect(team string) events.Meta {
 	return meta
 }
 
-// CheckVisible treats a sandbox that the actor may not see as one that does not exist, which is nil.
-func (r Request) CheckVisible(id string, sandbox *api.Sandbox) error {
-	if sandbox == nil || sandbox.Team != r.Team || !r.Sees(sandbox.Member) {
-		return NoSandbox(id)
-	}
-	return nil
+// CanSee treats a sandbox that the actor may not see as one that does not exist, which is nil.
+func (r Request) CanSee(sandbox *api.Sandbox) bool {
+	return sandbox != nil && sandbox.Team == r.Team && r.Sees(sandbox.Member)
 }
 
 // NoSandbox is the error about a sandbox that does not exist.

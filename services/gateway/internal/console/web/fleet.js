@@ -12,7 +12,7 @@ const groups = {
 };
 
 const searchable = (row) =>
-  (row.searchable ??= [row.id, row.team, row.member, row.state, row.reason, row.backend, row.node, row.branch, row.command, ...Object.entries(row.labels ?? {}).map((pair) => pair.join("="))]
+  (row.searchable ??= [row.id, row.name, row.team, row.member, row.state, row.reason, row.backend, row.node, row.branch, row.command, ...Object.entries(row.labels ?? {}).map((pair) => pair.join("="))]
     .join(" ").toLowerCase());
 
 const columns = [["Sandbox", "id"], ["State", "state"], ["Work"], ["Owner", "owner"], ["Backend", "short"], ["Limits", "limits"], ["Age", "short figure"]];
@@ -49,7 +49,7 @@ export function Fleet({ fleet, rows, team, filter, setFilter }) {
     </div>
     <div class="card">
       <div class="bar">
-        <input type="search" data-key="/" aria-label="Search the fleet" placeholder="Search by id, label, branch, command or owner"
+        <input type="search" data-key="/" aria-label="Search the fleet" placeholder="Search by id, name, label, branch, command or owner"
           value=${filter.text} onInput=${(event) => setFilter({ ...filter, text: event.target.value })} />
         <kbd>/</kbd>
       </div>

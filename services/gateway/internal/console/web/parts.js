@@ -29,6 +29,7 @@ export const Labels = ({ labels = {} }) =>
 
 // Work is what a row of the fleet is there to do. A default branch would only repeat its id.
 export const Work = ({ row }) => html`
+  ${row.name && html`<strong>${row.name} </strong>`}
   ${row.branch && row.branch !== `godel/${row.id}` && html`<bdi class="branch">${plain(row.branch)}</bdi>`}
   <${Labels} labels=${row.labels} />
   ${row.command && html`<bdi class="mono dim" title=${row.command}>${plain(row.command)}</bdi>`}`;

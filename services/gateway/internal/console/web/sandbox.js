@@ -17,6 +17,7 @@ function facts(s) {
   return [
     ["Owner", `${s.team} · ${s.member}`],
     ["Backend", [s.backend, s.isolation && `${s.isolation} isolation`].filter(Boolean).join(" · ")],
+    ["Name", s.name],
     ["Limits", cpu && `${cpu} CPU · ${size(memory ?? 0)} · ${size(disk ?? 0)} disk`],
     ["Created", moment(s.created_at)],
     [hasEnded(s) ? "Ran for" : "Up for", s.started_at && span((s.ended_at ? Date.parse(s.ended_at) : now()) - Date.parse(s.started_at))],
