@@ -46,6 +46,11 @@ func SplitVolume(entry string) (name, inside string, readOnly bool) {
 	return name, path.Clean(inside), readOnly
 }
 
+// IsHostPath reports whether what stands for a volume's name is a path, as Docker's -v would take it.
+func IsHostPath(name string) bool {
+	return strings.Contains(name, "/") || strings.HasPrefix(name, ".") || strings.HasPrefix(name, "~")
+}
+
 func validateVolumes(entries []string) error {
 	if len(entries) > MaxMounts {
 		return Invalidf("volume", "at most %d volumes", MaxMounts)
@@ -55,6 +60,9 @@ func validateVolumes(entries []string) error {
 		name, inside, _ := SplitVolume(entry)
 		if err := validateLine("volume", entry, MaxPathSize); err != nil {
 			return err
+		}
+		if IsHostPath(name) {
+			return Invalidf("volume", "%.80q is a path on the host, not a volume's name; --mount shows one read-only", name)
 		}
 		if !IsName(name) || !path.IsAbs(inside) || strings.Contains(inside, ":") {
 			return Invalidf("volume", "%.80q must be NAME:/path/inside, with :ro at the end for read-only", entry)

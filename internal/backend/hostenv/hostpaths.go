@@ -18,17 +18,7 @@ type Host struct{ driver.Settings }
 // Hidden are Godel's own folders and the user's home, with links resolved.
 func (h Host) Hidden() []string {
 	home, _ := os.UserHomeDir()
-	return resolveAll(append([]string{home, h.Dir}, h.Private...))
-}
-
-func resolveAll(paths []string) []string {
-	var resolved []string
-	for _, path := range paths {
-		if found, err := filepath.EvalSymlinks(path); err == nil && filepath.IsAbs(found) {
-			resolved = append(resolved, found)
-		}
-	}
-	return resolved
+	return hosttool.ResolveAll(append([]string{home, h.Dir}, h.Private...))
 }
 
 // Extras is what a request's mounts and tools add to the template.
@@ -62,14 +52,9 @@ func (h Host) Extras(workspace driver.Workspace, image bool, shown []string) (Ex
 }
 
 func (h Host) addMount(extras *Extras, field, host, inside string) error {
-	source, err := filepath.EvalSymlinks(host)
+	source, err := hosttool.ResolveOutside(field, host, append([]string{h.Dir}, h.Private...))
 	if err != nil {
-		return api.Invalidf(field, "%v", err)
-	}
-	for _, state := range resolveAll(append([]string{h.Dir}, h.Private...)) {
-		if hosttool.Within(state, source) || hosttool.Within(source, state) {
-			return api.FieldErrorf(api.CodeForbidden, field, "%s would show Godel's own state in %s; name a narrower path", host, state)
-		}
+		return err
 	}
 	for _, reserved := range reservedTargets {
 		if hosttool.Within(inside, reserved) || hosttool.Within(reserved, inside) {
@@ -94,7 +79,7 @@ func (h Host) addTools(extras *Extras, tools []string, image bool, shown []strin
 		if err != nil && (len(programs) == 0 || !listedElsewhere(hosttool.Interpreter(programs[len(programs)-1]))) {
 			return api.Invalidf("tool", "%v", err)
 		}
-		if image && slices.ContainsFunc(resolveAll(programs[:1]), inTemplate) {
+		if image && slices.ContainsFunc(hosttool.ResolveAll(programs[:1]), inTemplate) {
 			return api.Invalidf("tool", "%s is part of the host's system, which an image replaces; install it in the template", tool)
 		}
 		for index, program := range programs {

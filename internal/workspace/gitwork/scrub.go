@@ -21,7 +21,7 @@ type newCommit struct {
 // substitutes maps a version of a path to what takes its place.
 type substitutes map[git.Entry]git.Entry
 
-// scrub rewrites the new commits without what must not leave the sandbox: the user's own changes,
+// scrub rewrites the new commits without what must not leave the sandbox: the user's own changes and copies,
 // files whose filter has not run, and what would make a pull refuse everything. Usually there is none.
 func (r *repository) scrub(ctx context.Context) error {
 	if !r.changed() {
@@ -87,10 +87,13 @@ func (r *repository) findSubstitutes(ctx context.Context) (substitutes, error) {
 	if err != nil {
 		return nil, err
 	}
+	withheld, err := r.findCopied(ctx)
+	if err != nil {
+		return nil, err
+	}
 	var filtered []git.Entry
-	withheld := map[git.Entry]string{}
 	for _, version := range r.versions {
-		if version.Mode == "" {
+		if version.Mode == "" || withheld[version] != "" {
 			continue
 		}
 		if why, err := r.whyRefused(ctx, version); err != nil {
@@ -121,8 +124,10 @@ func (r *repository) findSubstitutes(ctx context.Context) (substitutes, error) {
 	}
 	for _, version := range affected {
 		if _, isUsers := replace[version]; withheld[version] != "" && !isUsers {
-			replace[version] = original[version.Path]
-			r.leaveOut(version.Path, withheld[version])
+			// A copy that the agent has not changed is no loss.
+			if replace[version] = original[version.Path]; !r.Copied.isUnchanged(version) && version != original[version.Path] {
+				r.leaveOut(version.Path, withheld[version])
+			}
 		}
 	}
 	return replace, nil

@@ -87,6 +87,7 @@ func (w *workTree) stageFiles(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
+	untracked = slices.DeleteFunc(untracked, w.repo.Copied.Holds)
 	if err := w.add(ctx, slices.Concat(tracked.files, untracked)); err != nil {
 		return "", err
 	}

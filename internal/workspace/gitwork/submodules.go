@@ -34,6 +34,7 @@ func (w *workTree) readSubmodules(ctx context.Context, gitlinks []git.Entry, sco
 	for _, link := range gitlinks {
 		sub := w.repo.reader
 		sub.dir, sub.Base, sub.users = filepath.Join(w.layout.WorkTree, link.Path), bases[link.Path], w.users.inside(link.Path)
+		sub.Copied = sub.Copied.inside(link.Path)
 		var touched bool
 		if sub.Written, touched = scope.inside(link.Path); !touched {
 			continue

@@ -50,6 +50,8 @@ type Request struct {
 	Written []string
 	// Uncommitted says that the sandbox began with the user's uncommitted changes, which UncommittedList describes.
 	Uncommitted bool
+	// Copied is what came from the user's machine beside the repository.
+	Copied Copied
 	// Strict makes an error of what a new guest could mend: a file that cannot be read, or a lack of git-lfs.
 	Strict bool
 	// Rescue is for that guest. It has eased limits, so it runs none of the agent's filters.
@@ -75,11 +77,14 @@ func (r Request) Args() []string {
 	for _, path := range r.Written {
 		args = append(args, "--written="+path)
 	}
+	for path, id := range r.Copied {
+		args = append(args, "--copied="+id+":"+path)
+	}
 	return args
 }
 
 func parseRequest(args []string) (Request, error) {
-	var request Request
+	request := Request{Copied: Copied{}}
 	switches := request.switches()
 	for _, arg := range args {
 		switch name, value, _ := strings.Cut(arg, "="); {
@@ -89,6 +94,9 @@ func parseRequest(args []string) (Request, error) {
 			request.Store = value
 		case name == "--written":
 			request.Written = append(request.Written, value)
+		case name == "--copied":
+			id, path, _ := strings.Cut(value, ":")
+			request.Copied[path] = id
 		case switches[arg] != nil:
 			*switches[arg] = true
 		default:
@@ -114,7 +122,7 @@ type Summary struct {
 func Tool(args []string, stdout, stderr io.Writer) int {
 	request, err := parseRequest(args)
 	if err != nil {
-		fmt.Fprintf(stderr, "%v\nusage: work [--base=COMMIT] [--store=DIR] [--written=PATH]… [--bundle] [--patch] [--uncommitted] [--strict] [--rescue] [--disposable]\n", err)
+		fmt.Fprintf(stderr, "%v\nusage: work [--base=COMMIT] [--store=DIR] [--written=PATH]… [--copied=[ID]:PATH]… [--bundle] [--patch] [--uncommitted] [--strict] [--rescue] [--disposable]\n", err)
 		return 2
 	}
 	// Catching these lets the temporary files be removed.

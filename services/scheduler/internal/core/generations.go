@@ -43,6 +43,8 @@ func (s *step) nextFromSnapshot(sandbox *Sandbox, snapshot string, origin Origin
 	spawn, view := next.Request, &next.View
 	startFrom(spawn, snapshot, origin.Request)
 	spawn.FilesOnly, next.Provision.OrFiles, next.Provision.NewBranch = filesOnly, false, false
+	// The snapshot has these files, as the sandbox has left them.
+	spawn.Copy, spawn.HomeFiles = nil, nil
 	next.Provision.Snapshot, next.Provision.Image = snapshot, origin.Image
 	view.From, view.Template, view.Repo, view.Ref = snapshot, spawn.Template, spawn.Repo, spawn.Ref
 	return next
