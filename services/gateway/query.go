@@ -70,6 +70,7 @@ var parameters = map[string][]string{
 	"POST" + ofSandbox + "/processes": {"stream"},
 	"GET" + ofSandbox + "/processes":  {"values"},
 	"GET" + ofProcess + "/output":     {"offset", "stream"},
+	"GET" + ofProcess + "/terminal":   {"offset"},
 	"POST" + ofProcess + "/stdin":     {"close"},
 
 	"GET" + ofSandbox + "/file":     {"path"},
