@@ -72,6 +72,7 @@ func (s *sandbox) rebuildRecord(ctx context.Context) {
 	}
 	draft := start.draft
 	draft.Instance, draft.Commit, draft.Key = s.Recover.Instance, s.Recover.Commit, []byte(rand.Text())
+	draft.Copied = requestedCopies(&s.Request, draft.Copied)
 	if draft.Uncommitted = draft.Uncommitted || s.Request.WorkTree; draft.Commit != "" && s.isConfined() {
 		draft.Store = driver.StoreMount
 	}

@@ -31,7 +31,7 @@ type exporter struct {
 
 func (e *exporter) request() gitwork.Request {
 	stored := e.record.get()
-	return gitwork.Request{Base: stored.Commit, Store: stored.Store, Uncommitted: stored.Uncommitted}
+	return gitwork.Request{Base: stored.Commit, Store: stored.Store, Uncommitted: stored.Uncommitted, Copied: stored.Copied}
 }
 
 // exportLive writes the work of a sandbox that goes on running.

@@ -24,6 +24,8 @@ type lineage struct {
 	CheckoutLayers int    `json:"checkout_layers,omitempty"`
 	// Uncommitted says that the workspace began with the caller's changes, which are no part of the work.
 	Uncommitted bool `json:"uncommitted,omitempty"`
+	// Copied has the paths in the workspace that came with --copy, as gitwork.Copied does.
+	Copied map[string]string `json:"copied,omitempty"`
 	// Image is nil if the root is the host template's.
 	Image *image `json:"image,omitempty"`
 }

@@ -49,6 +49,8 @@ type record struct {
 	CheckoutLayers int      `json:"checkout_layers,omitempty"`
 	Image          *image   `json:"image,omitempty"`
 	Layers         []string `json:"layers,omitempty"`
+	// Copied is as in a lineage.
+	Copied map[string]string `json:"copied,omitempty"`
 	// Policy is set once it differs from the order's.
 	Policy  *control.Policy `json:"policy,omitempty"`
 	Secrets []givenSecret   `json:"secrets,omitempty"`

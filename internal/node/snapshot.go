@@ -192,7 +192,7 @@ func (s *snapshotter) store(ctx context.Context, order control.Capture, hold fun
 	if err != nil {
 		return content, err
 	}
-	own := lineage{stored.Commit, stored.Checkout, stored.CheckoutLayers, stored.Uncommitted, stored.Image}
+	own := lineage{stored.Commit, stored.Checkout, stored.CheckoutLayers, stored.Uncommitted, stored.Copied, stored.Image}
 	capture := snapstore.Capture{
 		Team: s.spec.Team, ID: order.Snapshot, Source: stored.Instance, Room: order.Room, Hold: hold,
 		Notes: own.notes(),

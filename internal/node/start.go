@@ -91,7 +91,7 @@ func (s *starter) fetchOrigin(ctx context.Context) error {
 		return err
 	}
 	from.placeHome(s.spec)
-	s.draft.Image = from.Image
+	s.draft.Image, s.draft.Copied = from.Image, from.Copied
 	if request.From != "" {
 		s.draft.Commit, s.draft.Checkout, s.draft.CheckoutLayers = from.Commit, from.Checkout, from.CheckoutLayers
 		s.draft.Uncommitted = from.Uncommitted
@@ -258,6 +258,9 @@ func (s *starter) claimGuest(ctx context.Context, guest *guestclient.Client, bin
 // commit ends by writing the record. From then on a restarted node adopts the instance.
 func (s *starter) commit(ctx context.Context, claimed *instance) error {
 	if err := s.copyUncommitted(ctx, claimed.guest); err != nil {
+		return err
+	}
+	if err := s.copyIn(ctx, claimed.guest); err != nil {
 		return err
 	}
 	if s.Provision.NewBranch {

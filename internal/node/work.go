@@ -44,9 +44,11 @@ func (e *exporter) foresee(ctx context.Context, snapshot string) *api.Work {
 	if known && len(written) == 0 {
 		return &api.Work{Commit: e.record.get().Commit}
 	}
+	copied := gitwork.Copied(e.record.get().Copied)
 	return &api.Work{Pending: true, Changed: !known || slices.ContainsFunc(written, func(file snapstore.Written) bool {
 		isUsers := e.uncommitted[file.Path] && file.Modified.Before(e.began)
-		return !isUsers && !strings.HasPrefix(file.Path, gitwork.UncommittedDir)
+		isCopy := copied.Holds(file.Path) || (len(copied) > 0 && file.Path == gitExcludes)
+		return !isUsers && !isCopy && !strings.HasPrefix(file.Path, gitwork.UncommittedDir)
 	})}
 }
 
