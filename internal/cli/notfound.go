@@ -21,6 +21,11 @@ func explainNotFound(code int, output string) {
 	if name == "" {
 		return
 	}
+	// The guest says this of a program that it did find on PATH.
+	if !strings.Contains(name, "/") && strings.Contains(output, "godel: "+name+": no such file") {
+		warn("%s needs a loader or an interpreter that the sandbox lacks, as a program for glibc does on Alpine; install it in the template", name)
+		return
+	}
 	flags, install := shellWords("--tool", name), ""
 	presets, _ := loadPresets()
 	for _, agent := range presets {

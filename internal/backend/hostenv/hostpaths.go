@@ -18,8 +18,10 @@ type Host struct{ driver.Settings }
 // Hidden are Godel's own folders and the user's home, with links resolved.
 func (h Host) Hidden() []string {
 	home, _ := os.UserHomeDir()
-	return hosttool.ResolveAll(append([]string{home, h.Dir}, h.Private...))
+	return hosttool.ResolveAll(append([]string{home}, h.state()...))
 }
+
+func (h Host) state() []string { return append([]string{h.Dir}, h.Private...) }
 
 // Extras is what a request's mounts and tools add to the template.
 type Extras struct {
@@ -52,7 +54,7 @@ func (h Host) Extras(workspace driver.Workspace, image bool, shown []string) (Ex
 }
 
 func (h Host) addMount(extras *Extras, field, host, inside string) error {
-	source, err := hosttool.ResolveOutside(field, host, append([]string{h.Dir}, h.Private...))
+	source, err := hosttool.ResolveOutside(field, host, h.state())
 	if err != nil {
 		return err
 	}
@@ -74,19 +76,20 @@ func (h Host) addTools(extras *Extras, tools []string, image bool, shown []strin
 	listedElsewhere := func(program string) bool {
 		return slices.ContainsFunc(tools, func(listed string) bool { return listed != program && filepath.Base(listed) == filepath.Base(program) })
 	}
+	var ofSystem, interpreters []string
 	for _, tool := range tools {
 		programs, err := hosttool.Locate(tool)
 		if err != nil && (len(programs) == 0 || !listedElsewhere(hosttool.Interpreter(programs[len(programs)-1]))) {
 			return api.Invalidf("tool", "%v", err)
 		}
-		if image && slices.ContainsFunc(hosttool.ResolveAll(programs[:1]), inTemplate) {
-			return api.Invalidf("tool", "%s is part of the host's system, which an image replaces; install it in the template", tool)
-		}
 		for index, program := range programs {
+			interpreters = append(interpreters, filepath.Base(hosttool.Interpreter(program)))
 			if index > 0 && listedElsewhere(program) {
 				continue
 			}
-			if err := extras.Tools.Add(program, hidden); err != nil {
+			if image && slices.ContainsFunc(hosttool.ResolveAll([]string{program}), inTemplate) {
+				ofSystem = append(ofSystem, program)
+			} else if err := extras.Tools.Add(program, hidden); err != nil {
 				return api.Invalidf("tool", "%v", err)
 			}
 		}
@@ -99,11 +102,12 @@ func (h Host) addTools(extras *Extras, tools []string, image bool, shown []strin
 		}
 	}
 	for _, link := range slices.Sorted(maps.Keys(extras.Tools.Links)) {
-		if !inTemplate(link) {
+		// An image lacks the host's links too, such as one in /usr/local/bin that leads to /opt.
+		if image || !inTemplate(link) {
 			extras.Mounts = append(extras.Mounts, jail.Mount{Target: link, Link: extras.Tools.Links[link]})
 		}
 	}
 	// The template's own folders keep their place on PATH, behind the tools'.
 	extras.Tools.SearchPath = slices.DeleteFunc(extras.Tools.SearchPath, func(dir string) bool { return slices.Contains(standardPath, dir) })
-	return nil
+	return h.addSystemTools(extras, ofSystem, interpreters)
 }

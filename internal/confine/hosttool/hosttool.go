@@ -118,9 +118,8 @@ func (n *Needs) Add(program string, private []string) error {
 
 // installation is the folder that a program was installed as a part of, or "" if it stands alone.
 func (n *Needs) installation(program string) string {
-	const packages = "/node_modules/"
-	if before, _, found := strings.Cut(program, packages); found {
-		return filepath.Clean(before + packages)
+	if packages := NodeModules(program); packages != "" {
+		return packages
 	}
 	dir := filepath.Dir(program)
 	prefix := filepath.Dir(dir)
@@ -138,6 +137,15 @@ func (n *Needs) installation(program string) string {
 		if _, err := os.Stat(filepath.Join(prefix, sign)); err == nil {
 			return prefix
 		}
+	}
+	return ""
+}
+
+// NodeModules is the outermost folder of npm's packages that a path lies in, or "".
+func NodeModules(path string) string {
+	const packages = "/node_modules"
+	if before, _, found := strings.Cut(path, packages+"/"); found {
+		return before + packages
 	}
 	return ""
 }
