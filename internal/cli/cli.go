@@ -181,15 +181,17 @@ func flagsAfterFirst(command *cobra.Command, least int) {
 	}
 }
 
-// completeSandboxes completes the first most arguments, or all for -1, with ids.
+// completeSandboxes completes the first most arguments, or all for -1, with names and ids.
 func completeSandboxes(most int, ended bool) cobra.CompletionFunc {
 	return func(cmd *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
 		var ids []cobra.Completion
 		if server, err := client.FromEnvironment(); err == nil && (most < 0 || len(args) < most) {
 			sandboxes, _ := server.List(cmd.Context(), api.Selector{All: ended})
 			for _, sandbox := range sandboxes {
-				if strings.HasPrefix(sandbox.ID, typed) {
-					ids = append(ids, cobra.CompletionWithDesc(sandbox.ID, plain(string(sandbox.State)+" "+sandbox.Branch)))
+				for _, word := range []string{sandbox.Name, sandbox.ID} {
+					if word != "" && strings.HasPrefix(word, typed) {
+						ids = append(ids, cobra.CompletionWithDesc(word, plain(string(sandbox.State)+" "+sandbox.Branch)))
+					}
 				}
 			}
 		}

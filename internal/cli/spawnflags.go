@@ -19,8 +19,12 @@ import (
 
 // spawnFlags are the flags that run, spawn and adopt share.
 type spawnFlags struct {
-	request api.Spawn
-	options client.SpawnOptions
+	request  api.Spawn
+	options  client.SpawnOptions
+	preset   string
+	envFiles []string
+	// defaultCommand, if set, is asked when nothing else names a command.
+	defaultCommand func() ([]string, error)
 }
 
 func addSpawnFlags(command *cobra.Command) *spawnFlags {
@@ -30,6 +34,7 @@ func addSpawnFlags(command *cobra.Command) *spawnFlags {
 	// What follows the program's name is the program's.
 	flags.SetInterspersed(false)
 	flags.StringVar(&request.Name, "name", "", "a `name` that works wherever its id does")
+	flags.StringVar(&f.preset, "preset", "", "set it up for the coding agent with this `name`; see 'godel preset ls'")
 	flags.StringVar(&request.Repo, "repo", "", "check out this `path or URL` as /workspace")
 	flags.StringVar(&request.Ref, "ref", "", "the branch, tag or commit to start from (default: the files on disk, or HEAD of a URL)")
 	flags.StringVar(&request.Branch, "branch", "", "the sandbox's own branch (default godel/ID)")
@@ -43,6 +48,7 @@ func addSpawnFlags(command *cobra.Command) *spawnFlags {
 	flags.StringArrayVar(&request.Copy, "copy", nil, "copy in a host `PATH[:INSIDE]`, such as a file that git ignores")
 	flags.StringArrayVarP(&request.Volume, "volume", "v", nil, "show the team's volume `NAME:INSIDE[:ro]`")
 	envFlag(flags, &request.Env)
+	flags.StringArrayVar(&f.envFiles, "env-file", nil, "set the variables in this .env `file`; -e wins")
 	labelFlag(flags, &request.Label)
 	resourceFlags(flags, &request.Resources)
 	flags.Var(durationValue(&request.TTL), "ttl", "stop the sandbox after this long")
@@ -65,6 +71,7 @@ func addSpawnFlags(command *cobra.Command) *spawnFlags {
 	flags.StringVar(&f.options.Key, "key", "", "an idempotency key: a repeat within 24 hours gets the first sandbox")
 	levels := []string{string(api.IsolationNone), string(api.IsolationProcess), string(api.IsolationVM)}
 	_ = command.RegisterFlagCompletionFunc("isolation", cobra.FixedCompletions(levels, cobra.ShellCompDirectiveNoFileComp))
+	_ = command.RegisterFlagCompletionFunc("preset", completePresets)
 	return &f
 }
 
@@ -78,9 +85,30 @@ func (f *spawnFlags) spawn(ctx context.Context, server *client.Client, command [
 	if request.Repo, err = absoluteRepo(request.Repo); err != nil {
 		return api.Sandbox{}, err
 	}
+	if err := checkVolumes(request.Volume, request.Repo); err != nil {
+		return api.Sandbox{}, err
+	}
+	fromFiles, err := readEnvFiles(f.envFiles)
+	if err != nil {
+		return api.Sandbox{}, err
+	}
+	request.Env = withDefaults(request.Env, fromFiles)
+	if request.Copy, err = absoluteCopies(request.Copy, request.Repo); err != nil {
+		return api.Sandbox{}, err
+	}
+	if f.preset != "" {
+		if err := applyPreset(ctx, server, f.options.Team, f.preset, &request); err != nil {
+			return api.Sandbox{}, err
+		}
+	}
+	if len(request.Command) == 0 && f.defaultCommand != nil {
+		if request.Command, err = f.defaultCommand(); err != nil {
+			return api.Sandbox{}, err
+		}
+	}
 	if filepath.IsAbs(request.Repo) {
 		request.WorkTree = request.Ref == "" && !request.Dirty
-		if len(command) > 0 {
+		if len(request.Command) > 0 {
 			request.Workdir = cmp.Or(request.Workdir, subfolderOf(request.Repo))
 		}
 	}

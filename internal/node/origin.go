@@ -41,6 +41,10 @@ type image struct {
 	Workdir string            `json:"workdir,omitempty"`
 	// Reference is where a registry has it, with the digest.
 	Reference string `json:"reference,omitempty"`
+	// Shell, OnBuild and Architecture are for a Dockerfile that builds on it.
+	Shell        []string `json:"shell,omitempty"`
+	OnBuild      []string `json:"on_build,omitempty"`
+	Architecture string   `json:"architecture,omitempty"`
 }
 
 func (l lineage) notes() map[string]string {

@@ -1,4 +1,4 @@
-// Package configfile reads the YAML or JSON that `godel apply` takes, and says at which line it is wrong.
+// Package configfile reads the YAML or JSON files that users write, and says at which line one is wrong.
 package configfile
 
 import (
@@ -13,12 +13,17 @@ import (
 
 const maxSize = 4 * api.MiB
 
-// File is a configuration that knows where its parts were written.
-type File struct {
-	api.Config
+// Document knows where the parts of a file were written.
+type Document struct {
 	name string
 	// lines has the line of each path, such as teams[2].weight.
 	lines map[string]int
+}
+
+// File is a configuration for `godel apply`.
+type File struct {
+	api.Config
+	Document
 }
 
 // fault is a mistake at a line.
@@ -35,14 +40,13 @@ func faultf(line int, format string, args ...any) error {
 
 // Read returns a valid configuration, or an error that starts with NAME:LINE. The lists of several
 // documents are joined.
-func Read(name string, from io.Reader) (*File, error) {
-	content, err := io.ReadAll(io.LimitReader(from, int64(maxSize)+1))
-	if err != nil {
+func Read(name string, from io.Reader) (file *File, err error) {
+	file = &File{}
+	if file.Document, err = Decode(name, from, &file.Config); err != nil {
 		return nil, err
 	}
-	file := &File{name: name, lines: map[string]int{}}
-	if err := file.read(content); err != nil {
-		return nil, fmt.Errorf("%s:%w", name, err)
+	if len(file.lines) == 0 {
+		return nil, fmt.Errorf("%s:1: the file is empty; it should have organisations, teams, prices or models", name)
 	}
 	if err := file.Validate(); err != nil {
 		return nil, file.Locate(err)
@@ -50,7 +54,20 @@ func Read(name string, from io.Reader) (*File, error) {
 	return file, nil
 }
 
-func (f *File) read(content []byte) error {
+// Decode fills the struct that into points to, by the names in its JSON tags. An error starts with NAME:LINE.
+func Decode(name string, from io.Reader, into any) (Document, error) {
+	document := Document{name: name, lines: map[string]int{}}
+	content, err := io.ReadAll(io.LimitReader(from, int64(maxSize)+1))
+	if err != nil {
+		return document, err
+	}
+	if err := document.decode(content, into); err != nil {
+		return document, fmt.Errorf("%s:%w", name, err)
+	}
+	return document, nil
+}
+
+func (d Document) decode(content []byte, into any) error {
 	if api.Size(len(content)) > maxSize {
 		return faultf(1, "the file is larger than %s", maxSize)
 	}
@@ -58,32 +75,29 @@ func (f *File) read(content []byte) error {
 	if err != nil {
 		return err
 	}
-	documents, err := parse(f.name, text)
+	trees, err := parse(d.name, text)
 	if err != nil {
 		return err
 	}
-	into := decoder{lines: f.lines}
-	for _, document := range documents {
-		if err := into.value(document, reflect.ValueOf(&f.Config).Elem(), ""); err != nil {
+	values := decoder{lines: d.lines}
+	for _, tree := range trees {
+		if err := values.value(tree, reflect.ValueOf(into).Elem(), ""); err != nil {
 			return err
 		}
-	}
-	if len(f.lines) == 0 {
-		return faultf(1, "the file is empty; it should have organisations, teams, prices or models")
 	}
 	return nil
 }
 
 // Locate adds the file and line to an error about one of its fields, such as a server's refusal.
-func (f *File) Locate(err error) error {
+func (d Document) Locate(err error) error {
 	about, ok := errors.AsType[*api.Error](err)
 	if !ok {
 		return err
 	}
 	// A field that was left out is reported where its object begins.
 	for path := about.Field; path != ""; path = path[:max(strings.LastIndexAny(path, ".["), 0)] {
-		if line, written := f.lines[path]; written {
-			return fmt.Errorf("%s:%d: %w", f.name, line, err)
+		if line, written := d.lines[path]; written {
+			return fmt.Errorf("%s:%d: %w", d.name, line, err)
 		}
 	}
 	return err

@@ -40,9 +40,12 @@ func (d *decoder) value(node *yaml.Node, into reflect.Value, path string) error 
 	}
 	_, isQuantity := reflect.TypeAssert[json.Unmarshaler](into.Addr())
 	kind, read := yaml.ScalarNode, scalar
-	if into.Kind() == reflect.Slice {
+	switch {
+	case into.Kind() == reflect.Slice:
 		kind, read = yaml.SequenceNode, d.list
-	} else if into.Kind() == reflect.Struct && !isQuantity {
+	case into.Kind() == reflect.Map:
+		kind, read = yaml.MappingNode, d.mapping
+	case into.Kind() == reflect.Struct && !isQuantity:
 		kind, read = yaml.MappingNode, d.object
 	}
 	switch {
@@ -86,8 +89,24 @@ func (d *decoder) list(node *yaml.Node, into reflect.Value, path string) error {
 	return nil
 }
 
+// mapping keeps the keys as they are written.
+func (d *decoder) mapping(node *yaml.Node, into reflect.Value, path string) error {
+	entries, err := d.entries(node, 0, strings.Clone)
+	if into.IsNil() {
+		into.Set(reflect.MakeMap(into.Type()))
+	}
+	for _, entry := range entries {
+		value := reflect.New(into.Type().Elem()).Elem()
+		if err := d.value(entry.value, value, path+"."+entry.name); err != nil {
+			return err
+		}
+		into.SetMapIndex(reflect.ValueOf(entry.name), value)
+	}
+	return err
+}
+
 func (d *decoder) object(node *yaml.Node, into reflect.Value, path string) error {
-	entries, err := d.entries(node, 0)
+	entries, err := d.entries(node, 0, fieldName)
 	if err != nil {
 		return err
 	}
@@ -142,7 +161,7 @@ type entry struct {
 }
 
 // entries lists a mapping's own keys, and then those of its merges that it does not have itself.
-func (d *decoder) entries(node *yaml.Node, depth int) ([]entry, error) {
+func (d *decoder) entries(node *yaml.Node, depth int, nameOf func(key string) string) ([]entry, error) {
 	if d.steps += len(node.Content) + 1; d.steps > maxSteps || depth > maxMergeDepth {
 		return nil, faultf(node.Line, "the file's aliases repeat too much")
 	}
@@ -151,7 +170,7 @@ func (d *decoder) entries(node *yaml.Node, depth int) ([]entry, error) {
 	seen := map[string]int{}
 	for pair := range slices.Chunk(node.Content, 2) {
 		key, value := pair[0], pair[1]
-		name := fieldName(resolve(key).Value)
+		name := nameOf(resolve(key).Value)
 		switch first, repeated := seen[name]; {
 		case key.Tag == "!!merge" && resolve(value).Kind == yaml.SequenceNode:
 			merges = append(merges, resolve(value).Content...)
@@ -171,7 +190,7 @@ func (d *decoder) entries(node *yaml.Node, depth int) ([]entry, error) {
 		if resolve(merge).Kind != yaml.MappingNode {
 			return nil, faultf(merge.Line, "<< merges keys with values, as in <<: *anchor")
 		}
-		inherited, err := d.entries(resolve(merge), depth+1)
+		inherited, err := d.entries(resolve(merge), depth+1, nameOf)
 		if err != nil {
 			return nil, err
 		}
@@ -194,7 +213,7 @@ func fieldsOf(object reflect.Value) map[string]structField {
 	for field, value := range object.Fields() {
 		if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); field.Anonymous {
 			maps.Copy(fields, fieldsOf(value))
-		} else {
+		} else if field.IsExported() && name != "-" {
 			fields[name] = structField{value, field.Tag.Get("cap")}
 		}
 	}
