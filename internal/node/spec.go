@@ -42,7 +42,7 @@ func (s *spec) importsImage() bool {
 
 // onlyImports reports whether the sandbox is a build with nothing to run, for which an image needs no shell.
 func (s *spec) onlyImports() bool {
-	return s.Provision.Recipe != nil && len(s.Provision.Recipe.Setup) == 0
+	return s.Provision.Recipe != nil && len(s.Provision.Recipe.Setup)+len(s.Provision.Recipe.Command) == 0
 }
 
 // originID names the snapshot with the files that the sandbox starts with, or is "".

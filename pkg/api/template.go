@@ -10,6 +10,9 @@ import (
 // MaxWarmPool bounds a template's pool on each node.
 const MaxWarmPool = 64
 
+// ScratchImage is the image with no files.
+const ScratchImage = "scratch"
+
 // Recipe is how a template is built.
 type Recipe struct {
 	Name string `json:"name"`
@@ -20,6 +23,13 @@ type Recipe struct {
 	From string `json:"from,omitempty"`
 	// Setup are shell commands, run once and in order.
 	Setup []string `json:"setup,omitempty"`
+	// Command is an argv to run in place of Setup, for which the image needs no shell. It starts in "/".
+	Command []string `json:"command,omitempty"`
+	// Config takes the place of the image's when the build has ended.
+	Config *ImageConfig `json:"config,omitempty"`
+	// Cache makes the template a step of a larger build. Its name stands for its recipe, lists leave it out, and
+	// it expires when no build has asked for it for Retention.
+	Cache bool `json:"cache,omitempty"`
 	// Stdin keeps the build's input open, so that Setup can wait for what the caller sends.
 	Stdin bool `json:"stdin,omitempty"`
 	// User is as in a Spawn, for the build and its sandboxes. Note is kept for the caller.
@@ -36,6 +46,30 @@ type Recipe struct {
 	WarmPool int `json:"warm_pool,omitempty"`
 }
 
+// ImageConfig is how an image wants its commands run.
+type ImageConfig struct {
+	// User is USER or USER:GROUP, each a name or a number. Files keep their owners when it changes.
+	User    string            `json:"user,omitempty"`
+	Env     map[string]string `json:"env,omitempty"`
+	Workdir string            `json:"workdir,omitempty"`
+	// Shell, OnBuild and Architecture are for a Dockerfile that builds on the image. A recipe cannot set them.
+	Shell        []string `json:"shell,omitempty"`
+	OnBuild      []string `json:"on_build,omitempty"`
+	Architecture string   `json:"architecture,omitempty"`
+}
+
+func (c *ImageConfig) validate() error {
+	switch {
+	case c == nil:
+		return nil
+	case c.Workdir != "" && !path.IsAbs(c.Workdir):
+		return Invalidf("config", "the workdir %.80q is not an absolute path", c.Workdir)
+	case len(c.Shell)+len(c.OnBuild)+len(c.Architecture) > 0:
+		return Invalidf("config", "only user, env and workdir can be set")
+	}
+	return firstError(validateLine("config", c.User, MaxNameSize), validateLine("config", c.Workdir, MaxPathSize), validateEnv(c.Env))
+}
+
 // NewTemplate asks for a template's next version, unless the latest has the same recipe.
 type NewTemplate struct {
 	Recipe
@@ -47,7 +81,8 @@ type NewTemplate struct {
 
 // Validate returns an *Error that names the first field at fault.
 func (r *Recipe) Validate() error {
-	errs := []error{validateName("name", r.Name), validateLine("image", r.Image, MaxPathSize), (&Spawn{Secret: r.SetupSecret, Env: r.Env, Resources: r.Resources, User: r.User, Note: r.Note}).Validate()}
+	errs := []error{validateName("name", r.Name), validateLine("image", r.Image, MaxPathSize), r.Config.validate(),
+		(&Spawn{Command: r.Command, Secret: r.SetupSecret, Env: r.Env, Resources: r.Resources, User: r.User, Note: r.Note}).Validate()}
 	for _, command := range r.Setup {
 		errs = append(errs, validateArgument("setup", command))
 	}
@@ -56,6 +91,8 @@ func (r *Recipe) Validate() error {
 		return Invalidf("name", "%q is the host's own template; choose another name", r.Name)
 	case r.From != "" && r.Image != "":
 		return Invalidf("from", "a template has its own image, so leave out image")
+	case len(r.Command) > 0 && len(r.Setup) > 0:
+		return Invalidf("command", "it takes the place of setup, so leave out one of them")
 	case r.WarmPool < 0 || r.WarmPool > MaxWarmPool:
 		return Invalidf("warm_pool", "%d is not between 0 and %d", r.WarmPool, MaxWarmPool)
 	case isLocal && !path.IsAbs(local):
@@ -85,7 +122,11 @@ type Template struct {
 	// Snapshot is where its files are kept.
 	Snapshot  string    `json:"snapshot,omitempty"`
 	CreatedAt time.Time `json:"created_at"`
+	// ExpiresAt is set for a Cache whose build has ended.
+	ExpiresAt time.Time `json:"expires_at,omitzero"`
 	Error     *Error    `json:"error,omitempty"`
+	// Reused is only in the answer to a NewTemplate, and says that it started no build.
+	Reused bool `json:"reused,omitempty"`
 }
 
 // Ref names exactly this version.

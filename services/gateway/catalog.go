@@ -2,6 +2,8 @@ package gateway
 
 import (
 	"cmp"
+	"encoding/json"
+	"fmt"
 	"maps"
 	"net/http"
 	"slices"
@@ -50,13 +52,14 @@ func askedTemplate(shelf catalog.TeamCatalog, answer events.Event, wanted api.Ne
 		return api.Template{}, err
 	}
 	if index := slices.IndexFunc(versions, func(template api.Template) bool { return template.Build == answer.Subject }); index >= 0 {
+		versions[index].Reused = answer.Type == events.TemplateUnchanged.Name
 		return redacted(versions[index]), nil
 	}
 	return redacted(versions[len(versions)-1]), nil
 }
 
 func redacted(template api.Template) api.Template {
-	template.Env = control.RedactEnv(template.Env)
+	control.RedactRecipe(&template.Recipe)
 	return template
 }
 
@@ -65,7 +68,7 @@ func askedVolume(shelf catalog.TeamCatalog, _ events.Event, wanted api.NewVolume
 }
 
 // listCatalog lists something of each team that the caller stands in.
-func listCatalog[Item any](g *gateway, items func(catalog.TeamCatalog) []Item) httpapi.Handler {
+func listCatalog[Item any](g *gateway, items func(*http.Request, catalog.TeamCatalog) []Item) httpapi.Handler {
 	return func(w http.ResponseWriter, r *http.Request) error {
 		only, err := g.teamFilter(r)
 		if err != nil {
@@ -78,7 +81,7 @@ func listCatalog[Item any](g *gateway, items func(catalog.TeamCatalog) []Item) h
 			list := []Item{}
 			for _, team := range slices.Sorted(maps.Keys(k.Catalog.Teams)) {
 				if cmp.Or(only, team) == team && callerOf(r).Spans(k.Directory.Teams[team].Organisation, team) {
-					list = append(list, items(k.Catalog.Of(team))...)
+					list = append(list, items(r, k.Catalog.Of(team))...)
 				}
 			}
 			return list
@@ -86,16 +89,20 @@ func listCatalog[Item any](g *gateway, items func(catalog.TeamCatalog) []Item) h
 	}
 }
 
-func allTemplates(shelf catalog.TeamCatalog) (templates []api.Template) {
+// allTemplates has either the caches or the others.
+func allTemplates(r *http.Request, shelf catalog.TeamCatalog) (templates []api.Template) {
+	cache := httpapi.Flag(r, "cache")
 	for _, name := range slices.Sorted(maps.Keys(shelf.Templates)) {
 		for _, template := range shelf.Templates[name] {
-			templates = append(templates, redacted(template))
+			if template.Cache == cache {
+				templates = append(templates, redacted(template))
+			}
 		}
 	}
 	return templates
 }
 
-func allVolumes(shelf catalog.TeamCatalog) []api.Volume {
+func allVolumes(_ *http.Request, shelf catalog.TeamCatalog) []api.Volume {
 	return slices.SortedFunc(maps.Values(shelf.Volumes), func(a, b api.Volume) int { return cmp.Compare(a.Name, b.Name) })
 }
 
@@ -114,7 +121,39 @@ func (g *gateway) getTemplate(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	return httpapi.WriteJSON(w, http.StatusOK, redacted(template))
+	if template = redacted(template); httpapi.Flag(r, "config") {
+		if template.Config, err = g.imageConfig(r, template); err != nil {
+			return err
+		}
+	}
+	return httpapi.WriteJSON(w, http.StatusOK, template)
+}
+
+// imageConfig reads what the node that built a template noted beside its files.
+func (g *gateway) imageConfig(r *http.Request, template api.Template) (*api.ImageConfig, error) {
+	switch {
+	case isViewer(r):
+		return nil, api.Errorf(api.CodeForbidden, "an image's config has the values of its variables, which a viewer cannot read")
+	case template.State != api.Ready || template.Image == "":
+		return nil, api.Invalidf("config", "only a template that is ready and has an image has one")
+	}
+	manifest, err := g.snapshots.Manifest(r.Context(), template.Team, template.Snapshot)
+	if err != nil {
+		return nil, err
+	}
+	var lineage struct {
+		Image struct {
+			api.ImageConfig
+			User  int `json:"user"`
+			Group int `json:"group"`
+		} `json:"image"`
+	}
+	if err := json.Unmarshal([]byte(manifest.Notes["lineage.v1"]), &lineage); err != nil {
+		return nil, fmt.Errorf("the image of %s is not described: %w", template.Ref(), err)
+	}
+	config := lineage.Image.ImageConfig
+	config.User = fmt.Sprint(lineage.Image.User, ":", lineage.Image.Group)
+	return &config, nil
 }
 
 func (g *gateway) removeNamed(verb events.Type[api.Named]) httpapi.Handler {

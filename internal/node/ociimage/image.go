@@ -44,6 +44,8 @@ type Image struct {
 	// WorkingDir is absolute, or "" if the image names none.
 	WorkingDir string
 	User       account.User
+	// Shell and OnBuild are for a Dockerfile that builds on it.
+	Shell, OnBuild []string
 
 	layers  []layer
 	options Options
@@ -60,7 +62,7 @@ type contents struct {
 }
 
 // Open takes a registry's reference, oci:/path[:tag], docker-archive:/path[:tag], or an absolute
-// path of either kind. A registry gets Docker's credentials, and plain HTTP only on loopback.
+// path of either kind, or api.ScratchImage. A registry gets Docker's credentials, and plain HTTP only on loopback.
 func Open(ctx context.Context, source string, options Options) (*Image, error) {
 	image := &Image{options: options}
 	if err := image.load(ctx, source); err != nil {
@@ -78,6 +80,9 @@ func Open(ctx context.Context, source string, options Options) (*Image, error) {
 }
 
 func (i *Image) load(ctx context.Context, source string) (err error) {
+	if source == api.ScratchImage {
+		return nil
+	}
 	var found contents
 	if local, isLocal := localPath(source); isLocal {
 		found, err = i.readLocal(ctx, local)
@@ -92,6 +97,7 @@ func (i *Image) load(ctx context.Context, source string) (err error) {
 	}
 	settings := found.config.Config
 	i.Digest, i.Env = found.digest.String(), map[string]string{}
+	i.Shell, i.OnBuild = settings.Shell, settings.OnBuild
 	for _, entry := range settings.Env {
 		if name, value, isSet := strings.Cut(entry, "="); isSet && name != "" && !strings.Contains(entry, "\x00") {
 			i.Env[name] = value
@@ -100,7 +106,7 @@ func (i *Image) load(ctx context.Context, source string) (err error) {
 	if settings.WorkingDir != "" {
 		i.WorkingDir = path.Join("/", settings.WorkingDir)
 	}
-	i.User, err = resolveUser(settings.User, func(name string) (string, error) { return readFile(ctx, i.layers, name) })
+	i.User, err = ResolveUser(settings.User, func(name string) (string, error) { return readFile(ctx, i.layers, name) })
 	return err
 }
 

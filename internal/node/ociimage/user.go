@@ -6,8 +6,8 @@ import (
 	"godel.dev/godel/internal/base/account"
 )
 
-// resolveUser reads a USER setting.
-func resolveUser(setting string, read func(name string) (string, error)) (user account.User, err error) {
+// ResolveUser reads a USER setting.
+func ResolveUser(setting string, read func(name string) (string, error)) (user account.User, err error) {
 	var tables account.Tables
 	if tables.Passwd, err = read("/etc/passwd"); err != nil {
 		return user, err

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
@@ -16,6 +17,8 @@ type Catalog struct {
 	// Snapshots are by id.
 	Snapshots map[string]api.Snapshot `json:"snapshots"`
 	Teams     map[string]*TeamCatalog `json:"teams"`
+	// NextExpiry is when the first template expires, or zero.
+	NextExpiry time.Time `json:"next_expiry,omitzero"`
 }
 
 // TeamCatalog is what one team keeps, by name.
@@ -60,7 +63,13 @@ func (c *Catalog) Apply(event events.Event) error {
 		})
 	case events.TemplateRequested.Name, events.TemplateBuilt.Name, events.TemplateFailed.Name, events.TemplateRemoved.Name:
 		return events.Type[api.Template]{Name: event.Type}.With(event, func(template api.Template) {
-			c.ensure(template.Team).setTemplate(template, event.Type == events.TemplateRemoved.Name)
+			c.setTemplate(template, event.Type == events.TemplateRemoved.Name)
+		})
+	case events.TemplateUnchanged.Name:
+		return events.TemplateUnchanged.With(event, func(template api.Template) {
+			if template.Cache {
+				c.setTemplate(template, false)
+			}
 		})
 	case events.VolumeConfigured.Name:
 		return events.VolumeConfigured.With(event, func(volume api.Volume) { c.ensure(volume.Team).Volumes[volume.Name] = volume })
@@ -94,7 +103,9 @@ func (c *Catalog) KeepWithWork(sandbox *api.Sandbox) {
 	}
 }
 
-func (t *TeamCatalog) setTemplate(template api.Template, removed bool) {
+func (c *Catalog) setTemplate(template api.Template, removed bool) {
+	t := c.ensure(template.Team)
+	wasNext := !c.NextExpiry.IsZero() && slices.ContainsFunc(t.Templates[template.Name], func(other api.Template) bool { return other.ExpiresAt.Equal(c.NextExpiry) })
 	versions := slices.DeleteFunc(slices.Clone(t.Templates[template.Name]), func(other api.Template) bool { return other.Version == template.Version })
 	if !removed {
 		versions = append(versions, template)
@@ -102,6 +113,29 @@ func (t *TeamCatalog) setTemplate(template api.Template, removed bool) {
 	}
 	if t.Templates[template.Name] = versions; len(versions) == 0 {
 		delete(t.Templates, template.Name)
+	}
+	if wasNext {
+		c.NextExpiry = time.Time{}
+		c.EachTemplate(c.noteExpiry)
+	} else if !removed {
+		c.noteExpiry(template)
+	}
+}
+
+func (c *Catalog) noteExpiry(template api.Template) {
+	if due := template.ExpiresAt; !due.IsZero() && (c.NextExpiry.IsZero() || due.Before(c.NextExpiry)) {
+		c.NextExpiry = due
+	}
+}
+
+// EachTemplate visits every version of every team's, in no order.
+func (c *Catalog) EachTemplate(visit func(api.Template)) {
+	for _, team := range c.Teams {
+		for _, versions := range team.Templates {
+			for _, template := range versions {
+				visit(template)
+			}
+		}
 	}
 }
 

@@ -24,7 +24,7 @@ func Redact(fact events.Event) events.Event {
 	case strings.HasPrefix(name, "sandbox."), fact.Type == events.RequestRepeated.Name:
 		return rewrite(fact, func(sandbox *api.Sandbox) { sandbox.Headers = RedactHeaders(sandbox.Headers) })
 	case strings.HasPrefix(name, "template."):
-		return rewrite(fact, func(template *api.Template) { template.Env = RedactEnv(template.Env) })
+		return rewrite(fact, func(template *api.Template) { RedactRecipe(&template.Recipe) })
 	}
 	return fact
 }
@@ -34,7 +34,15 @@ func redactAdmission(admission *events.Admission) {
 	request.Command, _ = SplitCommand(request.Command)
 	request.Env, request.Header, admission.Headers = RedactEnv(request.Env), RedactHeaders(request.Header), RedactHeaders(admission.Headers)
 	if recipe := admission.Provision.Recipe; recipe != nil {
-		recipe.Env = RedactEnv(recipe.Env)
+		RedactRecipe(recipe)
+	}
+}
+
+// RedactRecipe empties the values of its variables. It changes nothing that the recipe shares with another.
+func RedactRecipe(recipe *api.Recipe) {
+	if recipe.Env = RedactEnv(recipe.Env); recipe.Config != nil {
+		config := *recipe.Config
+		config.Env, recipe.Config = RedactEnv(config.Env), &config
 	}
 }
 

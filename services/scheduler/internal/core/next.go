@@ -30,7 +30,8 @@ func (s *step) decideNext() bool {
 		s.enforceBudgets() ||
 		s.placeNext() ||
 		s.syncPools() ||
-		s.sweep()
+		s.sweep() ||
+		s.sweepTemplates()
 }
 
 // NextDeadline is when time alone gives Next something to do, or zero.
@@ -52,8 +53,10 @@ func (s *State) NextDeadline(now time.Time) time.Time {
 		times = append(times, s.Catalog.Snapshots[id].CreatedAt.Add(CaptureTimeout))
 	}
 	times = append(times, s.retryAndMoveDeadlines()...)
-	if !s.nextSweep.IsZero() {
-		times = append(times, s.nextSweep)
+	for _, sweep := range []time.Time{s.nextSweep, sweepTime(s.Catalog.NextExpiry)} {
+		if !sweep.IsZero() {
+			times = append(times, sweep)
+		}
 	}
 	if len(times) == 0 {
 		return time.Time{}

@@ -19,7 +19,7 @@ const (
 	CaptureTimeout = time.Hour
 	// failureLifetime is how long a snapshot that failed stays listed.
 	failureLifetime = 24 * time.Hour
-	// Snapshots expire at full hours, so that a search for them is rare. One entry holds sweepBatch.
+	// Snapshots and templates expire at full hours, so that a search for them is rare. One entry holds sweepBatch.
 	sweepInterval, sweepBatch = time.Hour, 16
 )
 
@@ -69,16 +69,16 @@ func (s *State) applySnapshot(event events.Event, snapshot api.Snapshot) {
 }
 
 func (s *State) noteExpiry(snapshot api.Snapshot) {
-	if due := sweepTime(snapshot); !due.IsZero() && (s.nextSweep.IsZero() || due.Before(s.nextSweep)) {
+	if due := sweepTime(snapshot.ExpiresAt); !due.IsZero() && (s.nextSweep.IsZero() || due.Before(s.nextSweep)) {
 		s.nextSweep = due
 	}
 }
 
-func sweepTime(snapshot api.Snapshot) time.Time {
-	if snapshot.ExpiresAt.IsZero() {
+func sweepTime(expiry time.Time) time.Time {
+	if expiry.IsZero() {
 		return time.Time{}
 	}
-	return snapshot.ExpiresAt.Add(sweepInterval - 1).Truncate(sweepInterval)
+	return expiry.Add(sweepInterval - 1).Truncate(sweepInterval)
 }
 
 func (s *step) canSnapshot(sandbox *Sandbox) bool {
@@ -318,7 +318,7 @@ func (s *step) sweep() bool {
 	if len(s.expired) == 0 {
 		s.nextSweep = time.Time{}
 		for id, snapshot := range s.Catalog.Snapshots {
-			if due := sweepTime(snapshot); !due.IsZero() && !due.After(s.now) && s.isBeingRestored(id) {
+			if due := sweepTime(snapshot.ExpiresAt); !due.IsZero() && !due.After(s.now) && s.isBeingRestored(id) {
 				s.noteExpiry(api.Snapshot{ExpiresAt: s.now.Add(time.Second)})
 			} else if s.noteExpiry(snapshot); !due.IsZero() && !due.After(s.now) {
 				s.expired = append(s.expired, id)

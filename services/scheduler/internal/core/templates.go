@@ -2,6 +2,7 @@ package core
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"godel.dev/godel/internal/state/placement"
@@ -32,7 +33,10 @@ func (s *step) templateRequested(request decision.Request) error {
 	template := api.Template{Recipe: wanted.Recipe, Team: request.Team, Version: 1, State: api.Pending, CreatedAt: s.now}
 	if versions := s.Catalog.Of(request.Team).Templates[wanted.Name]; len(versions) > 0 {
 		latest := versions[len(versions)-1]
-		if !wanted.Rebuild && latest.State != api.Broken && decision.SameJSON(latest.Recipe, wanted.Recipe) {
+		if !wanted.Rebuild && latest.State != api.Broken && (latest.Cache && wanted.Cache || decision.SameJSON(latest.Recipe, wanted.Recipe)) {
+			if !latest.ExpiresAt.IsZero() {
+				latest.ExpiresAt = s.now.Add(api.Retention)
+			}
 			emitTemplate(s, events.TemplateUnchanged, latest, request.Cause)
 			return nil
 		}
@@ -42,6 +46,12 @@ func (s *step) templateRequested(request decision.Request) error {
 		Command: append([]string{"/bin/sh", "-ec", setupScript, "setup"}, wanted.Setup...), Template: template.Ref(), Env: wanted.Env,
 		Allow: union(wanted.Allow, wanted.SetupAllow), Secret: wanted.SetupSecret,
 		Resources: wanted.Resources, Stdin: wanted.Stdin, User: wanted.User,
+	}
+	if len(wanted.Command) > 0 {
+		spawn.Command, spawn.Workdir = wanted.Command, "/"
+	}
+	if wanted.Config != nil && wanted.Image == "" {
+		return api.Invalidf("config", "only a template with an image has one")
 	}
 	if err := wanted.Checkout.AddTo(&spawn); err != nil {
 		return err
@@ -54,7 +64,7 @@ func (s *step) templateRequested(request decision.Request) error {
 	if !request.HasHost() {
 		access = &api.RepoAccess{Roots: request.Settings.RepoRoots, URLs: request.Settings.RepoURLs, Images: request.Settings.Images}
 	}
-	if err := access.CheckImage(wanted.Image); err != nil && wanted.From == "" {
+	if err := access.CheckImage(wanted.Image); err != nil && wanted.From == "" && wanted.Image != api.ScratchImage {
 		return err
 	}
 	build, err := s.admit(request, 0, spawn, access, events.Provision{Snapshot: base, Image: wanted.Image != "", Recipe: &wanted.Recipe}, events.PlacementAttempts{})
@@ -80,7 +90,11 @@ func (s *step) baseOf(request decision.Request, recipe *api.Recipe) (snapshot st
 	provision, err := s.resolveSources(request, &base)
 	template, _ := s.Catalog.Of(request.Team).Template(base.Template)
 	recipe.From, recipe.Image = base.Template, template.Image
-	recipe.Resources, recipe.Env, recipe.Allow, recipe.User = base.Resources, base.Env, base.Allow, base.User
+	recipe.Env, recipe.Allow, recipe.User = base.Env, base.Allow, base.User
+	// A cache has the limits of whichever build came first.
+	if !template.Cache {
+		recipe.Resources = base.Resources
+	}
 	return provision.Snapshot, err
 }
 
@@ -116,6 +130,9 @@ func (s *step) finishBuild(build *Sandbox, view api.Sandbox) {
 	default:
 		kind, template.State, template.Snapshot = events.TemplateBuilt, api.Ready, snapshot.ID
 	}
+	if template.Cache {
+		template.ExpiresAt = s.now.Add(api.Retention)
+	}
 	emitTemplate(s, kind, template, build.SpawnCause)
 	// From here on the template alone keeps its files.
 	if snapshot.State == api.Ready && !s.isBeingRestored(snapshot.ID) {
@@ -139,9 +156,32 @@ func (s *step) removeTemplate(request decision.Request) error {
 		if template.State == api.Pending {
 			return api.FieldErrorf(api.CodeConflict, "name", "%s is being built; `godel rm %s` ends that", template.Ref(), template.Build)
 		}
-		// Without its recipe, any number of versions fit an entry.
-		template.Recipe = api.Recipe{Name: template.Name}
-		emitTemplate(s, events.TemplateRemoved, template, request.Cause)
+		s.dropTemplate(template, request.Cause)
 	}
 	return nil
+}
+
+func (s *step) dropTemplate(template api.Template, cause api.Cause) {
+	// Without its recipe, any number of versions fit an entry.
+	template.Recipe = api.Recipe{Name: template.Name, Cache: template.Cache}
+	emitTemplate(s, events.TemplateRemoved, template, cause)
+}
+
+// sweepTemplates removes some of those that have expired.
+func (s *step) sweepTemplates() bool {
+	isDue := func(expiry time.Time) bool { return !expiry.IsZero() && !sweepTime(expiry).After(s.now) }
+	if !isDue(s.Catalog.NextExpiry) {
+		return false
+	}
+	var expired []api.Template
+	s.Catalog.EachTemplate(func(template api.Template) {
+		if isDue(template.ExpiresAt) {
+			expired = append(expired, template)
+		}
+	})
+	slices.SortFunc(expired, func(a, b api.Template) int { return cmp.Compare(a.Build, b.Build) })
+	for _, template := range expired[:min(len(expired), sweepBatch)] {
+		s.dropTemplate(template, api.Cause{})
+	}
+	return len(expired) > 0
 }
