@@ -14,6 +14,7 @@ import (
 	"godel.dev/godel/internal/confine/jail"
 	"godel.dev/godel/internal/guest"
 	"godel.dev/godel/internal/guest/sudo"
+	"godel.dev/godel/internal/workspace/buildstep"
 	"godel.dev/godel/internal/workspace/filesync"
 	"godel.dev/godel/internal/workspace/fsmonitor"
 	"godel.dev/godel/internal/workspace/gitwork"
@@ -58,6 +59,8 @@ func main() {
 		ownedfiles.Tool(os.Stdin, os.Stdout, os.Stderr)
 	case "work":
 		os.Exit(gitwork.Tool(os.Args[2:], os.Stdout, os.Stderr))
+	case buildstep.Role:
+		os.Exit(buildstep.Tool())
 	case "sync":
 		err = filesync.Tool(os.Stdin, os.Stdout)
 	default:

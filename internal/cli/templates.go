@@ -1,18 +1,16 @@
 package cli
 
 import (
+	"cmp"
 	"context"
-	"encoding/json"
-	"errors"
 	"maps"
 	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/spf13/cobra"
 
+	"godel.dev/godel/internal/cli/dockerfile"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/client"
 )
@@ -26,10 +24,12 @@ func templateCommand() *cobra.Command {
 func templateBuildCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use: "build NAME", Aliases: []string{"create"}, Short: "Build a template's next version and print it as NAME:VERSION",
-		Long: `Build a template from an image, or on the host's system folders, and run its set-up commands once.
-No Docker engine is needed. If the latest version has the same recipe, nothing is built.`,
+		Long: `Build a template from an image, a Dockerfile or a devcontainer.json, or on the host's system folders, and run
+its set-up commands once. No Docker engine is needed. If nothing has changed since the latest version, nothing is built.`,
 		Example: `  godel template build py --image python:3.13-slim --setup-allow pypi --setup 'pip install pytest' --warm-pool 4
   docker save app > app.tar && godel template build app --image ./app.tar
+  godel template build app --dockerfile Dockerfile --target dev --setup-allow apt,npm
+  godel template build app --devcontainer --setup-allow apt,npm
   godel run --template py -- python --version`,
 		Args: argCount(1, 1), ValidArgsFunction: cobra.NoFileCompletions,
 	}
@@ -37,6 +37,7 @@ No Docker engine is needed. If the latest version has the same recipe, nothing i
 	flags := command.Flags()
 	flags.SortFlags = false
 	flags.StringVar(&request.Image, "image", "", "a registry's `reference`, or the path of an OCI layout or a 'docker save' file (default: the host)")
+	files := dockerfileFlags(flags)
 	flags.StringArrayVar(&request.Setup, "setup", nil, "a shell `command` to run once (repeatable)")
 	flags.StringSliceVar(&request.Allow, "allow", nil, "a network `rule` for its sandboxes and its build")
 	flags.StringSliceVar(&request.SetupAllow, "setup-allow", nil, "a network `rule` for the build alone")
@@ -44,18 +45,22 @@ No Docker engine is needed. If the latest version has the same recipe, nothing i
 	envFlag(flags, &request.Env)
 	resourceFlags(flags, &request.Resources)
 	flags.IntVar(&request.WarmPool, "warm-pool", 0, "how many of its sandboxes each node keeps ready")
-	flags.BoolVar(&request.Rebuild, "rebuild", false, "build although the recipe is the same, as after the image's tag has moved")
+	flags.BoolVar(&request.Rebuild, "rebuild", false, "build although nothing has changed and use no cached step, as after the image's tag has moved")
 	noWait := flags.Bool("no-wait", false, "return as soon as the build is admitted")
 	team, asJSON := teamFlag(command), jsonFlag(command)
+	command.MarkFlagsMutuallyExclusive("image", "dockerfile", "devcontainer")
 	command.RunE = connectedOrUp(func(ctx context.Context, server *client.Client, args []string) error {
 		request.Name = args[0]
+		if files.isSet() {
+			return files.build(ctx, server, *team, request, *noWait, *asJSON)
+		}
 		return buildTemplate(ctx, server, *team, request, !*noWait, *asJSON)
 	})
 	return command
 }
 
 func buildTemplate(ctx context.Context, server *client.Client, team string, request api.NewTemplate, wait, asJSON bool) (err error) {
-	if request.Image, err = absoluteImage(request.Image); err != nil {
+	if request.Image, err = dockerfile.AbsoluteImage(request.Image, ""); err != nil {
 		return err
 	}
 	template, err := server.BuildTemplate(ctx, team, request)
@@ -71,46 +76,27 @@ func buildTemplate(ctx context.Context, server *client.Client, team string, requ
 	return printCreated(template, template.Ref(), asJSON)
 }
 
-// absoluteImage leaves a registry's reference alone, even if a folder here has the same name.
-func absoluteImage(image string) (string, error) {
-	local, isLocal := api.ImagePath(image)
-	if info, _ := os.Stat(local); !isLocal && !strings.HasPrefix(local, ".") && (info == nil || info.IsDir()) {
-		return image, nil
-	}
-	absolute, err := filepath.Abs(local)
-	return strings.TrimSuffix(image, local) + absolute, err
-}
-
 // showBuild copies the progress and then the output of a build to stderr. The template has the outcome.
 func showBuild(ctx context.Context, server *client.Client, build string) {
-	started := errors.New("started")
-	_ = server.Events(ctx, client.EventOptions{Sandbox: build, Since: "2h", Follow: true}, func(fact api.Event) error {
-		var data struct {
-			api.BuildProgress
-			State api.State `json:"state"`
-		}
-		_ = json.Unmarshal(fact.Data, &data)
-		if data.Message != "" {
-			warn("%s", data.Message)
-		}
-		if data.State == api.Running || data.State.Ended() {
-			return started
-		}
-		return nil
-	})
+	server.FollowImage(ctx, build, func(line string) { warn("%s", line) })
 	_, _ = server.Logs(ctx, build, client.LogOptions{Follow: true}, client.Streams{Stdout: os.Stderr, Stderr: os.Stderr})
 }
 
 func templateListCommand() *cobra.Command {
 	command := &cobra.Command{Use: "ls", Short: "List every version of the templates", Args: argCount(0, 0)}
 	team, asJSON := command.Flags().String("team", "", "list only this team's"), jsonFlag(command)
+	cache := command.Flags().Bool("cache", false, "list the cached images and steps of Dockerfiles instead")
 	command.RunE = connectedOrUp(func(ctx context.Context, server *client.Client, _ []string) error {
-		templates, err := server.Templates(ctx, *team)
+		list := server.Templates
+		if *cache {
+			list = server.CachedTemplates
+		}
+		templates, err := list(ctx, *team)
 		if err != nil {
 			return err
 		}
 		return printList(templates, *asJSON, []string{"TEMPLATE", "TEAM", "STATE", "IMAGE", "POOL", "BUILD", "AGE"}, func(t api.Template) []string {
-			return []string{t.Ref(), t.Team, string(t.State), shorten(t.Image, 50), strconv.Itoa(t.WarmPool), t.Build, age(t.CreatedAt)}
+			return []string{t.Ref(), t.Team, string(t.State), shorten(cmp.Or(t.Note[dockerfile.StepNote], t.Image), 50), strconv.Itoa(t.WarmPool), t.Build, age(t.CreatedAt)}
 		})
 	})
 	return command
