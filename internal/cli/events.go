@@ -1,8 +1,10 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"strings"
 
@@ -26,6 +28,11 @@ func eventsCommand() *cobra.Command {
 	asJSON := jsonFlag(command)
 	command.RunE = connected(func(ctx context.Context, server *client.Client, args []string) error {
 		options.Sandbox, options.Reached = strings.Join(args, ""), new(string)
+		if options.Sandbox != "" {
+			if err := checkSubject(ctx, server, options); err != nil {
+				return err
+			}
+		}
 		return server.Events(ctx, options, func(event api.Event) error {
 			line, err := api.Marshal(struct {
 				api.Event
@@ -41,6 +48,20 @@ func eventsCommand() *cobra.Command {
 		})
 	})
 	return command
+}
+
+// checkSubject refuses what is neither a sandbox nor the subject of any fact, as a run or a sandbox of long ago is.
+func checkSubject(ctx context.Context, server *client.Client, options client.EventOptions) error {
+	_, unknown := server.Get(ctx, options.Sandbox)
+	if !api.HasCode(unknown, api.CodeNotFound) {
+		return unknown
+	}
+	found := errors.New("found")
+	err := server.Events(ctx, client.EventOptions{Team: options.Team, Sandbox: options.Sandbox}, func(api.Event) error { return found })
+	if errors.Is(err, found) {
+		return nil
+	}
+	return cmp.Or(err, unknown)
 }
 
 func summarise(event api.Event) string {

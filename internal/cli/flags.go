@@ -1,18 +1,14 @@
 package cli
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"strings"
 
-	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"godel.dev/godel/pkg/api"
-	"godel.dev/godel/pkg/client"
 )
 
 // quantity is a flag that one of the api package's parsers reads.
@@ -86,32 +82,4 @@ func resourceFlags(flags *pflag.FlagSet, limits *api.Resources) {
 
 func labelFlag(flags *pflag.FlagSet, labels *map[string]string) {
 	flags.VarP(pairs{labels, func(string) (string, error) { return "", nil }}, "label", "l", "add a label; the value may be left out")
-}
-
-func selectorFlags(command *cobra.Command) *api.Selector {
-	var selector api.Selector
-	command.Flags().StringVar(&selector.Team, "team", "", "select this team's sandboxes")
-	command.Flags().StringArrayVarP(&selector.Labels, "label", "l", nil, "select by `KEY[=VALUE]`; all must match")
-	return &selector
-}
-
-// choose returns the ids that were given, or else those that the selector picks, in any of the states.
-func choose(ctx context.Context, server *client.Client, ids []string, selector api.Selector, states ...api.State) ([]string, error) {
-	selects := selector.Team != "" || len(selector.Labels) > 0
-	if selects == (len(ids) > 0) {
-		return nil, errors.New("name sandboxes either by id, or with --label or --team")
-	}
-	if !selects {
-		return ids, nil
-	}
-	sandboxes, err := server.List(ctx, selector)
-	for _, sandbox := range sandboxes {
-		if len(states) == 0 || slices.Contains(states, sandbox.State) {
-			ids = append(ids, sandbox.ID)
-		}
-	}
-	if err == nil && len(ids) == 0 && selector.All {
-		err = errors.New("no sandbox matches; `godel ls -a` lists them")
-	}
-	return ids, err
 }

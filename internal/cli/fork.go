@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 
 	"github.com/spf13/cobra"
 
@@ -17,26 +16,40 @@ func forkCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use: "fork [flags] ID [-- CMD…]", Short: "Make copies of a sandbox and print their ids",
 		Long: `Make copy-on-write children with the sandbox's files as they are now, and print their ids once they run.
-Those of a VM have its processes too. With a command each is a job, and $GODEL_FORK_INDEX counts them from 0.`,
-		Example:           `  godel fork $id -n 10 --label try -- sh -c 'my-agent --seed $GODEL_FORK_INDEX'`,
+Those of a VM have its processes too. With a command each is a job, and $GODEL_FORK_INDEX counts them from 0.
+
+With --each, every line of a file gets a job that has the line in $GODEL_TASK. All start from one snapshot, as the
+quota has room. It prints the batch's label, shows progress until they have ended, and exits with 1 if any failed.
+After an interrupt or a closed terminal the tasks go on, with their retries.`,
+		Example: `  godel fork $id -n 10 --label try -- sh -c 'my-agent --seed $GODEL_FORK_INDEX'
+  godel fork $id --each tasks.jsonl --timeout 10m --retries 2 -- sh -c 'my-agent "$GODEL_TASK"'`,
 		ValidArgsFunction: completeSandboxes(1, false),
 	}
 	var request api.Fork
 	var options client.ForkOptions
 	flags, asJSON := command.Flags(), jsonFlag(command)
 	flags.IntVarP(&request.Count, "count", "n", 1, "how many children")
+	each := flags.String("each", "", "make a job for each line of this `file`, or with - of standard input")
+	flags.Var(durationValue(&request.Timeout), "timeout", "end each command after this long: SIGTERM, and SIGKILL 30 s later")
+	retriesFlag(command, &request.Retries)
 	envFlag(flags, &request.Env)
 	labelFlag(flags, &request.Label)
 	flags.Var(durationValue(&request.TTL), "ttl", "stop each after this long (default: as the parent)")
 	flags.StringVar(&options.Key, "key", "", "an idempotency key: a repeat within 24 hours gets the first children")
 	flags.BoolVar(&request.FilesOnly, "files-only", false, "give a VM's children none of its processes")
-	noWait := flags.Bool("no-wait", false, "return as soon as the parent's files are saved")
+	noWait := flags.Bool("no-wait", false, "return as soon as the parent's files are saved and the children are queued")
 	command.RunE = connected(func(ctx context.Context, server *client.Client, args []string) error {
-		if request.Count < 1 {
-			return errors.New("--count must be 1 or more")
-		}
 		if options.NoWait = true; len(args) > 1 {
 			request.Command = args[1:]
+		}
+		switch isBatch := flags.Changed("each"); {
+		case request.Count < 1:
+			return errors.New("--count must be 1 or more")
+		case isBatch && (flags.Changed("count") || request.Command == nil):
+			return errors.New("--each takes a command and no --count, as in `godel fork ID --each tasks.jsonl -- CMD`")
+		case isBatch:
+			request.Count = 0
+			return forkEach(ctx, server, args[0], *each, options.Key, request, batchFlags{*noWait, *asJSON})
 		}
 		// Once the request is on its way there are children, so their ids must come back.
 		children, err := server.Fork(context.WithoutCancel(ctx), args[0], request, options)
@@ -81,29 +94,6 @@ What it had before is saved as one more snapshot, so a restore can be undone.`,
 			hint("`godel restore %s %s` undoes this", sandbox.ID, sandbox.Snapshot)
 		}
 		return nil
-	})
-	return command
-}
-
-func diffCommand() *cobra.Command {
-	command := &cobra.Command{
-		Use: "diff ID [OTHER]", Short: "Print the agent's changes as a patch, or compare two forks",
-		Long: `Print all that differs from what the sandbox started with, committed or not, while it runs or after it has ended.
-
-With two sandboxes or snapshots, print the patch that turns the first's workspace into the second's.
-That includes the files that git ignores.`,
-		Args: argCount(1, 2), ValidArgsFunction: completeSandboxes(2, true),
-	}
-	team := command.Flags().String("team", "", "the team of snapshots that are given by name (default: your own)")
-	command.RunE = connectedOrUp(func(ctx context.Context, server *client.Client, args []string) error {
-		if len(args) == 1 {
-			omissions, err := server.DiffWithOmissions(ctx, args[0], os.Stdout)
-			if warnOfLeftOut(args[0], omissions); len(omissions.WorkTrees) > 0 {
-				warn("%s: the linked work trees %s have changes too, which `godel pull` brings", args[0], someOf(omissions.WorkTrees))
-			}
-			return err
-		}
-		return server.Compare(ctx, *team, args[0], args[1], os.Stdout)
 	})
 	return command
 }

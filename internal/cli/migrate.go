@@ -39,7 +39,7 @@ Selected by --team or --label, jobs are left to finish.`,
 			return err
 		}
 		if len(ids) == 0 {
-			hint("none of the selected sandboxes is running or paused")
+			warn("none of the selected sandboxes is running or paused")
 		}
 		var printing sync.Mutex
 		var done, failed int

@@ -2,8 +2,6 @@ package cli
 
 import (
 	"context"
-	"errors"
-	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -36,13 +34,11 @@ func transition(command *cobra.Command, from api.State, move func(*client.Client
 			return err
 		}
 		if len(ids) == 0 {
-			hint("none of the selected sandboxes is %s", from)
+			warn("none of the selected sandboxes is %s", from)
 		}
 		errs := make([]error, len(ids))
 		inParallel(ids, func(index int, id string) { _, errs[index] = move(server, ctx, id) })
-		// One spent budget refuses them all in the same words.
-		errs = slices.DeleteFunc(errs, func(err error) bool { return err == nil })
-		return errors.Join(slices.CompactFunc(errs, func(a, b error) bool { return a.Error() == b.Error() })...)
+		return joinDistinct(errs)
 	})
 	return command
 }

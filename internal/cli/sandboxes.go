@@ -8,8 +8,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -21,14 +19,23 @@ func lsCommand() *cobra.Command {
 	command := &cobra.Command{Use: "ls", Short: "List sandboxes", Args: argCount(0, 0), ValidArgsFunction: cobra.NoFileCompletions}
 	selector, asJSON := selectorFlags(command), jsonFlag(command)
 	command.Flags().BoolVarP(&selector.All, "all", "a", false, "include those that have ended")
+	command.Flags().BoolVar(&selector.Failed, "failed", false, "list only those that have failed, and have not been retried")
 	quiet := command.Flags().BoolP("quiet", "q", false, "print only ids")
 	command.RunE = connected(func(ctx context.Context, server *client.Client, _ []string) error {
 		sandboxes, err := server.List(ctx, *selector)
+		if err != nil {
+			return err
+		}
+		if len(sandboxes) == 0 && len(selector.Labels) > 0 {
+			if err = checkMatches(ctx, server, *selector); err == nil && !selector.Failed {
+				hint("all that match have ended; -a lists them")
+			}
+		}
 		switch {
+		case *asJSON:
+			return errors.Join(err, printJSON(sandboxes))
 		case err != nil:
 			return err
-		case *asJSON:
-			return printJSON(sandboxes)
 		case !*quiet:
 			return printSandboxes(sandboxes)
 		}
@@ -40,12 +47,53 @@ func lsCommand() *cobra.Command {
 	return command
 }
 
+type column struct {
+	title string
+	cell  func(api.Sandbox) string
+}
+
+// optionalColumns follow the id, each only if a row has something in it.
+var optionalColumns = []column{
+	{"NAME", func(sandbox api.Sandbox) string { return sandbox.Name }},
+	{"TASK", func(sandbox api.Sandbox) string {
+		if sandbox.TaskCount == 0 {
+			return ""
+		}
+		return indexText(sandbox)
+	}},
+	{"ATTEMPT", attemptText},
+}
+
+func attemptText(sandbox api.Sandbox) string {
+	switch {
+	case sandbox.RetriedAs != "":
+		return fmt.Sprint(sandbox.Attempt, ",retried")
+	case sandbox.Attempt > 1:
+		return strconv.Itoa(sandbox.Attempt)
+	}
+	return ""
+}
+
+// title names a sandbox in a line about it.
+func title(sandbox api.Sandbox) string {
+	switch {
+	case sandbox.TaskCount > 0:
+		return sandbox.ID + " (task " + indexText(sandbox) + ")"
+	case sandbox.ForkIndex != nil:
+		return sandbox.ID + " (fork " + indexText(sandbox) + ")"
+	case sandbox.Name != "":
+		return sandbox.ID + " (" + sandbox.Name + ")"
+	}
+	return sandbox.ID
+}
+
 func printSandboxes(sandboxes []api.Sandbox) error {
 	header := []string{"ID", "TEAM", "STATE", "REASON", "EXIT", "AGE", "BRANCH", "WORK", "LABELS", "COMMAND"}
-	// These columns come second, and only if a row has something in them.
-	hasNames := slices.ContainsFunc(sandboxes, func(sandbox api.Sandbox) bool { return sandbox.Name != "" })
-	if hasNames {
-		header = slices.Insert(header, 1, "NAME")
+	extra := slices.DeleteFunc(slices.Clone(optionalColumns), func(column column) bool {
+		return !slices.ContainsFunc(sandboxes, func(sandbox api.Sandbox) bool { return column.cell(sandbox) != "" })
+	})
+	for index, column := range extra {
+		header = slices.Insert(header, 1+index, column.title)
 	}
 	return printList(sandboxes, false, header, func(sandbox api.Sandbox) []string {
 		state := string(sandbox.State)
@@ -59,8 +107,8 @@ func printSandboxes(sandboxes []api.Sandbox) error {
 			sandbox.ID, sandbox.Team, state, string(sandbox.Reason), exitText(sandbox), age(sandbox.CreatedAt),
 			sandbox.Branch, workText(sandbox), shorten(labelList(sandbox.Labels), 30), shorten(shellWords(sandbox.Command...), 40),
 		}
-		if hasNames {
-			row = slices.Insert(row, 1, sandbox.Name)
+		for index, column := range extra {
+			row = slices.Insert(row, 1+index, column.cell(sandbox))
 		}
 		return row
 	})
@@ -114,7 +162,7 @@ func describe(sandbox api.Sandbox) [][]string {
 	resources, limits := sandbox.Resources, sandbox.Limits
 	return append([][]string{
 		{"id", sandbox.ID}, {"name", sandbox.Name}, {"organisation", sandbox.Organisation}, {"team", sandbox.Team}, {"member", sandbox.Member},
-		{"state", string(sandbox.State)}, {"reason", string(sandbox.Reason)}, {"error", errorText(sandbox.Error)},
+		{"state", string(sandbox.State)}, {"reason", string(sandbox.Reason)}, {"failed", map[bool]string{true: "yes"}[sandbox.Failed]}, {"error", errorText(sandbox.Error)},
 		{"nested", map[bool]string{true: "yes"}[sandbox.Nested]}, {"warnings", strings.Join(sandbox.Warnings, ". ")},
 		{"queue", describeQueue(sandbox.Queue)}, {"priority", priority}, {"next", nextStep(sandbox)},
 		{"backend", sandbox.Backend}, {"monitor", sandbox.Monitor}, {"node", sandbox.Node}, {"isolation", string(sandbox.Isolation)},
@@ -123,6 +171,7 @@ func describe(sandbox api.Sandbox) [][]string {
 		{"repo", sandbox.Repo}, {"branch", sandbox.Branch}, {"commit", sandbox.Commit}, {"work", describeWork(sandbox.Work)},
 		{"template", sandbox.Template}, {"volumes", shellWords(sandbox.Volumes...)},
 		{"allow", shellWords(sandbox.Allow...)}, {"secrets", shellWords(sandbox.Secrets...)},
+		{"index", indexText(sandbox)}, {"attempt", attemptText(sandbox)}, {"retry of", sandbox.RetryOf}, {"retried as", sandbox.RetriedAs},
 		{"fork of", sandbox.Parent}, {"started from", sandbox.From}, {"snapshot", sandbox.Snapshot},
 		{"cpu", limit(resources.CPU, limits.CPU)}, {"memory", limit(resources.Memory, limits.Memory)},
 		{"disk", limit(resources.Disk, limits.Disk)}, {"pids", limit(resources.Pids, limits.Pids)},
@@ -180,64 +229,6 @@ func describeWork(work *api.Work) string {
 	return text
 }
 
-func waitCommand() *cobra.Command {
-	command := &cobra.Command{
-		Use: "wait [ID…]", Short: "Wait for sandboxes to end",
-		Long: `Wait until the sandboxes have ended and their work is saved, and list them.
-
-The exit code is that of the first job that did not succeed, 125 for a sandbox that failed, or 124
-if --timeout passes first.`,
-		Annotations: passesExitCode, ValidArgsFunction: completeSandboxes(-1, false),
-	}
-	selector, asJSON := selectorFlags(command), jsonFlag(command)
-	selector.All = true
-	running := command.Flags().Bool("running", false, "wait only until they run")
-	var timeout api.Duration
-	command.Flags().Var(durationValue(&timeout), "timeout", "give up after this long, leaving them as they are")
-	command.RunE = connected(func(ctx context.Context, server *client.Client, args []string) error {
-		ids, err := choose(ctx, server, args, *selector)
-		if err != nil {
-			return err
-		}
-		wait := server.Wait
-		if *running {
-			wait = server.WaitRunning
-		}
-		ctx, cancel := withTimeout(ctx, timeout)
-		defer cancel()
-		sandboxes, code := make([]api.Sandbox, len(ids)), 0
-		for index, id := range ids {
-			if sandboxes[index], err = wait(ctx, id); errors.Is(err, context.DeadlineExceeded) {
-				warn("still waiting for %s after %s", id, timeout)
-				return exitCode(api.ExitTimeout)
-			} else if err != nil {
-				return err
-			}
-			code = cmp.Or(code, jobExitCode(sandboxes[index]))
-		}
-		if *asJSON {
-			err = printResults(sandboxes, args)
-		} else {
-			err = printSandboxes(sandboxes)
-		}
-		for _, sandbox := range sandboxes {
-			warnOfTrouble(sandbox)
-		}
-		if err != nil {
-			return err
-		}
-		return outcome(api.Exit{Code: code})
-	})
-	return command
-}
-
-func withTimeout(ctx context.Context, timeout api.Duration) (context.Context, context.CancelFunc) {
-	if timeout == 0 {
-		return context.WithCancel(ctx)
-	}
-	return context.WithTimeout(ctx, time.Duration(timeout))
-}
-
 func warnOfTrouble(sandbox api.Sandbox) {
 	if sandbox.Error != nil {
 		warn("%s: %s", sandbox.ID, sandbox.Error.Message)
@@ -262,27 +253,23 @@ func rmCommand() *cobra.Command {
 		if *force {
 			grace = 0
 		}
-		ids, err := choose(ctx, server, args, *selector)
-		if err != nil {
-			return err
+		sandboxes, err := chooseSandboxes(ctx, server, args, *selector)
+		if err == nil && len(sandboxes) == 0 {
+			hint("all that match have ended already")
 		}
-		return stopAll(ctx, server, ids, client.StopOptions{Grace: &grace, Discard: *discard})
+		for err == nil && len(sandboxes) > 0 {
+			// The queue goes first, from its end, so that none of it starts in the room that the others leave.
+			slices.Reverse(sandboxes)
+			err = stopAll(ctx, server, idsOf(sandboxes), client.StopOptions{Grace: &grace, Discard: *discard})
+			if err != nil || !slices.ContainsFunc(sandboxes, func(sandbox api.Sandbox) bool { return sandbox.RetriesLeft > 0 }) {
+				break
+			}
+			// A task that failed meanwhile has a new attempt.
+			sandboxes, err = server.List(ctx, *selector)
+		}
+		return err
 	})
 	return command
-}
-
-// inParallel calls ask for each id, a few at a time.
-func inParallel(ids []string, ask func(index int, id string)) {
-	var asking sync.WaitGroup
-	turns := make(chan struct{}, 16)
-	for index, id := range ids {
-		turns <- struct{}{}
-		asking.Go(func() {
-			defer func() { <-turns }()
-			ask(index, id)
-		})
-	}
-	asking.Wait()
 }
 
 // stopAll asks for every stop before it waits for any, so that their graces run together.
@@ -293,9 +280,9 @@ func stopAll(ctx context.Context, server *client.Client, ids []string, options c
 		sandbox, err := server.Stop(ctx, id, options)
 		ids[index], errs[index], retried[index] = cmp.Or(sandbox.ID, id), err, sandbox.Unsaved()
 	})
-	for index, id := range ids {
+	inParallel(ids, func(index int, id string) {
 		if errs[index] != nil {
-			continue
+			return
 		}
 		switch sandbox, err := server.WaitSaved(ctx, id); {
 		case err != nil:
@@ -307,6 +294,6 @@ func stopAll(ctx context.Context, server *client.Client, ids []string, options c
 		case sandbox.Error == nil:
 			warnOfTrouble(sandbox)
 		}
-	}
+	})
 	return errors.Join(errs...)
 }

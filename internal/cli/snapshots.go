@@ -58,6 +58,9 @@ func snapshotListCommand() *cobra.Command {
 	team, asJSON := command.Flags().String("team", "", "list only this team's"), jsonFlag(command)
 	command.RunE = connectedOrUp(func(ctx context.Context, server *client.Client, args []string) error {
 		snapshots, err := server.Snapshots(ctx, client.SnapshotFilter{Team: *team, Sandbox: append(args, "")[0]})
+		if err == nil && len(snapshots) == 0 && len(args) > 0 {
+			_, err = server.Get(ctx, args[0])
+		}
 		if err != nil {
 			return err
 		}

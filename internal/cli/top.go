@@ -48,6 +48,11 @@ func topCommand() *cobra.Command {
 			}
 			ids[index] = sandbox.ID
 		}
+		if selects(*selector) {
+			if _, err := choose(ctx, server, nil, *selector, api.Running); err != nil {
+				return err
+			}
+		}
 		loads, err := measure(ctx, server, *selector, ids, nil)
 		for live := isTerminal(os.Stdout) && !*once && !*asJSON; err == nil; {
 			time.Sleep(topInterval)

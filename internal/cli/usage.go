@@ -36,13 +36,19 @@ func usageCommand() *cobra.Command {
 		}
 		query.By, query.Team, query.Labels = *by, selector.Team, selector.Labels
 		rows, err := server.Usage(ctx, query)
+		if err != nil {
+			return err
+		}
+		if len(rows) == 0 && len(query.Labels) > 0 {
+			err = fmt.Errorf("no usage from %s to %s matches %s; `godel usage --by label` lists the labels", query.From, query.To, selectorWords(*selector))
+		}
 		switch {
+		case *asJSON:
+			return errors.Join(err, printResults(rows, nil))
+		case *asCSV:
+			return errors.Join(err, printUsageCSV(query.By, rows))
 		case err != nil:
 			return err
-		case *asJSON:
-			return printResults(rows, nil)
-		case *asCSV:
-			return printUsageCSV(query.By, rows)
 		}
 		return printUsageTable(query.By, rows)
 	})

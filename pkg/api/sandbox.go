@@ -157,8 +157,15 @@ type Sandbox struct {
 	// From is the snapshot that this generation started from, and Parent the sandbox that it is a fork of.
 	From   string `json:"from,omitempty"`
 	Parent string `json:"parent,omitempty"`
-	// ForkIndex is a fork's place among those of its request, from 0.
+	// ForkIndex is a fork's place among those of its request or its batch, from 0. TaskCount is that batch's size.
 	ForkIndex *int `json:"fork_index,omitempty"`
+	TaskCount int  `json:"task_count,omitempty"`
+	// Attempt counts, from 1, the runs of a fork with a command. Each is a sandbox: RetryOf is the one before and
+	// RetriedAs the next. RetriesLeft is how many more follow by themselves while they fail.
+	Attempt     int    `json:"attempt,omitempty"`
+	RetryOf     string `json:"retry_of,omitempty"`
+	RetriedAs   string `json:"retried_as,omitempty"`
+	RetriesLeft int    `json:"retries_left,omitempty"`
 	// Snapshot has its files as of its end, or of its last checkpoint or pause, or from before its last restore.
 	Snapshot string `json:"snapshot,omitempty"`
 	// Commit is what the workspace started from.
@@ -181,6 +188,8 @@ type Sandbox struct {
 	// LastAlive is when a sandbox that was lost with its host was last known to run.
 	LastAlive time.Time `json:"last_alive,omitzero"`
 	Error     *Error    `json:"error,omitempty"`
+	// Failed is the server's HasFailed.
+	Failed bool `json:"failed,omitempty"`
 	// Restart and CheckpointInterval are its Upkeep's, and Restarts counts those that it has had.
 	Restart            RestartPolicy `json:"restart,omitempty"`
 	Restarts           int           `json:"restarts,omitempty"`
@@ -206,6 +215,18 @@ type QueuePlace struct {
 
 // IsJob reports whether the sandbox ends with a command of its own.
 func (s *Sandbox) IsJob() bool { return len(s.Command) > 0 }
+
+// HasFailed is the one definition of failure. A sandbox that has ended has failed if Godel could not run it, save it
+// or push its work, if its job exited with another code than 0, or if a limit or a timeout ended that job.
+func (s *Sandbox) HasFailed() bool {
+	switch {
+	case s.State != Stopped:
+		return s.State == Failed
+	case s.Work != nil && s.Work.PushError != "":
+		return true
+	}
+	return s.JobResult != nil && (s.ExitCode != 0 || (s.Reason != ReasonFinished && s.Reason != ReasonRequested))
+}
 
 // StartError is why a sandbox ended without having run, or nil.
 func (s *Sandbox) StartError() error {

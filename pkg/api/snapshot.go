@@ -104,32 +104,6 @@ type NewSnapshot struct {
 // Validate returns an *Error that names the first field at fault.
 func (s *NewSnapshot) Validate() error { return validateAlias(s.Name) }
 
-// MaxForks bounds the children of one request.
-const MaxForks = 250
-
-// Fork asks for copies of a sandbox as it is now.
-type Fork struct {
-	// ID is the sandbox, and defaults to the event's subject.
-	ID string `json:"id,omitempty"`
-	// Count is 1 by default.
-	Count int `json:"count,omitempty"`
-	// Command makes each child a job. Env and Label are laid over the parent's.
-	Command []string          `json:"command,omitempty"`
-	Env     map[string]string `json:"env,omitempty"`
-	Label   map[string]string `json:"label,omitempty"`
-	TTL     Duration          `json:"ttl,omitempty"`
-	// FilesOnly gives the children none of the parent's processes, where a backend would.
-	FilesOnly bool `json:"files_only,omitempty"`
-}
-
-// Validate returns an *Error that names the first field at fault.
-func (f *Fork) Validate() error {
-	if f.Count < 0 || f.Count > MaxForks {
-		return Invalidf("count", "%d is not between 1 and %d; for more, spawn from a snapshot", f.Count, MaxForks)
-	}
-	return (&Spawn{Command: f.Command, Env: f.Env, Label: f.Label}).Validate()
-}
-
 // Restore asks for a sandbox to be rewound.
 type Restore struct {
 	// ID is the sandbox, and defaults to the event's subject.

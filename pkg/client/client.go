@@ -40,6 +40,8 @@ type Client struct {
 	TraceParent string
 	// Patience is how long a call waits for a server that has gone away.
 	Patience time.Duration
+	// KeepPace makes a call that is over the team's rate wait too, as suits one of thousands.
+	KeepPace bool
 
 	reached atomic.Bool
 }
@@ -233,7 +235,8 @@ func (c *Client) repeat(ctx context.Context, worthRepeating func(error) bool, tr
 		if since.IsZero() || time.Since(began) > aWhile {
 			since = time.Now()
 		}
-		if err == nil || !worthRepeating(err) || !c.reached.Load() || time.Since(since) >= c.Patience {
+		isEarly := c.KeepPace && api.HasCode(err, api.CodeRateLimited)
+		if err == nil || (!isEarly && !worthRepeating(err)) || !c.reached.Load() || time.Since(since) >= c.Patience {
 			return err
 		}
 		if pause.Wait(ctx) != nil {

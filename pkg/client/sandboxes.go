@@ -89,9 +89,14 @@ func (c *Client) get(ctx context.Context, id, wait string) (sandbox api.Sandbox,
 	return fetch[api.Sandbox](ctx, c, call{method: http.MethodGet, path: sandboxPath(id), query: url.Values{"wait": {wait}}})
 }
 
-// List returns the selected sandboxes, oldest first.
+// List returns the selected sandboxes, oldest first, and forks by their index.
 func (c *Client) List(ctx context.Context, selector api.Selector) ([]api.Sandbox, error) {
 	query := url.Values{"team": {selector.Team}, "label": selector.Labels, "all": {strconv.FormatBool(selector.All)}}
+	for name, set := range map[string]bool{"latest": selector.Latest, "failed": selector.Failed} {
+		if set {
+			query.Set(name, "true")
+		}
+	}
 	return fetch[[]api.Sandbox](ctx, c, call{method: http.MethodGet, path: "/v1/sandboxes", query: query})
 }
 

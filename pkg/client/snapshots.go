@@ -71,6 +71,14 @@ type ForkOptions struct {
 // Fork makes copies of a sandbox and waits until they run. If some fail to start, all are returned
 // with the first error.
 func (c *Client) Fork(ctx context.Context, id string, request api.Fork, options ForkOptions) ([]api.Sandbox, error) {
+	children, err := c.sendFork(ctx, id, request, options)
+	for _, child := range children {
+		err = cmp.Or(err, child.StartError())
+	}
+	return children, err
+}
+
+func (c *Client) sendFork(ctx context.Context, id string, request api.Fork, options ForkOptions) ([]api.Sandbox, error) {
 	header, err := keyHeader(options.Key)
 	if err = cmp.Or(err, request.Validate()); err != nil {
 		return nil, err
@@ -79,11 +87,7 @@ func (c *Client) Fork(ctx context.Context, id string, request api.Fork, options 
 	if options.NoWait {
 		query.Set("wait", "none")
 	}
-	children, err := fetch[[]api.Sandbox](ctx, c, call{method: http.MethodPost, path: sandboxPath(id, "fork"), query: query, header: header, json: request})
-	for _, child := range children {
-		err = cmp.Or(err, child.StartError())
-	}
-	return children, err
+	return fetch[[]api.Sandbox](ctx, c, call{method: http.MethodPost, path: sandboxPath(id, "fork"), query: query, header: header, json: request})
 }
 
 // Restore ends a sandbox's commands and gives it a snapshot's files. The Snapshot of the result has

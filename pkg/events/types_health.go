@@ -30,6 +30,8 @@ type PlacementAttempts struct {
 	// Refused are the backends that have failed to start it in this round, and Round counts those before.
 	Refused []string `json:"refused,omitempty"`
 	Round   int      `json:"round,omitempty"`
+	// Lap orders the tasks of batches in their team's queue, from 1. Other sandboxes go before them all.
+	Lap uint64 `json:"lap,omitempty"`
 	// NotBefore keeps it in the queue.
 	NotBefore time.Time `json:"not_before,omitzero"`
 }

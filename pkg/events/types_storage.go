@@ -9,6 +9,7 @@ import (
 var (
 	SnapshotRequest       = define[api.NewSnapshot](eventwire.KindRequest, "snapshot")
 	ForkRequest           = define[api.Fork](eventwire.KindRequest, "fork")
+	RetryRequest          = define[api.Retry](eventwire.KindRequest, "retry")
 	RestoreRequest        = define[api.Restore](eventwire.KindRequest, "restore")
 	TemplateRequest       = define[api.NewTemplate](eventwire.KindRequest, "template")
 	VolumeRequest         = define[api.NewVolume](eventwire.KindRequest, "volume")

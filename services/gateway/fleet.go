@@ -41,13 +41,15 @@ type fleetRow struct {
 	Resources  api.Resources     `json:"resources"`
 	CreatedAt  time.Time         `json:"created_at"`
 	ExitCode   *int              `json:"exit_code,omitempty"`
+	Failed     bool              `json:"failed,omitempty"`
+	RetriedAs  string            `json:"retried_as,omitempty"`
 }
 
 func rowOf(s *api.Sandbox) fleetRow {
 	row := fleetRow{
 		ID: s.ID, Name: s.Name, Team: s.Team, Member: s.Member, State: s.State, Reason: s.Reason, Health: s.Health, Backend: s.Backend, Node: s.Node,
 		Generation: s.Generation, Priority: s.Priority, Command: fmt.Sprintf("%.200s", strings.Join(s.Command, " ")), Branch: s.Branch,
-		Labels: s.Labels, Parent: s.Parent, Resources: s.Resources, CreatedAt: s.CreatedAt,
+		Labels: s.Labels, Parent: s.Parent, Resources: s.Resources, CreatedAt: s.CreatedAt, Failed: s.Failed, RetriedAs: s.RetriedAs,
 	}
 	if s.Queue != nil {
 		row.Queue = *s.Queue

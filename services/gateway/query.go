@@ -56,7 +56,8 @@ var parameters = map[string][]string{
 	"POST /v1/keyring":          {"stage"},
 
 	"POST /v1/sandboxes":                         {"team", "wait"},
-	"GET /v1/sandboxes":                          {"all", "label", "team"},
+	"GET /v1/sandboxes":                          {"all", "failed", "label", "latest", "team"},
+	"GET /v1/counts":                             {"label", "team"},
 	"GET" + ofSandbox:                            {"wait"},
 	"DELETE" + ofSandbox:                         {"discard", "grace", "wait"},
 	"POST" + ofSandbox + "/pulled":               {"wait"},

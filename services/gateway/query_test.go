@@ -22,7 +22,7 @@ func TestUnknownQueryParametersAreNamed(t *testing.T) {
 		"GET /v1/sandboxes?team=a&label=b&label=c&all":        "",
 		"GET /v1/sandboxes?labels=b":                          `labels: unknown query parameter; did you mean "label"?`,
 		"GET /v1/sandboxes?Team=a":                            `Team: unknown query parameter; did you mean "team"?`,
-		"GET /v1/sandboxes?state=running":                     "state: unknown query parameter; this route takes all, label, team",
+		"GET /v1/sandboxes?state=running":                     "state: unknown query parameter; this route takes all, failed, label, latest, team",
 		"GET /v1/sandboxes?team=a;all":                        "query: cannot be read: invalid semicolon separator in query",
 		"GET /v1/health?verbose":                              "verbose: unknown query parameter; this route takes none",
 		"PUT /v1/sandboxes/sb-1/file?path=a&mode=644":         "",

@@ -136,18 +136,37 @@ func (g *gateway) respond(w http.ResponseWriter, r *http.Request, id, defaultWai
 	return g.writeWhole(w, r, http.StatusOK, sandbox)
 }
 
-func (g *gateway) list(w http.ResponseWriter, r *http.Request) error {
+// selector reads the query, once the view has all that was decided before the call.
+func (g *gateway) selector(r *http.Request) (api.Selector, error) {
 	team, err := g.teamFilter(r)
+	if err != nil {
+		return api.Selector{}, err
+	}
+	return api.Selector{
+		Team: team, Labels: r.URL.Query()["label"], All: httpapi.Flag(r, "all"), Latest: httpapi.Flag(r, "latest"), Failed: httpapi.Flag(r, "failed"),
+	}, g.view.CatchUp(r.Context())
+}
+
+func (g *gateway) list(w http.ResponseWriter, r *http.Request) error {
+	selector, err := g.selector(r)
 	if err != nil {
 		return err
 	}
-	if err := g.view.CatchUp(r.Context()); err != nil {
-		return err
-	}
-	selector := api.Selector{Team: team, Labels: r.URL.Query()["label"], All: httpapi.Flag(r, "all")}
 	sandboxes := g.view.withQueuePlaces(g.view.selected(callerOf(r), selector)...)
 	for index, sandbox := range sandboxes {
 		sandboxes[index] = g.withoutTail(r, sandbox)
 	}
 	return httpapi.WriteJSON(w, http.StatusOK, sandboxes)
+}
+
+// count is cheap enough to show a large batch's progress.
+func (g *gateway) count(w http.ResponseWriter, r *http.Request) error {
+	selector, err := g.selector(r)
+	if err != nil {
+		return err
+	}
+	selector.All, selector.Latest = true, true
+	var counts api.Counts
+	g.view.eachSelected(callerOf(r), selector, counts.Add)
+	return httpapi.WriteJSON(w, http.StatusOK, counts)
 }

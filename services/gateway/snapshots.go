@@ -17,6 +17,11 @@ func capture[T any](g *gateway, r *http.Request, verb events.Type[T]) (api.Snaps
 	if err != nil {
 		return api.Snapshot{}, err
 	}
+	return g.awaitSnapshot(r, answer)
+}
+
+// awaitSnapshot returns the snapshot of a fact once it is ready or has failed.
+func (g *gateway) awaitSnapshot(r *http.Request, answer events.Event) (api.Snapshot, error) {
 	snapshot, err := events.Type[api.Snapshot]{Name: answer.Type}.Data(answer)
 	if err != nil {
 		return snapshot, err
@@ -50,20 +55,6 @@ func (g *gateway) createSnapshot(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	return httpapi.WriteJSON(w, http.StatusCreated, snapshot)
-}
-
-func (g *gateway) fork(w http.ResponseWriter, r *http.Request) error {
-	snapshot, err := capture(g, r, events.ForkRequest)
-	if err = cmp.Or(err, snapshotError(snapshot)); err != nil {
-		return err
-	}
-	children := make([]*api.Sandbox, len(snapshot.Forks))
-	for index, id := range snapshot.Forks {
-		if children[index], err = g.view.await(r.Context(), id, waits[cmp.Or(r.URL.Query().Get("wait"), "running")]); err != nil {
-			return err
-		}
-	}
-	return httpapi.WriteJSON(w, http.StatusCreated, g.view.withQueuePlaces(children...))
 }
 
 func (g *gateway) restore(w http.ResponseWriter, r *http.Request) error {

@@ -63,6 +63,9 @@ func loadView(ctx context.Context, bus *eventlog.Bus) (v *view, err error) {
 // restoreKnown returns a checkpoint's state, or for nil that of an empty log.
 func restoreKnown(stored *known) known {
 	if stored != nil {
+		for _, sandbox := range stored.Sandboxes {
+			sandbox.Failed = sandbox.HasFailed()
+		}
 		return *stored
 	}
 	return known{
@@ -75,7 +78,10 @@ func (v *view) apply(k known, event events.Event) {
 	v.mutex.Lock()
 	defer v.mutex.Unlock()
 	if sandbox, ok := events.SandboxOf(event); ok {
+		// Facts of earlier releases do not say it.
+		sandbox.Failed = sandbox.HasFailed()
 		k.keep(&sandbox)
+		k.noteRetry(&sandbox)
 		k.keepEnv(&sandbox, event)
 		k.Catalog.KeepWithWork(&sandbox)
 		if changed := v.changed[sandbox.ID]; changed != nil {
@@ -200,19 +206,34 @@ func unreadable(err error) error {
 	return api.Errorf(api.CodeUnavailable, "the log cannot be read: %v", err)
 }
 
-// selected lists sandboxes, oldest first.
-func (v *view) selected(caller api.Caller, selector api.Selector) []*api.Sandbox {
-	sandboxes := []*api.Sandbox{}
+func (v *view) eachSelected(caller api.Caller, selector api.Selector, use func(*api.Sandbox)) {
 	v.Read(func(k known) {
 		for _, sandbox := range k.Sandboxes {
 			if selector.Matches(sandbox) && k.shows(caller, sandbox) {
-				sandboxes = append(sandboxes, sandbox)
+				use(sandbox)
 			}
 		}
 	})
+}
+
+// selected lists sandboxes, oldest first. The jobs of one fork or batch stay together, by index and then by attempt.
+func (v *view) selected(caller api.Caller, selector api.Selector) []*api.Sandbox {
+	sandboxes, began := []*api.Sandbox{}, map[string]time.Time{}
+	v.eachSelected(caller, selector, func(sandbox *api.Sandbox) {
+		sandboxes = append(sandboxes, sandbox)
+		if first, found := began[sandbox.From]; sandbox.Attempt > 0 && (!found || sandbox.CreatedAt.Before(first)) {
+			began[sandbox.From] = sandbox.CreatedAt
+		}
+	})
+	timeOf := func(sandbox *api.Sandbox) time.Time {
+		if sandbox.Attempt > 0 {
+			return began[sandbox.From]
+		}
+		return sandbox.CreatedAt
+	}
 	notForked := new(int)
 	slices.SortFunc(sandboxes, func(a, b *api.Sandbox) int {
-		return cmp.Or(a.CreatedAt.Compare(b.CreatedAt), *cmp.Or(a.ForkIndex, notForked)-*cmp.Or(b.ForkIndex, notForked), cmp.Compare(a.ID, b.ID))
+		return cmp.Or(timeOf(a).Compare(timeOf(b)), *cmp.Or(a.ForkIndex, notForked)-*cmp.Or(b.ForkIndex, notForked), a.Attempt-b.Attempt, cmp.Compare(a.ID, b.ID))
 	})
 	return sandboxes
 }

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -21,7 +22,7 @@ func TestListGetAndRemove(t *testing.T) {
 	assert.Equal(t, []string{red, blue, plain}, s.lines("ls", "-q", "--team", "default"))
 	assert.Equal(t, []string{red, blue}, s.lines("ls", "-q", "--label", "colour"))
 	assert.Equal(t, []string{blue}, s.lines("ls", "-q", "--label", "colour=blue"))
-	assert.Empty(t, s.lines("ls", "-q", "--label", "colour=blue", "--label", "big"))
+	s.fails(1, "no sandbox matches --label colour=blue --label big", "ls", "-q", "--label", "colour=blue", "--label", "big")
 	assert.Regexp(t, `^ID +TEAM +STATE.*\n`+red+` +default +running .* big,colour=red `, s.godel("ls"))
 	assert.Regexp(t, `(?m)^memory +2GiB \((enforced|unenforced)\)$`, s.godel("get", red))
 
@@ -33,7 +34,17 @@ func TestListGetAndRemove(t *testing.T) {
 	assert.Equal(t, object, parse[map[string]any](t, s.godel("wait", "--running", "--json", red)))
 
 	assert.Equal(t, result{}, s.try("rm", "--label", "colour=red"))
-	assert.Equal(t, result{}, s.try("rm", "--label", "colour=green"))
+	assert.Equal(t, result{}, s.try("rm", "--label", "colour=red"), "the label still matches one that has ended")
+	assert.Empty(t, s.lines("ls", "-q", "--label", "colour=red"))
+	s.fails(1, "no live sandbox matches", "pause", "--label", "colour=red")
+	for _, command := range []string{"ls", "rm", "pause", "resume", "pull", "logs", "diff", "retry", "top", "usage", "migrate --to worktree"} {
+		s.fails(1, "matches --label colour=green", append(strings.Fields(command), "--label", "colour=green")...)
+	}
+	s.fails(api.ExitGodelFailed, "no sandbox matches", "wait", "--label", "colour=green")
+	s.fails(1, "there is no sandbox", "events", "nobody", "--follow")
+	s.fails(1, "there is no sandbox", "snapshot", "ls", "nobody")
+	unmatched := s.try("ls", "--json", "--label", "colour=green")
+	assert.Equal(t, result{stdout: "[]\n", stderr: unmatched.stderr, code: 1}, unmatched)
 	assert.Equal(t, result{}, s.try("rm", red), "removing twice is no error")
 	assert.Equal(t, api.ReasonRequested, s.get(red).Reason)
 	assert.Equal(t, []string{blue, plain}, s.lines("ls", "-q"))

@@ -35,7 +35,7 @@ func (o Opener) Env(ctx context.Context, env map[string]string) (opened map[stri
 					return nil, err
 				}
 			}
-			value = stored[entry].Env[name]
+			value = stored[entry].Variable(name, value)
 		}
 		if opened[name], err = o.value(name, value); err != nil {
 			return nil, err

@@ -19,6 +19,8 @@ type Payload struct {
 	Command []string `json:"command,omitempty"`
 	// Env has encrypted values.
 	Env map[string]string `json:"env,omitempty"`
+	// Tasks are the long ones of a fork, encrypted.
+	Tasks []string `json:"tasks,omitempty"`
 }
 
 // In the log, a value or a command's last argument may stand for another. It then begins with a NUL,
@@ -28,7 +30,12 @@ const (
 	sealedMark = "\x00sealed:"
 	// storedMark comes before the sequence of the entry with the Payload.
 	storedMark = "\x00stored:"
+	// taskMark comes before that sequence and a place in the Payload's Tasks.
+	taskMark = "\x00task:"
 )
+
+// maxInlineTask is the longest encrypted task that decisions carry themselves.
+const maxInlineTask = 512
 
 // Intake turns the private and the long parts of one request into what decisions may hold. With a nil
 // Intake, requests stay as they are.
@@ -51,6 +58,7 @@ func (i *Intake) Take(data any) {
 		i.sealHeaders(data.Header)
 	case *api.Fork:
 		i.takeJob(&data.Command, data.Env)
+		i.takeTasks(data.Tasks)
 	case *api.NewTemplate:
 		// Recipes are compared, which a reference would spoil.
 		i.sealEnv(data.Env)
@@ -60,11 +68,13 @@ func (i *Intake) Take(data any) {
 }
 
 // HasPayload reports whether Take has left anything out.
-func (i *Intake) HasPayload() bool { return len(i.Payload.Command)+len(i.Payload.Env) > 0 }
+func (i *Intake) HasPayload() bool {
+	return len(i.Payload.Command)+len(i.Payload.Env)+len(i.Payload.Tasks) > 0
+}
 
 // Conceal makes a request's JSON safe to hash. A plain hash would let a reader test guesses of the values.
 func (i *Intake) Conceal(data string) string {
-	if i == nil || (!strings.Contains(data, `"env":`) && !strings.Contains(data, `"header":`)) {
+	if i == nil || !slices.ContainsFunc([]string{`"env":`, `"header":`, `"tasks":`}, func(key string) bool { return strings.Contains(data, key) }) {
 		return data
 	}
 	return i.Seal("", data)
@@ -81,6 +91,16 @@ func (i *Intake) takeJob(command *[]string, env map[string]string) {
 	i.Payload.Env = map[string]string{}
 	for name, value := range env {
 		i.Payload.Env[name], env[name] = value, reference
+	}
+}
+
+func (i *Intake) takeTasks(tasks []string) {
+	i.Payload.Tasks = nil
+	for index, task := range tasks {
+		if tasks[index] = sealedMark + i.Seal(api.TaskVariable, task); len(tasks[index]) > maxInlineTask {
+			reference := fmt.Sprint(taskMark, i.Entry, " ", len(i.Payload.Tasks))
+			i.Payload.Tasks, tasks[index] = append(i.Payload.Tasks, tasks[index]), reference
+		}
 	}
 }
 
@@ -118,10 +138,20 @@ func isPrivate(header api.Header) bool { return len(header.Secrets()) == 0 }
 // StoredIn is the log entry whose Payload a value stands for, or 0.
 func StoredIn(value string) uint64 {
 	var entry uint64
-	if strings.HasPrefix(value, storedMark) {
-		_, _ = fmt.Sscan(value[len(storedMark):], &entry)
+	if strings.HasPrefix(value, storedMark) || strings.HasPrefix(value, taskMark) {
+		_, reference, _ := strings.Cut(value, ":")
+		_, _ = fmt.Sscan(reference, &entry)
 	}
 	return entry
+}
+
+// Variable returns the encrypted value for which the log has a reference to this Payload.
+func (p Payload) Variable(name, reference string) string {
+	var entry, place uint64
+	if _, err := fmt.Sscanf(reference, taskMark+"%d %d", &entry, &place); err == nil && place < uint64(len(p.Tasks)) {
+		return p.Tasks[place]
+	}
+	return p.Env[name]
 }
 
 // Sealed returns the ciphertext of a value that is encrypted. Others were logged in the clear.

@@ -10,16 +10,16 @@ import (
 
 // Turn is a sandbox's rank in its team's queue.
 type Turn struct {
-	priority int
-	order    uint64
+	priority   int
+	lap, order uint64
 }
 
 // Turn is the workload's rank in its team's queue.
-func (w *Workload) Turn() Turn { return Turn{w.View.Priority, w.Order} }
+func (w *Workload) Turn() Turn { return Turn{w.View.Priority, w.Attempts.Lap, w.Order} }
 
-// Compare is negative if t is offered room first: the higher priority, or else the earlier admission.
+// Compare is negative if t is offered room first: the higher priority, or else the earlier lap, or else the earlier admission.
 func (t Turn) Compare(other Turn) int {
-	return cmp.Or(cmp.Compare(other.priority, t.priority), cmp.Compare(t.order, other.order))
+	return cmp.Or(cmp.Compare(other.priority, t.priority), cmp.Compare(t.lap, other.lap), cmp.Compare(t.order, other.order))
 }
 
 // Queues folds the schedulers' decisions into what a reader of the log needs, beside each sandbox's
@@ -94,7 +94,10 @@ func (q *Queues) Compare(a, b *api.Sandbox) int {
 	case second.Reserved && !first.Reserved:
 		return 1
 	}
-	return cmp.Or(Turn{a.Priority, first.Order}.Compare(Turn{b.Priority, second.Order}), a.CreatedAt.Compare(b.CreatedAt), cmp.Compare(a.ID, b.ID))
+	return cmp.Or(
+		Turn{a.Priority, first.Attempts.Lap, first.Order}.Compare(Turn{b.Priority, second.Attempts.Lap, second.Order}),
+		a.CreatedAt.Compare(b.CreatedAt), cmp.Compare(a.ID, b.ID),
+	)
 }
 
 // Workload completes the view of a queued sandbox.

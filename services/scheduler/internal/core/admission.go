@@ -64,37 +64,50 @@ func (s *step) admit(request decision.Request, index int, spawn api.Spawn, acces
 	if encoded, _ := api.Marshal([]any{spawn, access}); len(encoded) > int(api.MaxRequestSize+api.KiB) {
 		return events.Admission{}, api.FieldErrorf(api.CodeTooLarge, "data", "takes %d bytes as JSON and the limit is %s", len(encoded), api.MaxRequestSize)
 	}
-	team := request.Settings
 	provision.Host = request.HasHost()
-	sandbox := &placement.Workload{Request: &spawn, Provision: provision, Attempts: attempts, View: api.Sandbox{
-		ID: id, Name: spawn.Name, Organisation: team.Organisation, Team: team.Name, Member: request.Actor.Member, State: api.Queued, Generation: 1,
-		Backend: spawn.Backend, Isolation: spawn.Isolation, Priority: spawn.Priority, Labels: spawn.Label,
-		Repo: spawn.Repo, Ref: spawn.Ref, Branch: spawn.Branch, Resources: spawn.Resources, CreatedAt: s.now,
-		Template: spawn.Template, Volumes: spawn.Volume, From: spawn.From, Allow: spawn.Allow, Secrets: spawn.Secret,
-		Headers: spawn.Header, Notes: spawn.Note, User: spawn.User, Nested: spawn.Nested, OnExpiry: spawn.OnExpiry, Restart: spawn.Restart, CheckpointInterval: spawn.Checkpoints(),
-	}}
-	sandbox.View.Command, sandbox.View.CommandEntry = control.SplitCommand(spawn.Command)
+	sandbox := &placement.Workload{Request: &spawn, Provision: provision, Attempts: attempts, View: s.queuedView(id, request.Settings, request.Actor.Member, &spawn)}
 	sandbox.View.HostAccess = len(spawn.Mount)+len(spawn.Tool)+len(spawn.Copy) > 0 || grantsHostNetwork(request, spawn.Allow)
 	if err := checkNetwork(request, spawn.Allow, spawn.Header); err != nil {
 		return events.Admission{}, err
 	}
-	if err := s.cluster.CheckFeasible(sandbox); err != nil {
+	if err := s.checkAdmission(sandbox, index); err != nil {
 		return events.Admission{}, err
-	}
-	if err := s.overBudget(&sandbox.View); err != nil {
-		return events.Admission{}, err
-	}
-	if err := s.checkRoomForWork(team.Name); err != nil && placement.Stores(&spawn) {
-		return events.Admission{}, err
-	}
-	if err := s.checkQueue(team.Name, index, &spawn); err != nil {
-		return events.Admission{}, err
-	}
-	if scope, full := s.cluster.FullScope(&sandbox.View); full && spawn.NoQueue {
-		return events.Admission{}, api.Errorf(api.CodeExhausted, "the quota of %s is in use; try again when a sandbox has ended", scope)
 	}
 	sandbox.View.Reason = s.initialReason(sandbox)
 	return events.Admission{Sandbox: sandbox.View, Request: spawn, Access: access, Provision: provision, Attempts: attempts}, nil
+}
+
+// queuedView is a new sandbox as its request describes it.
+func (s *step) queuedView(id string, team api.Team, member string, spawn *api.Spawn) api.Sandbox {
+	view := api.Sandbox{
+		ID: id, Name: spawn.Name, Organisation: team.Organisation, Team: team.Name, Member: member, State: api.Queued, Generation: 1,
+		Backend: spawn.Backend, Isolation: spawn.Isolation, Priority: spawn.Priority, Labels: spawn.Label,
+		Repo: spawn.Repo, Ref: spawn.Ref, Branch: spawn.Branch, Resources: spawn.Resources, CreatedAt: s.now,
+		Template: spawn.Template, Volumes: spawn.Volume, From: spawn.From, Allow: spawn.Allow, Secrets: spawn.Secret,
+		Headers: spawn.Header, Notes: spawn.Note, User: spawn.User, Nested: spawn.Nested, OnExpiry: spawn.OnExpiry, Restart: spawn.Restart, CheckpointInterval: spawn.Checkpoints(),
+	}
+	view.Command, view.CommandEntry = control.SplitCommand(spawn.Command)
+	return view
+}
+
+// checkAdmission refuses a sandbox that the nodes, the budgets or the queue have no place for. before is as for checkQueue.
+func (s *step) checkAdmission(sandbox *placement.Workload, before int) error {
+	if err := s.cluster.CheckFeasible(sandbox); err != nil {
+		return err
+	}
+	if err := s.overBudget(&sandbox.View); err != nil {
+		return err
+	}
+	if err := s.checkRoomForWork(sandbox.View.Team); err != nil && placement.Stores(sandbox.Request) {
+		return err
+	}
+	if err := s.checkQueue(sandbox, before); err != nil {
+		return err
+	}
+	if scope, full := s.cluster.FullScope(&sandbox.View); full && sandbox.Request.NoQueue {
+		return api.Errorf(api.CodeExhausted, "the quota of %s is in use; try again when a sandbox has ended", scope)
+	}
+	return nil
 }
 
 // initialReason is what a new sandbox waits for, or "" if it can start at once.
@@ -108,8 +121,13 @@ func (s *step) initialReason(sandbox *placement.Workload) api.Reason {
 
 // newID names the sandbox of a request, or the fork with that index.
 func (s *step) newID(request decision.Request, index int) string {
+	return s.freeID(request.Team, request.Event.Source, request.Event.ID, s.now.UnixNano(), index)
+}
+
+// freeID derives an id that no sandbox has.
+func (s *step) freeID(from ...any) string {
 	// Twelve hex digits are easy to type, and a clash is only a reason to draw again.
-	id := api.SandboxPrefix + eventwire.DeriveID(request.Team, request.Event.Source, request.Event.ID, s.now.UnixNano(), index)[:api.SandboxDigits]
+	id := api.SandboxPrefix + eventwire.DeriveID(from...)[:api.SandboxDigits]
 	for s.Sandboxes[id] != nil {
 		id = api.SandboxPrefix + eventwire.DeriveID(id)[:api.SandboxDigits]
 	}

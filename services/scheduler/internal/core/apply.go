@@ -120,6 +120,9 @@ func (s *State) applyQueued(admission events.Admission, cause api.Cause) {
 		// The deadlines and the budget checks skip it from here on.
 		earlier.View.State, earlier.Deadline, sandbox.Order = api.Stopped, time.Time{}, earlier.Order
 	}
+	if retried := s.Sandboxes[admission.RetryOf]; retried != nil {
+		retried.View.RetriedAs, retried.Rerun = admission.ID, nil
+	}
 	s.Sandboxes[sandbox.View.ID] = sandbox
 	s.index(sandbox)
 }
@@ -141,7 +144,7 @@ func (s *State) transition(view api.Sandbox, now time.Time) *Sandbox {
 	case api.Running, api.Paused:
 		sandbox.Deadline = view.ExpiresAt
 	case api.Stopped, api.Failed:
-		if !sandbox.awaitsFiles() {
+		if sandbox.keepForRetry(); !sandbox.awaitsFiles() {
 			sandbox.Request, sandbox.Access, sandbox.Provision = nil, nil, events.Provision{}
 		}
 		s.Catalog.KeepWithWork(&view)
@@ -155,12 +158,11 @@ func (s *State) transition(view api.Sandbox, now time.Time) *Sandbox {
 
 func (s *State) dequeue(sandbox *Sandbox) {
 	team := sandbox.View.Team
-	s.queuedSize[team] -= requestSize(sandbox.Request)
+	s.countQueued(&sandbox.Workload, -1)
 	place, _ := slices.BinarySearchFunc(s.queues[team], sandbox, compareTurns)
 	if s.queues[team] = slices.Delete(s.queues[team], place, place+1); len(s.queues[team]) == 0 {
 		// A team that waits for nothing owes nothing and is owed nothing.
 		delete(s.queues, team)
-		delete(s.queuedSize, team)
 		delete(s.FairShare.Lead, team)
 	}
 	if s.FairShare.Reserved == sandbox.View.ID {
@@ -178,7 +180,7 @@ func (s *State) index(sandbox *Sandbox) {
 	case sandbox.View.State == api.Queued:
 		place, _ := slices.BinarySearchFunc(s.queues[sandbox.View.Team], sandbox, compareTurns)
 		s.queues[sandbox.View.Team] = slices.Insert(s.queues[sandbox.View.Team], place, sandbox)
-		s.queuedSize[sandbox.View.Team] += requestSize(sandbox.Request)
+		s.countQueued(&sandbox.Workload, 1)
 		if !sandbox.Attempts.NotBefore.IsZero() {
 			s.retries = append(s.retries, sandbox)
 		}

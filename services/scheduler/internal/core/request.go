@@ -91,6 +91,8 @@ func (s *step) dispatch(request decision.Request) (outcome, error) {
 		return s.snapshotRequested(request)
 	case events.ForkRequest.Name:
 		return s.forkRequested(request)
+	case events.RetryRequest.Name:
+		return s.retryRequested(request)
 	case events.RestoreRequest.Name:
 		return s.restoreRequested(request)
 	case events.MigrateRequest.Name:

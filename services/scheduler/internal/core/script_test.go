@@ -25,7 +25,7 @@ var update = flag.Bool("update", false, "rewrite the scripts' indented lines fro
 
 // A script has an input on each line that starts at the margin, and below it, indented, the events
 // that follow. A sandbox goes by the id of the request that spawned it, as @id, a fork as @id0 and so
-// on, and a snapshot as %id. A keeper is a node that has snapshots.
+// on, with a + for each retry, and a snapshot as %id. A keeper is a node that has snapshots.
 //
 //	join NODE CAPACITY LEVEL,… [@HELD…]    silent NODE    beat NODE [PRESSURE]    wait DURATION
 //	spawn|stop|… TEAM ID DATA              start|exit|end|unsaved|fail NODE @SANDBOX
@@ -85,7 +85,7 @@ func play(t *testing.T, text string) string {
 		s.requireValid(before)
 		for _, event := range s.log[before:] {
 			if sandbox, err := events.SandboxQueued.Data(event); err == nil && sandbox.Generation == 1 {
-				s.name("@"+event.RequestID+sandbox.Request.Env["GODEL_FORK_INDEX"], sandbox.ID)
+				s.name("@"+event.RequestID+sandbox.Request.Env["GODEL_FORK_INDEX"]+strings.Repeat("+", max(sandbox.Attempt-1, 0)), sandbox.ID)
 			}
 			if snapshot, err := events.SnapshotRequested.Data(event); err == nil {
 				s.name("%"+event.RequestID, snapshot.ID)

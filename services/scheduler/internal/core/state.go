@@ -62,7 +62,7 @@ type State struct {
 	// queues has each waiting team's sandboxes, in the order in which they are offered room.
 	queues map[string][]*Sandbox
 	// queuedSize is that of the requests in each queue.
-	queuedSize map[string]api.Size
+	queuedSize map[queuePart]queueSize
 	used       map[api.Scope]tenancy.Use
 	// budgetChecks are running sandboxes that may be over a budget.
 	budgetChecks []*Sandbox
@@ -85,6 +85,8 @@ type State struct {
 type Sandbox struct {
 	placement.Workload
 	Access *api.RepoAccess `json:"access,omitempty"`
+	// Rerun is kept while it is a failed fork that can be retried.
+	Rerun *Rerun `json:"rerun,omitempty"`
 	// Saving is the snapshot of its present pause or its stop.
 	Saving     string     `json:"saving,omitempty"`
 	StayPaused api.Reason `json:"stay_paused,omitempty"`
@@ -127,7 +129,7 @@ func Restore(checkpoint *State) *State {
 	s.LastPlaced, s.queues, s.used = map[string]uint64{}, map[string][]*Sandbox{}, map[api.Scope]tenancy.Use{}
 	s.Catalog, s.Origins, s.Captures = catalog.New(), map[string]Origin{}, map[string]*Capture{}
 	s.Cursors.Requests, s.StalePolicies = map[string]uint64{}, map[string]bool{}
-	s.Moves, s.Breakers, s.queuedSize = map[string]*control.Move{}, placement.Breakers{}, map[string]api.Size{}
+	s.Moves, s.Breakers, s.queuedSize = map[string]*control.Move{}, placement.Breakers{}, map[queuePart]queueSize{}
 	if checkpoint == nil {
 		return s
 	}

@@ -123,9 +123,17 @@ func (s *step) end(sandbox *Sandbox, view api.Sandbox, cause api.Cause) {
 	} else if !view.StartedAt.IsZero() && (view.Work != nil || view.Unsaved() || s.checkpointOf(sandbox) == "") {
 		view.Snapshot = ""
 	}
+	view.Failed = view.HasFailed()
+	retry := s.automaticRetry(sandbox, &view)
+	if retry != nil {
+		view.RetriedAs = retry.ID
+	}
 	emit(s, kind, about(view, cause), view)
 	if view.IsJob() && view.Finished() {
 		emit(s, events.SandboxFinished, about(view, sandbox.SpawnCause), view)
+	}
+	if retry != nil {
+		emit(s, events.SandboxQueued, about(retry.Sandbox, sandbox.SpawnCause), *retry)
 	}
 	if sandbox.Provision.Recipe != nil {
 		s.finishBuild(sandbox, view)

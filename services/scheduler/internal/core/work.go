@@ -25,8 +25,9 @@ func (s *Sandbox) awaitsFiles() bool {
 func (s *Sandbox) isKept() bool {
 	view := &s.View
 	isRemoved := view.Work != nil && view.Work.Removed
-	// If one with a name were forgotten early, the name would mean an older sandbox again.
-	return view.Unsaved() || ((view.Work.IsWorthKeeping() || view.Name != "") && !isRemoved) || catalog.BlobBytes(view) > 0
+	// If one with a name were forgotten early, the name would mean an older sandbox again. A failed fork may be retried.
+	isWanted := view.Work.IsWorthKeeping() || view.Name != "" || (view.Failed && view.Attempt > 0)
+	return view.Unsaved() || (isWanted && !isRemoved) || catalog.BlobBytes(view) > 0
 }
 
 // indexEnded gives a sandbox the deadline of its work, or else has it forgotten in time.

@@ -1,13 +1,13 @@
 // The fleet: every sandbox that the viewer sees.
 import { age, count, number, size } from "./format.js";
-import { Empty, hasEnded, hasFailed, Heading, html, Paged, SandboxLink, State, Table, Work } from "./parts.js";
+import { Empty, hasEnded, Heading, html, Paged, SandboxLink, State, Table, Work } from "./parts.js";
 
 const groups = {
   live: ["Live", (row) => !hasEnded(row)],
   running: ["Running", (row) => row.state === "running"],
   queued: ["Queued", (row) => row.state === "queued"],
   paused: ["Paused", (row) => row.state === "paused"],
-  failed: ["Failed", hasFailed],
+  failed: ["Failed", (row) => row.failed && !row.retried_as],
   all: ["All", () => true],
 };
 

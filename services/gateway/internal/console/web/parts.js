@@ -7,7 +7,6 @@ import { number, plain, sentence, words } from "./format.js";
 export const html = htm.bind(h);
 
 export const hasEnded = (sandbox) => sandbox.state === "stopped" || sandbox.state === "failed";
-export const hasFailed = (sandbox) => sandbox.state === "failed" || (sandbox.reason === "finished" && sandbox.exit_code > 0);
 export const sandboxLink = (id, tab) => `#/sandboxes/${encodeURIComponent(id)}${tab ? `/${tab}` : ""}`;
 
 export const Badge = ({ tone = "quiet", children }) => html`<span class="badge ${tone}">${children}</span>`;
@@ -17,7 +16,10 @@ const tones = { queued: "warn", starting: "info", running: "good", paused: "info
 export function State({ sandbox }) {
   if (sandbox.state === "running" && sandbox.health === "unhealthy") return html`<${Badge} tone="bad">Unhealthy<//>`;
   if (sandbox.state === "stopped" && sandbox.reason === "finished") {
-    return html`<${Badge} tone=${hasFailed(sandbox) ? "bad" : "quiet"}>${sandbox.exit_code ? `Exit ${sandbox.exit_code}` : "Finished"}<//>`;
+    return html`<${Badge} tone=${sandbox.failed ? "bad" : "quiet"}>${sandbox.exit_code ? `Exit ${sandbox.exit_code}` : "Finished"}<//>`;
+  }
+  if (sandbox.state === "stopped" && sandbox.failed) {
+    return html`<${Badge} tone="bad">${sentence(words(sandbox.reason === "requested" ? sandbox.state : sandbox.reason))}<//>`;
   }
   return html`<${Badge} tone=${tones[sandbox.state]}>${sentence(words(sandbox.state))}<//>`;
 }

@@ -23,6 +23,8 @@ function facts(s) {
     [hasEnded(s) ? "Ran for" : "Up for", s.started_at && span((s.ended_at ? Date.parse(s.ended_at) : now()) - Date.parse(s.started_at))],
     ["Reason", s.reason && sentence(words(s.reason))],
     ["Expires", !hasEnded(s) && s.expires_at && moment(s.expires_at)],
+    ["Task", s.task_count && `${s.fork_index}`],
+    ["Attempt", s.attempt > 1 && `${s.attempt}`],
     ["Node", s.node],
     ["Generation", s.generation > 1 && `${s.generation}`],
     ["Template", s.template],
@@ -78,6 +80,7 @@ export function Sandbox({ id, tab, fleet, caller }) {
       <dl class="facts">
         ${facts(sandbox).map(([name, value]) => html`<div><dt>${name}</dt><dd>${plain(value)}</dd></div>`)}
         ${sandbox.parent && html`<div><dt>Fork of</dt><dd><a class="mono" href=${sandboxLink(sandbox.parent)}>${sandbox.parent}</a></dd></div>`}
+        ${sandbox.retried_as && html`<div><dt>Retried as</dt><dd><a class="mono" href=${sandboxLink(sandbox.retried_as)}>${sandbox.retried_as}</a></dd></div>`}
       </dl>
       ${sandbox.command && html`<pre class="command" tabindex="0" aria-label="Command">${plain(commandLine(sandbox.command))}</pre>`}
     </div>
