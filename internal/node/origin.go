@@ -18,10 +18,13 @@ import (
 // lineage is what a snapshot says beside its files, in its manifest's note of that name.
 type lineage struct {
 	// Commit is what the workspace started from. Checkout is its key in a node's git cache, whose
-	// CheckoutLayers layers are the lowest of the workspace's.
-	Commit         string `json:"commit,omitempty"`
-	Checkout       string `json:"checkout,omitempty"`
-	CheckoutLayers int    `json:"checkout_layers,omitempty"`
+	// CheckoutLayers layers are the lowest of the workspace's, but for the EnvironmentLayers of its template.
+	Commit            string `json:"commit,omitempty"`
+	Checkout          string `json:"checkout,omitempty"`
+	CheckoutLayers    int    `json:"checkout_layers,omitempty"`
+	EnvironmentLayers int    `json:"environment_layers,omitempty"`
+	// Environment is set only in a template whose set-up ran in a checkout.
+	Environment *environment `json:"environment,omitempty"`
 	// Uncommitted says that the workspace began with the caller's changes, which are no part of the work.
 	Uncommitted bool `json:"uncommitted,omitempty"`
 	// Copied has the paths in the workspace that came with --copy, as gitwork.Copied does.
@@ -83,17 +86,26 @@ type storedTree struct {
 	// at is what the paths of its folders end in.
 	at     string
 	layers []snapstore.LayerID
-	// cached are the git cache's folders for the lowest layers, which so need not be fetched.
+	// cached are the git cache's folders for as many layers, which so need not be fetched. under counts those below them.
 	cached []string
+	under  int
+}
+
+// uncached returns the layers that must be fetched.
+func (t *storedTree) uncached() []snapstore.LayerID {
+	return slices.Concat(t.layers[:t.under], t.layers[t.under+len(t.cached):])
 }
 
 func (t *storedTree) Layers(ctx context.Context) ([]string, error) {
-	fetched, err := t.cache.Layers(ctx, t.team, t.at, t.layers[len(t.cached):])
-	return slices.Concat(fetched, t.cached), err
+	fetched, err := t.cache.Layers(ctx, t.team, t.at, t.uncached())
+	if err != nil {
+		return nil, err
+	}
+	return slices.Insert(fetched, len(fetched)-t.under, t.cached...), nil
 }
 
 func (t *storedTree) Owners(ctx context.Context) (map[string]driver.Ownership, error) {
-	return t.cache.Owners(ctx, t.team, t.at, t.layers[len(t.cached):])
+	return t.cache.Owners(ctx, t.team, t.at, t.uncached())
 }
 
 func (t *storedTree) Write(ctx context.Context, dir, store string) error {
@@ -128,8 +140,8 @@ func (s *storage) openOrigin(ctx context.Context, team, snapshot string) (origin
 	if opened.Checkout == "" || workspace == nil || objects == nil || len(objects.layers) != 1 {
 		return opened, nil
 	}
-	if layers, store, found := s.repos.Kept(opened.Checkout); found && len(layers) == opened.CheckoutLayers && len(layers) <= len(workspace.layers) {
-		workspace.cached, objects.cached = layers, []string{store}
+	if layers, store, found := s.repos.Kept(opened.Checkout); found && len(layers) == opened.CheckoutLayers && opened.EnvironmentLayers+len(layers) <= len(workspace.layers) {
+		workspace.cached, workspace.under, objects.cached = layers, opened.EnvironmentLayers, []string{store}
 	}
 	return opened, nil
 }

@@ -51,6 +51,9 @@ type record struct {
 	Layers         []string `json:"layers,omitempty"`
 	// Copied is as in a lineage.
 	Copied map[string]string `json:"copied,omitempty"`
+	// EnvironmentLayers is as in a lineage. Changed is for the environment that it builds.
+	EnvironmentLayers int               `json:"environment_layers,omitempty"`
+	Changed           map[string]string `json:"changed,omitempty"`
 	// Policy is set once it differs from the order's.
 	Policy  *control.Policy `json:"policy,omitempty"`
 	Secrets []givenSecret   `json:"secrets,omitempty"`

@@ -192,7 +192,10 @@ func (s *snapshotter) store(ctx context.Context, order control.Capture, hold fun
 	if err != nil {
 		return content, err
 	}
-	own := lineage{stored.Commit, stored.Checkout, stored.CheckoutLayers, stored.Uncommitted, stored.Copied, stored.Image}
+	own := lineage{
+		Commit: stored.Commit, Checkout: stored.Checkout, CheckoutLayers: stored.CheckoutLayers, EnvironmentLayers: stored.EnvironmentLayers,
+		Uncommitted: stored.Uncommitted, Copied: stored.Copied, Image: stored.Image,
+	}
 	capture := snapstore.Capture{
 		Team: s.spec.Team, ID: order.Snapshot, Source: stored.Instance, Room: order.Room, Hold: hold,
 		Notes: own.notes(),
@@ -218,6 +221,9 @@ func (s *snapshotter) store(ctx context.Context, order control.Capture, hold fun
 	s.storage.floor.countStored(s.spec.Team, summary.Added)
 	if err == nil && order.Departure != nil && order.Departure.Rebase != nil {
 		err = s.rebase(ctx, order.Snapshot, own, order.Departure.Rebase)
+	}
+	if err == nil && hold == nil && s.spec.buildsEnvironment() {
+		err = s.keepEnvironment(ctx, order.Snapshot, stored)
 	}
 	return api.SnapshotContent{Holds: api.Holding(capture.Memory != nil), Files: summary.Files, Bytes: int64(summary.Size), AddedBytes: int64(summary.Added + stored.Imported)}, withRemedy(err)
 }

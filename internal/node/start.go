@@ -21,6 +21,11 @@ type starter struct {
 	workspace driver.Workspace
 	// changes, if set, returns the caller's uncommitted ones, which are looked for meanwhile.
 	changes func() (gitcache.Changes, error)
+	// environment is the template's, if it has one for the checkout, and environmentLayers are its folders.
+	environment       *environment
+	environmentLayers []string
+	// backdated, if set, returns gitcache.Checkout's, which are looked for meanwhile.
+	backdated func() (map[string][]string, error)
 	// memory is set if the sandbox goes on from a snapshot's processes.
 	memory *driver.Memory
 	// traceParent is that of the whole start, once its span has begun.
@@ -94,8 +99,14 @@ func (s *starter) fetchOrigin(ctx context.Context) error {
 	s.draft.Image, s.draft.Copied = from.Image, from.Copied
 	if request.From != "" {
 		s.draft.Commit, s.draft.Checkout, s.draft.CheckoutLayers = from.Commit, from.Checkout, from.CheckoutLayers
-		s.draft.Uncommitted = from.Uncommitted
-	} else if request.Repo != "" {
+		s.draft.Uncommitted, s.draft.EnvironmentLayers = from.Uncommitted, from.EnvironmentLayers
+	} else if request.Repo != "" || from.Environment != nil {
+		if from.Environment != nil && request.Repo != "" {
+			s.environment = from.Environment
+			if s.environmentLayers, err = from.trees[api.Workspace].Layers(ctx); err != nil {
+				return err
+			}
+		}
 		delete(from.trees, api.Workspace)
 	}
 	if from.memory != nil && request.From != "" && !request.FilesOnly {
@@ -112,11 +123,12 @@ func (s *starter) fetchOrigin(ctx context.Context) error {
 	if !s.isConfined() {
 		// The workspace is a copy, and only git's objects are used where they are.
 		delete(from.trees, api.Workspace)
-		s.draft.CheckoutLayers = 0
+		s.draft.CheckoutLayers, s.draft.EnvironmentLayers = 0, 0
 	} else if request.From != "" && from.trees[driver.HomePath] != nil {
 		s.workspace.GitConfig = ""
 	}
-	s.draft.Layers, err = from.fetch(ctx)
+	fetched, err := from.fetch(ctx)
+	s.draft.Layers = append(fetched, s.environmentLayers...)
 	return err
 }
 
@@ -128,6 +140,9 @@ func (s *starter) fetchCheckout(ctx context.Context) error {
 	}
 	checkout, err := s.node.storage.repos.Resolve(ctx, source)
 	if err != nil {
+		return err
+	}
+	if err := checkMounts(s.Request.Mount, checkout.WorkTree()); err != nil {
 		return err
 	}
 	if s.Request.Dirty || (s.Request.WorkTree && checkout.HasWorkTree()) {
@@ -142,6 +157,9 @@ func (s *starter) fetchCheckout(ctx context.Context) error {
 		s.draft.CheckoutLayers = len(layers)
 	}
 	s.workspace.Checkout, s.draft.Commit, s.draft.Checkout = checkout, checkout.Commit(), checkout.Key()
+	if s.environment != nil {
+		s.layEnvironment(ctx, checkout)
+	}
 	s.draft.Warnings = append(s.draft.Warnings, checkout.Warnings()...)
 	return s.network.noteRemotes(&s.draft, checkout.Servers())
 }
@@ -246,6 +264,9 @@ func (s *starter) claimGuest(ctx context.Context, guest *guestclient.Client, bin
 		return err
 	}
 	maps.Copy(env, own)
+	if prefix := env[api.PathPrefixVariable]; prefix != "" {
+		env["PATH"] = prefix + ":" + env["PATH"]
+	}
 	if err := s.secrets.deliver(ctx, guest, s.draft.Secrets, env); err != nil {
 		return err
 	}
@@ -258,6 +279,9 @@ func (s *starter) claimGuest(ctx context.Context, guest *guestclient.Client, bin
 // commit ends by writing the record. From then on a restarted node adopts the instance.
 func (s *starter) commit(ctx context.Context, claimed *instance) error {
 	if err := s.copyUncommitted(ctx, claimed.guest); err != nil {
+		return err
+	}
+	if err := s.renewBackdated(ctx, claimed.guest); err != nil {
 		return err
 	}
 	if err := s.copyIn(ctx, claimed.guest); err != nil {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"path"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -21,7 +22,25 @@ import (
 	"godel.dev/godel/pkg/api"
 )
 
-// What is here goes through the guest, where a link in the repository can only lead into the sandbox.
+// checkMounts refuses to show the host's copy of a work tree beside the sandbox's own. An editable install, or a
+// path in a setting, would lead there, and tests would pass on code that the sandbox has since broken.
+func checkMounts(mounts []string, workTree string) error {
+	if len(mounts) == 0 || workTree == "" {
+		return nil
+	}
+	workTree, err := filepath.EvalSymlinks(workTree)
+	for _, mount := range mounts {
+		written, inside := api.SplitMount(mount)
+		host, _ := filepath.EvalSymlinks(written)
+		if host == workTree || (host != "" && inside == written && strings.HasPrefix(workTree, strings.TrimSuffix(host, "/")+"/")) {
+			return api.Invalidf("mount", "%.200s holds the repository itself, so tests could run against the host's code and not the sandbox's. "+
+				"Install dependencies with the setup of a godel.yaml (`godel init` writes one), bring ignored files with --copy, or mount only other folders", written)
+		}
+	}
+	return err
+}
+
+// What follows goes through the guest, where a link in the repository can only lead into the sandbox.
 
 // copyUncommitted brings the caller's uncommitted changes, if they are wanted.
 func (s *starter) copyUncommitted(ctx context.Context, guest *guestclient.Client) error {
@@ -31,6 +50,9 @@ func (s *starter) copyUncommitted(ctx context.Context, guest *guestclient.Client
 	changes, err := s.changes()
 	if err != nil || len(changes.Changed)+len(changes.Deleted) == 0 {
 		return err
+	}
+	if s.buildsEnvironment() {
+		s.draft.Changed = stampChanges(changes)
 	}
 	var copying errgroup.Group
 	copying.Go(func() error { return applyChanges(ctx, guest, changes) })

@@ -26,7 +26,15 @@ type Changes struct {
 }
 
 // HasWorkTree reports whether the source has files on this host, which Changes can compare.
-func (k *Checkout) HasWorkTree() bool { return k.from.local != nil && k.from.local.WorkTree != "" }
+func (k *Checkout) HasWorkTree() bool { return k.WorkTree() != "" }
+
+// WorkTree returns the top of the source's files on this host, or "".
+func (k *Checkout) WorkTree() string {
+	if k.from.local == nil {
+		return ""
+	}
+	return k.from.local.WorkTree
+}
 
 // Changes compares the source's files with the commit, also those that git was told to assume
 // unchanged. It takes in submodules and untracked repositories, leaves out what is ignored or

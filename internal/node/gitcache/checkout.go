@@ -24,6 +24,8 @@ type Checkout struct {
 	resolved *resolved
 	// name is the tree's id and the view's.
 	name string
+	// exclude has patterns to ignore beside the source's.
+	exclude string
 }
 
 // Commit returns the commit's id, or "" for an empty repository.

@@ -70,9 +70,12 @@ func (k *Checkout) gitDirFiles(store, branch string) map[string]string {
 	return files
 }
 
-// branchLayerFiles are branchFiles, and the packed refs if one of those is in the branch's way.
+// branchLayerFiles are branchFiles, its own patterns to ignore, and the packed refs if one of those is in the branch's way.
 func (k *Checkout) branchLayerFiles(branch string) map[string]string {
 	files := branchFiles(branch, k.Commit())
+	if k.exclude != "" {
+		files["info/exclude"] = k.exclude + k.view.Exclude
+	}
 	for ref := range k.view.Refs {
 		if name, isBranch := strings.CutPrefix(ref, branchRefs); isBranch && git.Nested(name, branch) {
 			files["packed-refs"] = k.gitDirFiles(git.StoreMount, branch)["packed-refs"]

@@ -22,6 +22,7 @@ const (
 	indexSignature  = "DIRC\x00\x00\x00\x02"
 	indexHeaderSize = 12
 	statSize        = 40
+	modifiedOffset  = 8
 	modeOffset      = 24
 	flagsSize       = 2
 	gitlinkMode     = 0o160000

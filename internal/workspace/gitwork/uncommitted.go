@@ -19,8 +19,8 @@ const (
 	UncommittedCopies = UncommittedDir + "/files"
 
 	uncommittedVersion = "1\n"
-	// maxCopy is the size up to which a file is copied, so that the agent's changes to it can be told apart.
-	maxCopy = 1 << 20
+	// MaxCopy is the size up to which a file is copied, so that the agent's changes to it can be told apart.
+	MaxCopy = 1 << 20
 )
 
 // DescribeUncommitted returns the content of UncommittedList for the changes in the work tree at root,
@@ -33,7 +33,7 @@ func DescribeUncommitted(root string, changed, deleted []string) (list string, c
 	}
 	for _, name := range changed {
 		if info, err := os.Lstat(filepath.Join(root, name)); err == nil {
-			if fmt.Fprintf(&text, "%s\t%s\x00", stampOf(info), name); info.Size() <= maxCopy {
+			if fmt.Fprintf(&text, "%s\t%s\x00", StampOf(info), name); info.Size() <= MaxCopy {
 				copies = append(copies, name)
 			}
 		}
@@ -41,8 +41,8 @@ func DescribeUncommitted(root string, changed, deleted []string) (list string, c
 	return text.String(), copies
 }
 
-// stampOf is what a file keeps when it is copied, and loses when it is written.
-func stampOf(info fs.FileInfo) string {
+// StampOf is what a file keeps when it is copied, and loses when it is written.
+func StampOf(info fs.FileInfo) string {
 	return fmt.Sprintf("%s %d %d", modeOf(info), info.Size(), info.ModTime().UnixNano())
 }
 
@@ -107,5 +107,5 @@ func (u *usersChanges) isUntouched(name string) bool {
 		return false
 	}
 	info, err := os.Lstat(filepath.Join(u.dir, name))
-	return err == nil && stampOf(info) == u.stamps[name]
+	return err == nil && StampOf(info) == u.stamps[name]
 }

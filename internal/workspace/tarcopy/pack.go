@@ -17,6 +17,7 @@ import (
 	"path/filepath"
 	"slices"
 	"syscall"
+	"time"
 
 	"godel.dev/godel/pkg/api"
 )
@@ -60,6 +61,11 @@ func PackAs(to io.Writer, path, top string, shows func(*os.File) bool) error {
 // PackFiles writes a tar whose top entry is ".", with only the named files and symlinks under
 // root. Names that are absent, or are something else, are left out.
 func PackFiles(to io.Writer, root string, names []string) error {
+	return PackFilesAt(to, root, names, time.Time{})
+}
+
+// PackFilesAt is PackFiles with a modification time for the files. If that is zero they keep their own.
+func PackFilesAt(to io.Writer, root string, names []string, modified time.Time) error {
 	for _, name := range names {
 		if !filepath.IsLocal(name) {
 			return api.Errorf(api.CodeInvalid, "%q is not a path under %q", name, root)
@@ -75,6 +81,7 @@ func PackFiles(to io.Writer, root string, names []string) error {
 		return err
 	}
 	p := newPacker(to)
+	p.modified = modified
 	if err := p.archive.WriteHeader(header(tar.TypeDir, contents+"/", info)); err != nil {
 		return err
 	}
@@ -111,6 +118,7 @@ type packer struct {
 	archive  *tar.Writer
 	buffer   []byte
 	shows    func(*os.File) bool
+	modified time.Time
 }
 
 func (p *packer) hides(file *os.File) bool { return p.shows != nil && !p.shows(file) }
@@ -185,7 +193,9 @@ func (p *packer) addFile(parent folder, name, entry string) error {
 		return err
 	}
 	described := header(tar.TypeReg, entry, info)
-	described.Size = info.Size()
+	if described.Size = info.Size(); !p.modified.IsZero() {
+		described.ModTime = p.modified
+	}
 	if err := p.archive.WriteHeader(described); err != nil {
 		return err
 	}

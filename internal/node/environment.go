@@ -1,0 +1,151 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"godel.dev/godel/internal/node/gitcache"
+	"godel.dev/godel/internal/node/guestclient"
+	"godel.dev/godel/internal/store/snapstore"
+	"godel.dev/godel/internal/workspace/gitwork"
+	"godel.dev/godel/internal/workspace/tarcopy"
+	"godel.dev/godel/pkg/api"
+)
+
+// environment describes a template whose set-up ran in a checkout. Its workspace is one layer with what the set-up
+// added, which lies under the checkout of each of its sandboxes.
+type environment struct {
+	Commit string `json:"commit,omitempty"`
+	// Changed has a stamp for each file that the caller had changed since Commit.
+	Changed map[string]string `json:"changed,omitempty"`
+	Built   time.Time         `json:"built"`
+	// Exclude makes git ignore the layer's files, which are no sandbox's work.
+	Exclude string `json:"exclude,omitempty"`
+}
+
+func (s *spec) buildsEnvironment() bool { return s.Provision.Recipe != nil && s.Request.Repo != "" }
+
+// keepEnvironment cuts the snapshot that a build has just ended with down to an environment.
+func (s *snapshotter) keepEnvironment(ctx context.Context, snapshot string, stored record) error {
+	built, err := s.storage.openOrigin(ctx, s.spec.Team, snapshot)
+	if err != nil {
+		return err
+	}
+	return s.storage.snapshots.KeepAdditions(ctx, s.spec.Team, snapshot, snapstore.Additions{
+		Below: stored.EnvironmentLayers, Layers: stored.CheckoutLayers, Foreign: slices.Concat(slices.Collect(maps.Keys(stored.Changed)), slices.Collect(maps.Keys(stored.Copied))),
+		Notes: func(added []string) map[string]string {
+			return lineage{Image: built.Image, Environment: &environment{stored.Commit, stored.Changed, time.Now(), excludePatterns(added)}}.notes()
+		},
+	})
+}
+
+// excludePatterns matches each of the paths. Git tries every pattern on every file, so a name that is all over
+// the tree, as __pycache__ is, gets only one.
+func excludePatterns(paths []string) string {
+	const everywhere = 32
+	counts := map[string]int{}
+	for _, name := range paths {
+		counts[path.Base(name)]++
+	}
+	literal := strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`, " ", `\ `, "\n", "?", "\r", "?")
+	patterns := map[string]bool{}
+	for _, name := range paths {
+		if counts[path.Base(name)] >= everywhere {
+			patterns["**/"+literal.Replace(path.Base(name))+"\n"] = true
+		} else {
+			patterns["/"+literal.Replace(name)+"\n"] = true
+		}
+	}
+	return strings.Join(slices.Sorted(maps.Keys(patterns)), "")
+}
+
+// checkoutOver is a checkout with an environment's layers under its own.
+type checkoutOver struct {
+	*gitcache.Checkout
+	under []string
+}
+
+func (c checkoutOver) Layers(ctx context.Context) ([]string, error) {
+	layers, err := c.Checkout.Layers(ctx)
+	return slices.Concat(layers, c.under), err
+}
+
+// layEnvironment puts the template's environment under a checkout.
+func (s *starter) layEnvironment(ctx context.Context, checkout *gitcache.Checkout) {
+	built, under := s.environment, s.environmentLayers
+	s.workspace.Checkout, s.draft.EnvironmentLayers = checkoutOver{checkout.Excluding(built.Exclude), under}, len(under)
+	if built.Commit == checkout.Commit() && len(built.Changed) == 0 {
+		return
+	}
+	s.backdated = sync.OnceValues(func() (map[string][]string, error) {
+		return checkout.Backdated(ctx, filepath.Join(under[0], snapstore.CheckoutIndex), built.Changed, built.Built)
+	})
+	s.node.goroutines.Go(func() { _, _ = s.backdated() })
+}
+
+// renewBackdated makes each file that differs from the one that the set-up saw newer than all that the set-up made,
+// as `git checkout` would. Otherwise make, Cargo and Python would take the set-up's output for this file's.
+func (s *starter) renewBackdated(ctx context.Context, guest *guestclient.Client) error {
+	if s.environment == nil {
+		return nil
+	}
+	var changes gitcache.Changes
+	if s.changes != nil {
+		// They have been copied, so there is no error.
+		changes, _ = s.changes()
+	}
+	byRoot := map[string][]string{}
+	if s.backdated != nil {
+		inLayers, err := s.backdated()
+		if err != nil {
+			return err
+		}
+		own := map[string]bool{}
+		for _, name := range slices.Concat(changes.Changed, changes.Deleted) {
+			own[name] = true
+		}
+		for layer, names := range inLayers {
+			byRoot[layer] = slices.DeleteFunc(names, func(name string) bool { return own[name] })
+		}
+	}
+	for _, name := range changes.Changed {
+		// A larger file is known for the caller's only by its time.
+		if info, err := os.Lstat(filepath.Join(changes.Root, name)); err == nil && info.Size() <= gitwork.MaxCopy &&
+			!info.ModTime().After(s.environment.Built) && gitwork.StampOf(info) != s.environment.Changed[name] {
+			byRoot[changes.Root] = append(byRoot[changes.Root], name)
+		}
+	}
+	for root, names := range byRoot {
+		if len(names) == 0 {
+			continue
+		}
+		archive, packing := io.Pipe()
+		go func() { packing.CloseWithError(tarcopy.PackFilesAt(packing, root, names, time.Now())) }()
+		if err := errors.Join(guest.WriteTree(ctx, api.Workspace, archive), archive.Close()); err != nil {
+			return fmt.Errorf("renewing the files that differ from those of the environment's build: %w", err)
+		}
+	}
+	return nil
+}
+
+// stampChanges is for environment.Changed.
+func stampChanges(changes gitcache.Changes) map[string]string {
+	stamps := map[string]string{}
+	for _, name := range slices.Concat(changes.Changed, changes.Deleted) {
+		stamps[name] = ""
+		if info, err := os.Lstat(filepath.Join(changes.Root, name)); err == nil {
+			stamps[name] = gitwork.StampOf(info)
+		}
+	}
+	return stamps
+}
