@@ -222,6 +222,9 @@ func (s *snapshotter) store(ctx context.Context, order control.Capture, hold fun
 	if err == nil && order.Departure != nil && order.Departure.Rebase != nil {
 		err = s.rebase(ctx, order.Snapshot, own, order.Departure.Rebase)
 	}
+	if err == nil {
+		err = s.configure(ctx, order, own)
+	}
 	if err == nil && hold == nil && s.spec.buildsEnvironment() {
 		err = s.keepEnvironment(ctx, order.Snapshot, stored)
 	}
