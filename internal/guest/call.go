@@ -55,9 +55,10 @@ var operations = map[guestwire.Operation]operation{
 	guestwire.OpTool:      {serve: (*guest).tool},
 	guestwire.OpFedTool:   {serve: (*guest).toolWithStdin, uploads: true, stages: true},
 	guestwire.OpAttach:    {serve: onProcess((*guest).attach)},
+	guestwire.OpTerminal:  {serve: onProcess((*guest).attachTerminal)},
 	guestwire.OpWait:      {serve: onProcess((*guest).wait)},
 	guestwire.OpStdin:     {serve: onProcess((*guest).stdin), uploads: true},
-	guestwire.OpSignal:    {serve: onProcess((*guest).signal)},
+	guestwire.OpSignal:    {serve: (*guest).signal},
 	guestwire.OpResize:    {serve: onProcess((*guest).resize)},
 	guestwire.OpCancel:    {serve: onProcess((*guest).cancel)},
 	guestwire.OpAbandon:   {serve: onProcess((*guest).abandon)},
@@ -77,6 +78,8 @@ var operations = map[guestwire.Operation]operation{
 	guestwire.OpMove:       {serve: onPath("move", (*guest).move), writes: true},
 	guestwire.OpDelete:     {serve: onPath("remove", (*guest).deleteEntry), writes: true},
 	guestwire.OpSample:     {serve: (*guest).sample},
+
+	guestwire.OpSystemProcesses: {serve: (*guest).listSystemProcesses},
 
 	guestwire.OpRestTimeouts: {serve: restTimeouts(true)},
 	guestwire.OpRunTimeouts:  {serve: restTimeouts(false)},

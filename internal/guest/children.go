@@ -126,6 +126,24 @@ func (c *children) signalGroup(target *child, signal syscall.Signal) error {
 	return nil
 }
 
+// signalOne reaches only what commands have started, since at isolation none the numbers are the host's.
+func (c *children) signalOne(pid int, signal syscall.Signal) error {
+	c.lock.Lock()
+	defer c.lock.Unlock()
+	leader := c.running[pid]
+	t, tagged := tagOf(pid)
+	if leader != nil {
+		t, tagged = leader.tag, true
+	}
+	if pid <= 0 || pid == os.Getpid() || !tagged || !c.tags.isCommand(t) {
+		return api.Errorf(api.CodeNotFound, "the sandbox has no process %d", pid)
+	}
+	if err := syscall.Kill(pid, signal); err != nil && !errors.Is(err, syscall.ESRCH) {
+		return fmt.Errorf("sending signal %d: %w", int(signal), err)
+	}
+	return nil
+}
+
 // killTree returns when target and all that it started are dead. If target has already exited by
 // itself, what it left in the background lives on.
 func (c *children) killTree(target *child, reason api.Reason, grace time.Duration, hurry <-chan struct{}) {

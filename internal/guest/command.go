@@ -87,7 +87,7 @@ func (g *guest) newCommand(request *guestwire.Request) (*command, error) {
 
 // locate finds the command's program. Its error is about the folder to run in.
 func (g *guest) locate(cmd *command, searchPath string) error {
-	if cmd.tool {
+	if cmd.tool || Builtin(cmd.argv[0]) != nil {
 		cmd.program, cmd.lookupErr = ownExecutable()
 	} else {
 		cmd.program, cmd.lookupErr = g.workspace.findProgram(cmd.argv[0], searchPath, cmd.workdir)

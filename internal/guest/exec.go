@@ -63,12 +63,33 @@ func (g *guest) attach(c *call, p *process) error {
 	return g.sendOutput(c, p, reader)
 }
 
+func (g *guest) attachTerminal(c *call, p *process) error {
+	if p.terminal == nil {
+		return errNoTerminal(p)
+	}
+	reader, err := p.terminal.attach(c.Offset)
+	if err != nil {
+		return err
+	}
+	return g.sendOutput(c, p, reader)
+}
+
+func errNoTerminal(p *process) error {
+	return api.Invalidf("tty", "process %q was started without a terminal", p.id)
+}
+
 func (g *guest) sendOutput(c *call, p *process, reader *logReader) error {
 	defer reader.close()
 	defer context.AfterFunc(c.ctx, reader.close)()
-	if err := c.replies.WriteJSON(frame.Header, p.describe(reader.offset)); err != nil {
+	header := p.describe(reader.offset)
+	header.Redraw = int64(len(reader.redraw))
+	if err := c.replies.WriteJSON(frame.Header, header); err != nil {
 		return err
 	}
+	if _, err := c.replies.Stream(frame.Stdout).Write(reader.redraw); err != nil {
+		return err
+	}
+	reader.redraw = nil
 	for {
 		kind, piece, err := reader.read()
 		if errors.Is(err, io.EOF) {
@@ -88,7 +109,7 @@ func (g *guest) sendOutput(c *call, p *process, reader *logReader) error {
 	if err := c.sendExit(p.exit); err != nil {
 		return err
 	}
-	if !reader.passive {
+	if reader.paces || (!reader.passive && !p.detached) {
 		g.processes.collect(p)
 	}
 	return nil
@@ -120,9 +141,23 @@ func (g *guest) list(c *call) error {
 	return nil
 }
 
+func (g *guest) listSystemProcesses(c *call) error {
+	listed := g.systemProcesses()
+	slices.SortFunc(listed, func(a, b api.SystemProcess) int { return a.PID - b.PID })
+	for _, process := range listed {
+		if err := c.replies.WriteJSON(frame.Data, process); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func (g *guest) stdin(c *call, p *process) error {
 	if p.stdio.input == nil {
 		return api.Invalidf("stdin", "process %q was started without stdin or a terminal", p.id)
+	}
+	if p.terminal != nil {
+		p.terminal.leaveQueriesToCaller()
 	}
 	copied := make(chan error, 1)
 	go func() {
@@ -144,8 +179,16 @@ func (g *guest) stdin(c *call, p *process) error {
 	}
 }
 
-func (g *guest) signal(c *call, p *process) error {
+// signal takes a command's id, or else the number of any process that a command has started.
+func (g *guest) signal(c *call) error {
 	signal, err := parseSignal(c.Signal)
+	if err != nil {
+		return err
+	}
+	p, err := g.processes.find(c.ID)
+	if pid, notNumber := strconv.Atoi(c.ID); err != nil && notNumber == nil {
+		return g.children.signalOne(pid, signal)
+	}
 	if err != nil || p.child == nil {
 		return err
 	}
@@ -164,13 +207,13 @@ func parseSignal(text string) (syscall.Signal, error) {
 }
 
 func (g *guest) resize(c *call, p *process) error {
-	if !p.stdio.terminal {
-		return api.Invalidf("tty", "process %q was started without a terminal", p.id)
+	if p.terminal == nil {
+		return errNoTerminal(p)
 	}
 	if c.TTY == nil {
 		return api.Invalidf("tty", "has no size")
 	}
-	return p.stdio.resize(*c.TTY)
+	return p.terminal.resize(*c.TTY)
 }
 
 func (g *guest) cancel(c *call, p *process) error {

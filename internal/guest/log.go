@@ -5,6 +5,7 @@ import (
 	"io"
 	"slices"
 	"sync"
+	"time"
 
 	"godel.dev/godel/internal/base/frame"
 	"godel.dev/godel/internal/wire/guestwire"
@@ -19,6 +20,9 @@ const (
 	logHistory = 3 << 20
 	// logReadAhead is how far a command may get ahead of an attached reader.
 	logReadAhead = 256 << 10
+
+	// paceWait is how long a command waits for a person's terminal that has stopped reading.
+	paceWait = 2 * time.Second
 
 	blockSize = 64 << 10
 )
@@ -40,6 +44,8 @@ type outputLog struct {
 	// delivered is the furthest that any reader has got.
 	delivered int64
 	readers   []*logReader
+	// pacers are passive readers that the writer waits for, as long as they keep reading.
+	pacers []*logReader
 	// overfill admits the last of the output, so that an exit never waits for a reader.
 	overfill bool
 	closed   bool
@@ -63,9 +69,21 @@ func newOutputLog(lossy bool) *outputLog {
 func (l *outputLog) write(kind frame.Kind, data []byte) {
 	l.lock.Lock()
 	defer l.lock.Unlock()
-	for !l.hasRoom(len(data)) {
+	l.awaitRoomLocked(len(data))
+	l.appendLocked(kind, data)
+}
+
+func (l *outputLog) awaitRoomLocked(count int) {
+	isBehind := func(reader *logReader) bool { return l.end > reader.offset+logReadAhead }
+	if slices.ContainsFunc(l.pacers, isBehind) {
+		defer time.AfterFunc(paceWait, func() { l.update(func() { l.pacers = slices.DeleteFunc(l.pacers, isBehind) }) }).Stop()
+	}
+	for !l.hasRoom(count) || (!l.overfill && slices.ContainsFunc(l.pacers, isBehind)) {
 		l.changed.Wait()
 	}
+}
+
+func (l *outputLog) appendLocked(kind frame.Kind, data []byte) {
 	for len(data) > 0 {
 		last := l.blockWithRoom()
 		if kind != kindAfter(len(last.switches)) {
@@ -98,6 +116,12 @@ func (l *outputLog) hasReaders() bool {
 	l.lock.Lock()
 	defer l.lock.Unlock()
 	return len(l.readers) > 0
+}
+
+func (l *outputLog) hasPacers() bool {
+	l.lock.Lock()
+	defer l.lock.Unlock()
+	return len(l.pacers) > 0
 }
 
 func (l *outputLog) drops() bool { return l.lossy || (l.lingers && len(l.readers) == 0) }
@@ -175,6 +199,9 @@ type logReader struct {
 	passive bool
 	// piece was returned by the last read, and counts as delivered at the next.
 	piece []byte
+	// paces says that it is a person's terminal, which is sent redraw before the output at offset.
+	paces  bool
+	redraw []byte
 }
 
 func (l *outputLog) attach(offset int64) (*logReader, error) { return l.newReader(offset, false) }
@@ -210,8 +237,8 @@ func (r *logReader) read() (frame.Kind, []byte, error) {
 	r.piece = r.piece[:0]
 	if !r.passive {
 		l.delivered = max(l.delivered, r.offset)
-		l.changed.Broadcast()
 	}
+	l.changed.Broadcast()
 
 	for r.offset == l.end && !l.closed && !r.closed {
 		l.changed.Wait()
@@ -240,6 +267,7 @@ func (r *logReader) read() (frame.Kind, []byte, error) {
 func (r *logReader) close() {
 	r.log.update(func() {
 		r.closed = true
-		r.log.readers = slices.DeleteFunc(r.log.readers, func(other *logReader) bool { return other == r })
+		isThis := func(other *logReader) bool { return other == r }
+		r.log.readers, r.log.pacers = slices.DeleteFunc(r.log.readers, isThis), slices.DeleteFunc(r.log.pacers, isThis)
 	})
 }

@@ -30,6 +30,8 @@ type process struct {
 	hidesEnv bool
 	log      *outputLog
 	stdio    *stdio
+	// terminal is nil if it has none.
+	terminal *terminal
 	// child is nil if the command could not start.
 	child   *child
 	timeout *timeout
@@ -79,6 +81,12 @@ func (g *guest) start(request *guestwire.Request, finished func(*process)) (*pro
 		return nil, nil, err
 	}
 
+	keep := p.log.write
+	if request.TTY != nil {
+		p.terminal = newTerminal(request, p.log, p.stdio)
+		keep = p.terminal.write
+	}
+
 	startErr := cmd.lookupErr
 	if startErr == nil {
 		p.child, startErr = g.children.start(cmd, p.stdio)
@@ -89,9 +97,12 @@ func (g *guest) start(request *guestwire.Request, finished func(*process)) (*pro
 		if startErr != nil {
 			p.exit = p.failToStart(startErr)
 		} else {
-			p.stdio.collect(p.log, g.memory)
+			p.stdio.collect(keep, g.memory)
 			p.exit = p.supervise(g.children, grace)
 			p.stdio.finish(p.log)
+		}
+		if p.terminal != nil {
+			p.terminal.finish()
 		}
 		g.settle()
 		p.cancelAbandonment()
@@ -103,7 +114,7 @@ func (g *guest) start(request *guestwire.Request, finished func(*process)) (*pro
 }
 
 func shownOf(request *guestwire.Request) api.Process {
-	shown := api.Process{TTY: request.TTY != nil}
+	shown := api.Process{TTY: request.TTY != nil, Unmasked: request.Unmasked}
 	size := len(request.Tag) + len(request.Workdir)
 	for name, value := range request.Env {
 		size += len(name) + len(value) + 1
@@ -139,8 +150,8 @@ func (p *process) failToStart(cause error) api.Exit {
 	if errors.Is(cause, syscall.EAGAIN) {
 		message += " (the sandbox is at its limit of processes)"
 	}
-	if p.stdio.terminal {
-		p.log.write(frame.Stdout, []byte(message+"\r\n"))
+	if p.terminal != nil {
+		p.terminal.write(frame.Stdout, []byte(message+"\r\n"))
 	} else {
 		p.log.write(frame.Stderr, []byte(message+"\n"))
 	}

@@ -99,8 +99,8 @@ func (s *stdio) close() {
 	}
 }
 
-// collect moves a started command's output to log.
-func (s *stdio) collect(log *outputLog, memory *memory) {
+// collect moves a started command's output to keep.
+func (s *stdio) collect(keep func(frame.Kind, []byte), memory *memory) {
 	// A terminal stays open until the exit, or a command that closed its own descriptors of it
 	// would be hung up on.
 	if !s.terminal {
@@ -110,7 +110,7 @@ func (s *stdio) collect(log *outputLog, memory *memory) {
 		s.collecting.Add(1)
 		go pump(file, func(data []byte) {
 			memory.used()
-			log.write(kind, data)
+			keep(kind, data)
 		}, s.collecting.Done)
 	}
 }

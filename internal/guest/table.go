@@ -32,8 +32,8 @@ type table struct {
 	lock    sync.Mutex
 	byID    map[string]*process
 	running int
-	// unclaimed and collected are the finished processes, oldest first. A collected one is not
-	// detached, and a reader has been sent its exit.
+	// unclaimed and collected are the finished processes, oldest first. A collected one has had its exit
+	// sent to a reader, which for a detached one was a person's terminal.
 	unclaimed, collected []*process
 	// history is the collected processes that still have output, oldest first.
 	history     []historyEntry
@@ -140,8 +140,11 @@ func (t *table) collect(p *process) {
 	t.lock.Lock()
 	defer t.lock.Unlock()
 	index := slices.Index(t.unclaimed, p)
-	if index < 0 || p.detached {
+	if index < 0 {
 		return
+	}
+	if p.terminal != nil {
+		p.terminal.discard()
 	}
 	t.unclaimed = slices.Delete(t.unclaimed, index, index+1)
 	t.collected = append(t.collected, p)

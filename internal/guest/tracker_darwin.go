@@ -8,6 +8,8 @@ import (
 // On macOS processes carry no tag, and a command is known only by its process group.
 func withTag(_ tag, fork func()) { fork() }
 
+func tagOf(int) (tag, bool) { return 0, false }
+
 // tracker remembers the process groups that have outlived their leaders.
 type tracker struct {
 	groups map[int]tag

@@ -1,7 +1,6 @@
 package guest
 
 import (
-	"bytes"
 	"errors"
 	"iter"
 	"os"
@@ -97,9 +96,9 @@ func HoldTagged(key []byte, guestPid int, held bool) {
 }
 
 type taggedProcess struct {
-	pid, parent, group int
-	tag                tag
-	dead               bool
+	procStat
+	pid, group int
+	tag        tag
 }
 
 // taggedProcesses never yields the caller. It starts with the newest, the likeliest to be forking.
@@ -146,13 +145,6 @@ func inspect(pid int, t tag) (taggedProcess, bool) {
 		return taggedProcess{}, false
 	}
 	found := taggedProcess{pid: pid, group: group, tag: t}
-	// These index the fields after the process's name, which may itself hold anything.
-	const state, parent, threads = 0, 1, 17
-	stat, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/stat")
-	if fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:])); len(fields) > threads {
-		// A process whose first thread has exited shows as a zombie while its others run.
-		found.dead = fields[state] == "Z" && fields[threads] == "1"
-		found.parent, _ = strconv.Atoi(fields[parent])
-	}
+	found.procStat, _ = readStat(pid)
 	return found, true
 }

@@ -8,11 +8,16 @@ import (
 	"godel.dev/godel/internal/state/control"
 )
 
+// Work is noticed only at the next measure, so a pause comes up to that much after its timeout.
+const measuresPerTimeout, leastMeasureInterval = 4, 250 * time.Millisecond
+
 // idleTracker tells the scheduler when a sandbox has been idle for its timeout. It reports under its
 // mutex, so the scheduler hears of a call that came just too late after it hears of the idleness.
 type idleTracker struct {
 	spec    *spec
 	journal journal
+	// activity is the last measure. Only check uses it.
+	activity activity
 
 	mutex    sync.Mutex
 	calls    int
@@ -51,18 +56,23 @@ func (t *idleTracker) beginCall(ctx context.Context) (done func()) {
 }
 
 // check reports the sandbox if it is idle, and says when to check again. That is never without an idle timeout.
-func (t *idleTracker) check(ctx context.Context, isBusy func() bool) <-chan time.Time {
+func (t *idleTracker) check(ctx context.Context, isBusy func() bool, measure func() activity) <-chan time.Time {
 	timeout := time.Duration(t.spec.Request.IdleTimeout)
 	if timeout == 0 {
 		return nil
 	}
+	// Not under the mutex, where a slow guest would hold up calls.
+	before := t.activity
+	t.activity = measure()
+	working := t.activity.showsWorkSince(before)
+
 	t.mutex.Lock()
 	defer t.mutex.Unlock()
-	if t.calls > 0 || t.lastUsed.IsZero() || isBusy() {
+	if t.calls > 0 || t.lastUsed.IsZero() || isBusy() || working {
 		t.lastUsed = time.Now()
 	}
 	if left := timeout - time.Since(t.lastUsed); left > 0 {
-		return time.After(left)
+		return time.After(min(left, max(timeout/measuresPerTimeout, leastMeasureInterval)))
 	}
 	if !t.reported {
 		t.reported, t.retracted = t.report(ctx, true) == nil, false

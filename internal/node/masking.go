@@ -35,6 +35,9 @@ func (r request) variablesToMask() (map[string]string, error) {
 // maskOf returns what to keep out of a command's output, or nil.
 func (r request) maskOf(process api.Process) *mask.Set {
 	if !r.isViewer() {
+		if process.Unmasked {
+			return nil
+		}
 		return r.sandbox.secrets.mask.Load()
 	}
 	values := slices.Concat(r.sandbox.secrets.values(), mask.Variables(r.variables), mask.Variables(process.Env))

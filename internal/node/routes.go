@@ -40,11 +40,13 @@ func (n *node) routes() http.Handler {
 		{"POST", "/processes", request.execStreamed},
 		{"GET", "/processes", request.listProcesses},
 		{"GET", "/processes/{process}/output", request.attach},
+		{"GET", "/processes/{process}/terminal", request.attachTerminal},
 		{"POST", "/processes/{process}/stdin", request.writeStdin},
 		{"POST", "/processes/{process}/signal", request.signal},
 		{"POST", "/processes/{process}/resize", request.resize},
 		{"POST", "/processes/{process}/abandon", request.abandon},
 		{"DELETE", "/processes/{process}", request.cancel},
+		{"GET", "/ps", request.listSystemProcesses},
 		{"GET", "/file", request.readFile},
 		{"PUT", "/file", request.writeFile},
 		{"GET", "/entry", request.stat},
@@ -83,7 +85,7 @@ func (n *node) routes() http.Handler {
 			}
 			defer call.sandbox.idle.beginCall(call.Context())()
 			// A reader of output waits for a sandbox that is hibernated, which has nothing to say.
-			if call.allowHibernation = func() {}; !strings.HasSuffix(route.path, "/output") {
+			if call.allowHibernation = func() {}; !strings.HasSuffix(route.path, "/output") && !strings.HasSuffix(route.path, "/terminal") {
 				call.allowHibernation = sync.OnceFunc(call.sandbox.hibernation.keepAwake())
 			}
 			defer call.allowHibernation()

@@ -145,6 +145,22 @@ func (r request) attach() error {
 	return r.stream(output, max(offset, output.Process.Offset))
 }
 
+func (r request) attachTerminal() error {
+	if r.isViewer() {
+		// On a screen a value may be broken up, and so would not be masked.
+		return api.Errorf(api.CodeForbidden, "a viewer cannot attach to a terminal; `godel logs` has its output")
+	}
+	offset, err := httpapi.Offset(r.Request, guestwire.OldestKept)
+	if err != nil {
+		return err
+	}
+	output, err := r.guest.AttachTerminal(r.Context(), r.process(), offset)
+	if err != nil {
+		return err
+	}
+	return r.stream(output, output.Process.Offset)
+}
+
 func (r request) stream(output *guestclient.Output, offset int64) error {
 	defer r.detach(output)
 	r.allowHibernation()
@@ -167,6 +183,20 @@ func (r request) listProcesses() error {
 		if processes[index] = r.shown(process); withValues {
 			processes[index].Env = process.Env
 		}
+	}
+	return httpapi.WriteJSON(r.response, http.StatusOK, processes)
+}
+
+func (r request) listSystemProcesses() error {
+	if r.isViewer() {
+		return api.Errorf(api.CodeForbidden, "a viewer cannot list what commands have started, whose arguments may hold the values of variables")
+	}
+	processes, err := r.guest.SystemProcesses(r.Context())
+	if err != nil {
+		return err
+	}
+	for index, process := range processes {
+		processes[index].Command = r.sandbox.secrets.redactAll(process.Command)
 	}
 	return httpapi.WriteJSON(r.response, http.StatusOK, processes)
 }

@@ -24,7 +24,7 @@ func (s *sandbox) whileRunning(ctx context.Context) state {
 	s.restTimeouts(ctx, guest)
 	var idle <-chan time.Time
 	if !s.freezer.pauseOrdered.Load() {
-		idle = s.idle.check(ctx, s.executions.isBusy)
+		idle = s.idle.check(ctx, s.executions.isWorking, func() activity { return s.measureActivity(ctx, guest) })
 	}
 	select {
 	case <-ctx.Done():

@@ -39,6 +39,8 @@ type Exec struct {
 	// Linger lets the command outlive its client. It waits for a reader while it has one, and
 	// otherwise drops old output.
 	Linger bool `json:"linger,omitempty"`
+	// Unmasked leaves the sandbox's secrets in its output, for data that must arrive exactly. A viewer still gets stars.
+	Unmasked bool `json:"unmasked,omitempty"`
 	// Tag is the caller's own name for it, which is shown in its Process.
 	Tag string `json:"tag,omitempty"`
 }
@@ -56,19 +58,45 @@ type Process struct {
 	StartedAt time.Time `json:"started_at"`
 	// PID is its number inside the sandbox, or 0 if it could not start.
 	PID int `json:"pid,omitempty"`
-	// Env, Workdir, TTY and Tag are from its Exec. What is very long is left out.
-	Env     map[string]string `json:"env,omitempty"`
-	Workdir string            `json:"workdir,omitempty"`
-	TTY     bool              `json:"tty,omitempty"`
-	Tag     string            `json:"tag,omitempty"`
+	// Env, Workdir, TTY, Unmasked and Tag are from its Exec. What is very long is left out.
+	Env      map[string]string `json:"env,omitempty"`
+	Workdir  string            `json:"workdir,omitempty"`
+	TTY      bool              `json:"tty,omitempty"`
+	Unmasked bool              `json:"unmasked,omitempty"`
+	Tag      string            `json:"tag,omitempty"`
 	// Written is how much output it has had so far.
 	Written int64 `json:"written"`
 	// Offset is the oldest byte of output that is still kept, or, at the head of an output
 	// stream, the first byte that follows. Offsets count stdout and stderr together.
 	Offset int64 `json:"offset"`
+	// Redraw, at the head of a terminal's stream, is how many bytes draw its screen before the byte at Offset comes.
+	Redraw int64 `json:"redraw,omitempty"`
 	// Exit is nil while the command runs.
 	Exit *Exit `json:"exit,omitempty"`
 }
+
+// SystemProcess is a process as the sandbox's kernel sees it: a command, or anything that one has started.
+type SystemProcess struct {
+	PID       int `json:"pid"`
+	ParentPID int `json:"parent_pid"`
+	// Process is the id of the command that it descends from, unless that ended long ago.
+	Process string   `json:"process,omitempty"`
+	Command []string `json:"command"`
+	// State is the letter that ps shows, such as R for running, S for sleeping or T for stopped.
+	State string `json:"state,omitempty"`
+	// CPUSeconds and DiskWrittenBytes include its children that have ended.
+	CPUSeconds       float64 `json:"cpu_seconds"`
+	MemoryBytes      int64   `json:"memory_bytes"`
+	DiskWrittenBytes int64   `json:"disk_written_bytes"`
+}
+
+// SFTPServer and Connector are programs that every sandbox has, whatever its image. The first speaks
+// SFTP on its standard streams. The second takes "tcp" or "unix" and an address, prints an empty line
+// once it is connected, and then joins its standard streams to the connection.
+const (
+	SFTPServer = "godel-sftp-server"
+	Connector  = "godel-connect"
+)
 
 // Exit is how a command ended.
 type Exit struct {

@@ -39,11 +39,15 @@ func (c *Client) Exec(ctx context.Context, id string, command api.Exec, streams 
 	if err := command.Validate(); err != nil {
 		return api.Exit{}, err
 	}
+	id, err := c.Resolve(ctx, id)
+	if err != nil {
+		return api.Exit{}, err
+	}
 	exit, err := c.converse(ctx, id, command.ID, streams, func(offset int64) call {
 		if offset < 0 {
 			return call{method: http.MethodPost, path: sandboxPath(id, "processes"), json: command}
 		}
-		return outputCall(id, command.ID, offset)
+		return outputCall(id, command.ID, "output", offset)
 	})
 	if err == nil {
 		return *cmp.Or(exit, &api.Exit{Code: api.ExitGodelFailed}), nil
@@ -79,16 +83,20 @@ const OldestKept = -1
 
 // Attach follows a command's output from a byte offset to its end.
 func (c *Client) Attach(ctx context.Context, id, process string, offset int64, streams Streams) (api.Exit, error) {
-	exit, err := c.converse(ctx, id, process, streams, func(reached int64) call { return outputCall(id, process, max(offset, reached)) })
+	id, err := c.Resolve(ctx, id)
+	if err != nil {
+		return api.Exit{Code: api.ExitGodelFailed}, err
+	}
+	exit, err := c.converse(ctx, id, process, streams, func(reached int64) call { return outputCall(id, process, "output", max(offset, reached)) })
 	return *cmp.Or(exit, &api.Exit{Code: api.ExitGodelFailed}), err
 }
 
-func outputCall(id, process string, offset int64) call {
+func outputCall(id, process, route string, offset int64) call {
 	query := url.Values{}
 	if offset >= 0 {
 		query.Set("offset", strconv.FormatInt(offset, 10))
 	}
-	return call{method: http.MethodGet, path: sandboxPath(id, "processes", process, "output"), query: query}
+	return call{method: http.MethodGet, path: sandboxPath(id, "processes", process, route), query: query}
 }
 
 // LogOptions say which part of a job's output is wanted.
@@ -102,6 +110,10 @@ type LogOptions struct {
 
 // Logs copies a job's output, while it runs or afterwards. The exit is nil if it has not ended.
 func (c *Client) Logs(ctx context.Context, id string, options LogOptions, streams Streams) (*api.Exit, error) {
+	id, err := c.Resolve(ctx, id)
+	if err != nil {
+		return nil, err
+	}
 	return c.converse(ctx, id, api.JobProcess, streams, func(reached int64) call {
 		query := url.Values{"offset": {strconv.FormatInt(max(options.Offset, reached), 10)}, "follow": {strconv.FormatBool(options.Follow)}}
 		if options.Generation != 0 {
@@ -121,7 +133,13 @@ func (c *Client) ProcessesWithValues(ctx context.Context, id string) ([]api.Proc
 	return fetch[[]api.Process](ctx, c, call{method: http.MethodGet, path: sandboxPath(id, "processes"), query: url.Values{"values": {"true"}}})
 }
 
-// Signal sends a signal, such as "SIGINT", to a command's process group.
+// SystemProcesses lists the commands that run in a sandbox, and all that commands have started.
+func (c *Client) SystemProcesses(ctx context.Context, id string) ([]api.SystemProcess, error) {
+	return fetch[[]api.SystemProcess](ctx, c, call{method: http.MethodGet, path: sandboxPath(id, "ps")})
+}
+
+// Signal sends a signal, such as "SIGINT", to a command's process group. In place of a command's id it
+// takes the PID of any api.SystemProcess, and then signals that one alone.
 func (c *Client) Signal(ctx context.Context, id, process, signal string) error {
 	return c.once(ctx, call{method: http.MethodPost, path: sandboxPath(id, "processes", process, "signal"), json: map[string]string{"signal": signal}}, nil)
 }
@@ -150,7 +168,8 @@ func (c *Client) WriteStdin(ctx context.Context, id, process string, data []byte
 
 // copyStdin returns an error if the command would otherwise go on with only a part of its input.
 func (c *Client) copyStdin(ctx context.Context, id, process string, from io.Reader) error {
-	buffer := make([]byte, 256<<10)
+	// Each piece takes a round trip, so a distant server needs large ones. This is also SSH's window.
+	buffer := make([]byte, 2<<20)
 	for {
 		read, readErr := from.Read(buffer)
 		last := errors.Is(readErr, io.EOF)

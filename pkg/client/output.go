@@ -19,7 +19,7 @@ func (c *Client) converse(ctx context.Context, id, process string, streams Strea
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	reader := outputReader{client: c, streams: streams, offset: -1}
-	reader.begun = sync.OnceFunc(func() {
+	begin := sync.OnceFunc(func() {
 		if streams.Stdin != nil {
 			go func() {
 				if err := c.copyStdin(ctx, id, process, streams.Stdin); err != nil {
@@ -31,16 +31,14 @@ func (c *Client) converse(ctx context.Context, id, process string, streams Strea
 			go c.passResizes(ctx, id, process, streams.Resizes)
 		}
 	})
-	err := c.repeat(ctx, isUnavailable, func() error {
-		request := next(reader.offset)
-		request.header = http.Header{"Accept": {frame.ContentType}}
-		body, err := c.open(ctx, request)
-		if err != nil {
-			return err
+	reader.begun = func(header api.Process) error {
+		if reader.offset < 0 && streams.Started != nil {
+			streams.Started(header)
 		}
-		defer body.Close()
-		return reader.read(ctx, body)
-	})
+		begin()
+		return nil
+	}
+	err := c.repeat(ctx, isUnavailable, func() error { return reader.read(ctx, next(reader.offset)) })
 	if err != nil {
 		return nil, cmp.Or(context.Cause(ctx), err)
 	}
@@ -64,12 +62,19 @@ func (c *Client) passResizes(ctx context.Context, id, process string, sizes <-ch
 type outputReader struct {
 	client  *Client
 	streams Streams
-	begun   func()
-	offset  int64
-	exit    *api.Exit
+	// begun gets each stream's header, before offset is set from it.
+	begun  func(api.Process) error
+	offset int64
+	exit   *api.Exit
 }
 
-func (o *outputReader) read(ctx context.Context, body io.Reader) error {
+func (o *outputReader) read(ctx context.Context, request call) error {
+	request.header = http.Header{"Accept": {frame.ContentType}}
+	body, err := o.client.open(ctx, request)
+	if err != nil {
+		return err
+	}
+	defer body.Close()
 	buffered := bufio.NewReader(body)
 	for frames := frame.NewReader(buffered); ; {
 		kind, payload, err := frames.Next()
@@ -79,12 +84,10 @@ func (o *outputReader) read(ctx context.Context, body io.Reader) error {
 		switch kind {
 		case frame.Header:
 			var process api.Process
-			err = json.Unmarshal(payload, &process)
-			if o.offset < 0 && o.streams.Started != nil {
-				o.streams.Started(process)
+			if err = json.Unmarshal(payload, &process); err == nil {
+				err = o.begun(process)
 			}
-			o.offset = process.Offset
-			o.begun()
+			o.offset = process.Offset - process.Redraw
 		case frame.Stdout:
 			err = o.write(o.streams.Stdout, payload)
 		case frame.Stderr:

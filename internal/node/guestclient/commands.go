@@ -36,6 +36,7 @@ func (c *Client) Exec(ctx context.Context, exec api.Exec) (*Output, error) {
 		TTY:       exec.TTY,
 		Detach:    exec.Detach,
 		Linger:    exec.Linger,
+		Unmasked:  exec.Unmasked,
 		Tag:       exec.Tag,
 	})
 }
@@ -50,6 +51,26 @@ func (c *Client) Tool(ctx context.Context, args []string) (*Output, error) {
 // offset that is no longer kept is api.CodeOutputGone. ctx also governs the Output.
 func (c *Client) Attach(ctx context.Context, id string, offset int64) (*Output, error) {
 	return c.output(ctx, guestwire.Request{Operation: guestwire.OpAttach, ID: id, Offset: offset})
+}
+
+// AttachTerminal is Attach for a person's terminal. Where it cannot go on at offset, or that is -1, the
+// output begins by drawing the screen. It takes nothing from other readers.
+func (c *Client) AttachTerminal(ctx context.Context, id string, offset int64) (*Output, error) {
+	return c.output(ctx, guestwire.Request{Operation: guestwire.OpTerminal, ID: id, Offset: offset})
+}
+
+// SystemProcesses lists the commands that run and all that commands have started, by number.
+func (c *Client) SystemProcesses(ctx context.Context) ([]api.SystemProcess, error) {
+	processes, total := []api.SystemProcess{}, 0
+	err := each(ctx, c, guestwire.Request{Operation: guestwire.OpSystemProcesses}, func(process api.SystemProcess, size int) error {
+		// An empty one takes memory too.
+		if total += max(size, 256); total > maxListSize {
+			return malformed("too long a list of processes")
+		}
+		processes = append(processes, process)
+		return nil
+	})
+	return processes, err
 }
 
 // Wait returns when a command has ended, though some of its output may be undelivered. It consumes
@@ -93,8 +114,8 @@ func (c *Client) Stdin(ctx context.Context, id string, data io.Reader, closeAfte
 	return c.upload(ctx, guestwire.Request{Operation: guestwire.OpStdin, ID: id, CloseAfter: closeAfter}, data)
 }
 
-// Signal sends a signal, written as "SIGINT", "INT" or "2", to a command's process group. It does
-// nothing if the command has finished.
+// Signal sends a signal, written as "SIGINT", "INT" or "2", to a command's process group, or to
+// the process with that number. It does nothing if the command has finished.
 func (c *Client) Signal(ctx context.Context, id, signal string) error {
 	return c.do(ctx, guestwire.Request{Operation: guestwire.OpSignal, ID: id, Signal: signal})
 }

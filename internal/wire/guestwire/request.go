@@ -28,6 +28,10 @@ const (
 	OpExec   Operation = "exec"
 	OpTool   Operation = "tool"
 	OpAttach Operation = "attach"
+	// OpTerminal is OpAttach for a person's terminal. Unless it can go on at Offset, it first draws the screen.
+	OpTerminal Operation = "terminal"
+	// OpSystemProcesses replies with a frame.Data for each api.SystemProcess.
+	OpSystemProcesses Operation = "system_processes"
 	// OpExecAs is OpExec with a User, which an older guest would pass over.
 	OpExecAs Operation = "exec_as"
 	// OpFedTool is OpTool with an upload, which is the tool's stdin.
@@ -86,15 +90,16 @@ type Request struct {
 	// Inherit claims a guest that was cloned from another sandbox's.
 	Inherit bool `json:"inherit,omitempty"`
 
-	Command [][]byte          `json:"command,omitempty"`
-	Workdir []byte            `json:"workdir,omitempty"`
-	User    string            `json:"user,omitempty"`
-	Timeout time.Duration     `json:"timeout,omitempty"`
-	Stdin   bool              `json:"stdin,omitempty"`
-	TTY     *api.TerminalSize `json:"tty,omitempty"`
-	Detach  bool              `json:"detach,omitempty"`
-	Linger  bool              `json:"linger,omitempty"`
-	Tag     string            `json:"tag,omitempty"`
+	Command  [][]byte          `json:"command,omitempty"`
+	Workdir  []byte            `json:"workdir,omitempty"`
+	User     string            `json:"user,omitempty"`
+	Timeout  time.Duration     `json:"timeout,omitempty"`
+	Stdin    bool              `json:"stdin,omitempty"`
+	TTY      *api.TerminalSize `json:"tty,omitempty"`
+	Detach   bool              `json:"detach,omitempty"`
+	Linger   bool              `json:"linger,omitempty"`
+	Unmasked bool              `json:"unmasked,omitempty"`
+	Tag      string            `json:"tag,omitempty"`
 
 	Offset     int64         `json:"offset,omitempty"`
 	CloseAfter bool          `json:"close_after,omitempty"`
