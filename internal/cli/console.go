@@ -14,13 +14,34 @@ import (
 )
 
 // console connects a command in a sandbox to this process's own streams.
-type console struct{ interactive, terminal bool }
+type console struct {
+	interactive, terminal bool
+	detachKeys            detachKeys
+}
+
+// shell is the best one that a sandbox has.
+var shell = []string{"sh", "-c", "if command -v bash >/dev/null; then exec bash; else exec sh; fi"}
 
 func addConsoleFlags(command *cobra.Command) *console {
 	var c console
 	command.Flags().BoolVarP(&c.interactive, "interactive", "i", false, "pass standard input to the command")
 	command.Flags().BoolVarP(&c.terminal, "tty", "t", false, "run the command on a terminal")
+	c.detachKeys.addFlag(command)
 	return &c
+}
+
+// takesOver reports whether a person sits at both ends of this process, and wants a terminal. Then
+// the command outlives this process's terminal.
+func (c *console) takesOver() bool {
+	return c.interactive && c.terminal && isTerminal(os.Stdin) && isTerminal(os.Stdout)
+}
+
+// defaultCommand is what a job runs if nothing names a command, which may be none.
+func (c *console) defaultCommand() []string {
+	if c.interactive && c.terminal {
+		return shell
+	}
+	return nil
 }
 
 // size is nil if no terminal was asked for.
@@ -50,19 +71,13 @@ func (c *console) attached(ctx context.Context, server *client.Client, id string
 		if _, err := server.WaitRunning(ctx, id); err != nil {
 			return err
 		}
-		before, err := term.MakeRaw(int(os.Stdin.Fd()))
+		restore, err := makeRaw()
 		if err != nil {
 			return err
 		}
-		defer func() { _ = term.Restore(int(os.Stdin.Fd()), before) }()
+		defer restore()
 	}
-	changes, sizes := make(chan os.Signal, 1), make(chan api.TerminalSize)
-	signal.Notify(changes, syscall.SIGWINCH)
-	// The window may have changed since the command was asked for.
-	select {
-	case changes <- syscall.SIGWINCH:
-	default:
-	}
+	changes, sizes := windowChanges(), make(chan api.TerminalSize)
 	defer signal.Stop(changes)
 	go func() {
 		for range changes {
@@ -71,4 +86,21 @@ func (c *console) attached(ctx context.Context, server *client.Client, id string
 	}()
 	streams.Resizes = sizes
 	return use(streams)
+}
+
+// makeRaw does nothing if the standard input is no terminal.
+func makeRaw() (restore func(), err error) {
+	if !isTerminal(os.Stdin) {
+		return func() {}, nil
+	}
+	before, err := term.MakeRaw(int(os.Stdin.Fd()))
+	return func() { _ = term.Restore(int(os.Stdin.Fd()), before) }, err
+}
+
+// windowChanges begins with one, since the window may have changed since the command was asked for.
+func windowChanges() chan os.Signal {
+	changes := make(chan os.Signal, 1)
+	changes <- syscall.SIGWINCH
+	signal.Notify(changes, syscall.SIGWINCH)
+	return changes
 }

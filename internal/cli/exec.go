@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -18,7 +19,8 @@ func execCommand() *cobra.Command {
 		Long: `Run a command in a running sandbox, in /workspace. No shell reads it.
 
 The exit code is the command's, 124 after --timeout, or 125 if Godel itself failed.
-A timeout or an interrupt ends the command and all that it started.`,
+A timeout or an interrupt ends the command and all that it started. With -it, closing the terminal
+or pressing the detach keys leaves it running, and 'godel attach' brings it back.`,
 		Example:     "  godel exec $id -- git status\n  godel exec $id --timeout 10m -e CI=true -- sh -c 'make && make test'",
 		Annotations: passesExitCode, ValidArgsFunction: completeSandboxes(1, false),
 	}
@@ -28,7 +30,7 @@ A timeout or an interrupt ends the command and all that it started.`,
 	envFlag(flags, &request.Env)
 	flags.StringVarP(&request.Workdir, "workdir", "w", "", "run in this `folder`")
 	flags.StringVarP(&request.User, "user", "u", "", "run as this `USER[:GROUP]`, each a name or a number")
-	flags.BoolVarP(&request.Detach, "detach", "d", false, "print the process's id and leave it running; see 'godel logs --process'")
+	flags.BoolVarP(&request.Detach, "detach", "d", false, "print the process's id and leave it running; see 'godel attach'")
 	console := addConsoleFlags(command)
 	command.RunE = connected(func(ctx context.Context, server *client.Client, args []string) error {
 		request.Command = args[1:]
@@ -48,25 +50,54 @@ A timeout or an interrupt ends the command and all that it started.`,
 }
 
 func (c *console) exec(ctx context.Context, server *client.Client, id string, request api.Exec) error {
-	request.TTY = c.size()
-	var exit api.Exit
-	if err := c.attached(ctx, server, id, func(streams client.Streams) (err error) {
-		exit, err = server.Exec(ctx, id, request, streams)
-		return err
-	}); err != nil {
+	id, err := server.Resolve(ctx, id)
+	if err != nil {
 		return err
 	}
+	request.TTY = c.size()
+	var exit api.Exit
+	var tail errorTail
+	if c.takesOver() {
+		exit, err = c.execOnTerminal(ctx, server, id, request, &tail)
+	} else {
+		err = c.attached(ctx, server, id, func(streams client.Streams) (err error) {
+			exit, err = server.Exec(ctx, id, request, tail.watch(streams, c.terminal))
+			return err
+		})
+	}
+	if err != nil {
+		return err
+	}
+	explainNotFound(exit.Code, tail.String())
 	return outcome(exit)
 }
 
+func (c *console) execOnTerminal(ctx context.Context, server *client.Client, id string, request api.Exec, tail *errorTail) (exit api.Exit, err error) {
+	request.ID, request.Stdin = client.NewProcessID(), true
+	if _, err = server.Start(ctx, id, request); err == nil {
+		exit, err = c.takeOver(ctx, server, id, request.ID, client.TerminalOptions{FromStart: true}, tail)
+	}
+	if hasLeft(ctx, err) {
+		return exit, leave(ctx, id, request.ID)
+	}
+	if ctx.Err() != nil {
+		cleanUp, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
+		defer cancel()
+		_ = server.Cancel(cleanUp, id, request.ID)
+	}
+	return exit, err
+}
+
 func shellCommand() *cobra.Command {
-	return &cobra.Command{
+	console := console{interactive: true}
+	command := &cobra.Command{
 		Use: "shell ID", Short: "Open a shell in a sandbox",
 		Args: argCount(1, 1), Annotations: passesExitCode, ValidArgsFunction: completeSandboxes(1, false),
 		RunE: connected(func(ctx context.Context, server *client.Client, args []string) error {
-			console := console{interactive: true, terminal: isTerminal(os.Stdin)}
-			shell := []string{"sh", "-c", "if command -v bash >/dev/null; then exec bash; else exec sh; fi"}
+			console.terminal = isTerminal(os.Stdin)
 			return console.exec(ctx, server, args[0], api.Exec{Command: shell})
 		}),
 	}
+	console.detachKeys.addFlag(command)
+	return command
 }

@@ -20,15 +20,22 @@ func runCommand() *cobra.Command {
 		Short: "Run a command in a new sandbox",
 		Long: `Run a command in a new sandbox, stream its output, save its files and remove the sandbox.
 The local stack is started if there is none. A local repository is taken as it is on disk, unless
---ref names a commit.
+--ref names a commit. With -it the command is a shell by default, and closing the terminal or pressing
+the detach keys leaves it running for 'godel attach'.
 
 The exit code is the command's, 124 after --timeout or --ttl, or 125 if Godel itself failed.`,
-		Example: "  godel run --repo . -- make test\n  godel run --repo . --ref main -it -- bash",
-		Args:    argCount(1, -1), Annotations: passesExitCode,
+		Example:     "  godel run --repo . -- make test\n  godel run --repo . --ref main -it -- bash",
+		Annotations: passesExitCode,
 	}
 	flags := addSpawnFlags(command)
 	console := addConsoleFlags(command)
 	quiet := command.Flags().BoolP("quiet", "q", false, "do not say where the work went")
+	flags.defaultCommand = func() ([]string, error) {
+		if words := console.defaultCommand(); words != nil {
+			return words, nil
+		}
+		return nil, usage(command)
+	}
 	command.RunE = connectedOrUp(func(ctx context.Context, server *client.Client, args []string) error {
 		flags.request.Stdin, flags.request.TTY = console.interactive, console.size()
 		flags.options.NoWait = true
@@ -38,12 +45,12 @@ The exit code is the command's, 124 after --timeout or --ttl, or 125 if Godel it
 		}
 		sayIfQueued(sandbox)
 		finishWarnings := watchWarnings(ctx, server, sandbox.ID, flags.request.TTY != nil)
-		err = console.attached(ctx, server, sandbox.ID, func(streams client.Streams) error {
-			return followRuns(ctx, server, sandbox, streams)
-		})
+		if err = console.followJob(ctx, server, sandbox); console.takesOver() && hasLeft(ctx, err) {
+			return leave(ctx, nameOrID(sandbox), api.JobProcess)
+		}
 		sandbox, err = endRun(ctx, server, sandbox, err)
-		if finishWarnings(sandbox); sandbox.Work != nil && sandbox.Work.Changed && !*quiet {
-			warn("the work is saved; get it with `godel pull %s`", sandbox.ID)
+		if finishWarnings(sandbox); !*quiet {
+			sayIfSaved(sandbox)
 		}
 		if err != nil {
 			return err
@@ -53,15 +60,35 @@ The exit code is the command's, 124 after --timeout or --ttl, or 125 if Godel it
 	return command
 }
 
-// followRuns copies a job's output, and that of each restart.
-func followRuns(ctx context.Context, server *client.Client, sandbox api.Sandbox, streams client.Streams) (err error) {
-	if !sandbox.Restart.Restarts() {
-		_, err = server.Logs(ctx, sandbox.ID, client.LogOptions{Follow: true}, streams)
+func sayIfSaved(sandbox api.Sandbox) {
+	if sandbox.Work != nil && sandbox.Work.Changed {
+		warn("the work is saved; get it with `godel pull %s`", sandbox.ID)
+	}
+}
+
+// followJob connects a job that has just been spawned to this process's streams.
+func (c *console) followJob(ctx context.Context, server *client.Client, sandbox api.Sandbox) error {
+	if c.takesOver() {
+		return c.attachJob(ctx, server, sandbox, true)
+	}
+	return c.attached(ctx, server, sandbox.ID, func(streams client.Streams) error { return copyRuns(ctx, server, sandbox, streams) })
+}
+
+func copyRuns(ctx context.Context, server *client.Client, sandbox api.Sandbox, streams client.Streams) error {
+	return followRuns(ctx, server, sandbox, func(generation int) error {
+		_, err := server.Logs(ctx, sandbox.ID, client.LogOptions{Follow: true, Generation: generation}, streams)
 		return err
+	})
+}
+
+// followRuns calls follow for a job's run, and for each restart. The generation is 0 for a job that never restarts.
+func followRuns(ctx context.Context, server *client.Client, sandbox api.Sandbox, follow func(generation int) error) (err error) {
+	if !sandbox.Restart.Restarts() {
+		return follow(0)
 	}
 	for {
 		followed := sandbox
-		_, logsErr := server.Logs(ctx, sandbox.ID, client.LogOptions{Follow: true, Generation: followed.Generation}, streams)
+		logsErr := follow(followed.Generation)
 		if logsErr != nil && !api.HasCode(logsErr, api.CodeOutputGone) {
 			return logsErr
 		}
@@ -104,6 +131,7 @@ func jobOutcome(sandbox api.Sandbox) error {
 	if sandbox.Work != nil && sandbox.Work.PushError != "" {
 		warn("the work is saved but was not pushed: %s", sandbox.Work.PushError)
 	}
+	explainJobNotFound(sandbox)
 	return outcome(exit)
 }
 
