@@ -74,9 +74,10 @@ func rootCommand() *cobra.Command {
 		Long: `Godel runs commands and AI agents in isolated sandboxes, each on its own checkout of a git repository.
 
 State is kept in $GODEL_HOME. GODEL_URL and GODEL_TOKEN point to another server.`,
-		Example: `  godel run --repo . -- make test
-  godel spawn --repo . --branch fix-1 --label night -- ./agent.sh
-  godel wait --label night; godel pull --label night`,
+		Example: `  godel init
+  godel run -- npm test
+  godel spawn -it --name fix --preset claude
+  godel pull fix`,
 		Version: version.String(), SilenceUsage: true, SilenceErrors: true,
 	}
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
@@ -86,7 +87,7 @@ State is kept in $GODEL_HOME. GODEL_URL and GODEL_TOKEN point to another server.
 		title    string
 		commands []*cobra.Command
 	}{
-		{"A project:", []*cobra.Command{initCommand(), approveCommand(), presetCommand()}},
+		{"A project:", []*cobra.Command{initCommand(), approveCommand(), buildCommand(), presetCommand()}},
 		{"Sandboxes:", []*cobra.Command{runCommand(), spawnCommand(), adoptCommand(), waitCommand(), lsCommand(), getCommand(), topCommand(), pauseCommand(), resumeCommand(), ttlCommand(), retryCommand(), rmCommand()}},
 		{"Inside a sandbox:", []*cobra.Command{execCommand(), shellCommand(), attachCommand(), psCommand(), killCommand(), sshCommand(), sshConfigCommand(), logsCommand(), cpCommand(), syncCommand(), diffCommand(), pullCommand()}},
 		{"Snapshots and templates:", []*cobra.Command{snapshotCommand(), forkCommand(), restoreCommand(), templateCommand(), volumeCommand()}},

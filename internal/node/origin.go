@@ -48,6 +48,8 @@ type image struct {
 	Shell        []string `json:"shell,omitempty"`
 	OnBuild      []string `json:"on_build,omitempty"`
 	Architecture string   `json:"architecture,omitempty"`
+	// RemoteUser is whom the image wants a devcontainer's commands run as.
+	RemoteUser string `json:"remote_user,omitempty"`
 }
 
 func (l lineage) notes() map[string]string {

@@ -98,7 +98,7 @@ func TestMistakesHaveFileAndLine(t *testing.T) {
 		team + "    budget: -5":                        `f:3: teams[0].budget: "-5" is not an amount`,
 		team + "    max_sandboxes: 1.000":              `f:3: teams[0].max_sandboxes: "1.000" is ambiguous`,
 		team + "    defaults: {cpu: 0,5}":              `f:3: cpu: "0,5" is ambiguous`,
-		team + "    backends: worktree":                "f:3: teams[0].backends: must be a list, not a single value",
+		team + "    members: build":                    "f:3: teams[0].members: must be a list, not a single value",
 		team + "\tweight: 2":                           "f:3: this line is indented with a tab",
 		team + "    weight: 2\n   budget: 3\n":         "f:4: ",
 		team + "    # caf\xe9":                         "f:3: this line is not UTF-8",

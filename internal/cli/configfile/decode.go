@@ -51,6 +51,10 @@ func (d *decoder) value(node *yaml.Node, into reflect.Value, path string) error 
 	switch {
 	case isNull(node):
 		return nil
+	case node.Kind == yaml.ScalarNode && into.Type() == reflect.TypeFor[[]string]():
+		return d.list(&yaml.Node{Content: []*yaml.Node{node}}, into, path)
+	case node.Kind == yaml.MappingNode && into.Kind() == reflect.String:
+		return faultf(node.Line, "%s: must be a single value; put it in quotes if it has a colon and a space, or begins with a brace", path)
 	case node.Kind != kind:
 		return faultf(node.Line, "%s: must be %s, not %s", cmp.Or(path, "the file"), kindName(kind), kindName(node.Kind))
 	}
