@@ -99,6 +99,14 @@ func TestConsole(t *testing.T) {
 		assert.NotContains(t, p.eval("JSON.stringify([localStorage, sessionStorage, location.href])"), access["GODEL_TOKEN"])
 	})
 
+	s.run("a job that timed out has failed", func(t *testing.T, s *stack) {
+		require.Equal(t, api.ExitTimeout, s.try("run", "--name", "late", "--timeout", "100ms", "--", "sleep", "600").code)
+		p := s.console(b)
+		p.activate("button", "Failed")
+		p.shows("tbody tr", s.get("late").ID, "late")
+		p.shows("tbody .badge.bad", "Timeout")
+	})
+
 	s.run("a sandbox", func(t *testing.T, s *stack) {
 		repo := gittest.New(t)
 		repo.Commit("retry.go", "package retry\n\nconst attempts = 1\n")

@@ -112,7 +112,7 @@ func (s *stack) ask(code string, flags ...string) api.RLMRun {
 	require.NotEmpty(s.t, ended.stdout, ended.stderr)
 	run := parse[api.RLMRun](s.t, ended.stdout)
 	require.Equal(s.t, run.State == api.RLMSucceeded, ended.code == 0, ended.stderr)
-	require.Empty(s.t, s.lines("ls", "-q", "--label", "rlm="+run.ID), "no worker outlives its run")
+	require.Empty(s.t, parse[[]api.Sandbox](s.t, s.try("ls", "--json", "--label", "rlm="+run.ID).stdout), "no worker outlives its run")
 	return run
 }
 
@@ -161,7 +161,7 @@ func (s *stack) awaitCalls(m *scripted, start string, count int) {
 // billed is what the ledger has of a run's models.
 func (s *stack) billed(id string) (cost api.Money) {
 	s.t.Helper()
-	for _, row := range parse[[]api.UsageRow](s.t, s.godel("usage", "--label", "rlm="+id, "--from", "2020-01-01", "--json")) {
+	for _, row := range parse[[]api.UsageRow](s.t, s.try("usage", "--label", "rlm="+id, "--from", "2020-01-01", "--json").stdout) {
 		cost += row.OtherCost
 	}
 	return cost

@@ -208,7 +208,7 @@ func (s *stack) only(label string) string {
 	s.t.Helper()
 	var ids []string
 	await(s.t, "a sandbox labelled "+label, func() bool {
-		ids = s.lines("ls", "-aq", "--label", label)
+		ids = strings.Fields(s.try("ls", "-aq", "--label", label).stdout)
 		return len(ids) > 0
 	})
 	require.Len(s.t, ids, 1)
