@@ -36,7 +36,7 @@ func forkEach(ctx context.Context, server *client.Client, parent, path, key stri
 				}
 			}
 		},
-		QueueFull: func(err error) {
+		QueueFull: func() {
 			if !saidFull {
 				warn("the team's queue is full, so tasks are submitted as others start; keep this running, or later repeat it with --key %s", shellWords(key))
 			}

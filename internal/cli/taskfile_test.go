@@ -23,7 +23,7 @@ func TestTaskFilesAsPeopleSaveThem(t *testing.T) {
 
 func TestABadTaskIsNamedByItsLine(t *testing.T) {
 	for content, fault := range map[string]string{
-		" \n":                                   "has 0 tasks",
+		"\n\n":                                  "has 0 tasks",
 		"{}\n\n{\n":                             ":3: this line is not JSON",
 		"\uFEFFa\r\ncaf\xe9\r\n":                ":2: a value is not UTF-8",
 		"a\nb\x00\n":                            ":2: a value holds a NUL",

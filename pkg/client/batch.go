@@ -20,7 +20,7 @@ type BatchOptions struct {
 	// Submitted, if set, gets the children so far after each request.
 	Submitted func(children []api.Sandbox)
 	// QueueFull, if set, is called each time that the rest must wait for room in the team's queue.
-	QueueFull func(error)
+	QueueFull func()
 }
 
 // TaskError is why a task cannot be submitted.
@@ -62,7 +62,7 @@ func (c *Client) ForkEach(ctx context.Context, id string, request api.Fork, opti
 			most = len(request.Tasks) / 2
 		case api.HasCode(err, api.CodeExhausted) && api.AsError(err).Field == api.QueueField:
 			if options.QueueFull != nil {
-				options.QueueFull(err)
+				options.QueueFull()
 			}
 			if err := pause.Wait(ctx); err != nil {
 				return children, err
