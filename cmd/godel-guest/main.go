@@ -42,6 +42,13 @@ func main() {
 		}
 		return
 	}
+	if builtin := guest.Builtin(os.Args[0]); builtin != nil {
+		if err := builtin(os.Args[1:]); err != nil {
+			fmt.Fprintln(os.Stderr, os.Args[0]+":", err)
+			os.Exit(1)
+		}
+		return
+	}
 	switch role {
 	case fsmonitor.Program:
 		err = fsmonitor.Hook(os.Args[1:], os.Stdout)

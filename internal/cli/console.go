@@ -30,11 +30,11 @@ func addConsoleFlags(command *cobra.Command) *console {
 	return &c
 }
 
-// takesOver reports whether a person sits at both ends of this process, and wants a terminal. Then
-// the command outlives this process's terminal.
-func (c *console) takesOver() bool {
-	return c.interactive && c.terminal && isTerminal(os.Stdin) && isTerminal(os.Stdout)
-}
+// onTerminal is found out at the start, because a terminal that has been closed no longer counts as one.
+var onTerminal = isTerminal(os.Stdin) && isTerminal(os.Stdout)
+
+// takesOver reports whether a person's terminal is to become the command's. Then the command outlives it.
+func (c *console) takesOver() bool { return c.interactive && c.terminal && onTerminal }
 
 // defaultCommand is what a job runs if nothing names a command, which may be none.
 func (c *console) defaultCommand() []string {

@@ -4,10 +4,12 @@ import (
 	"io"
 	"os"
 	"strings"
+	"testing"
 
 	"github.com/creack/pty"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 	"golang.org/x/term"
 )
 
@@ -23,6 +25,7 @@ func (s *stack) onTerminal(args ...string) *terminal {
 	s.t.Helper()
 	keyboard, device, err := pty.Open()
 	require.NoError(s.t, err)
+	keyboard = nonBlocking(s.t, keyboard)
 	s.t.Cleanup(func() { _, _ = device.Close(), keyboard.Close() })
 	require.NoError(s.t, pty.Setsize(keyboard, &pty.Winsize{Rows: 30, Cols: 100}))
 	t := &terminal{keyboard: keyboard}
@@ -55,6 +58,22 @@ func (t *terminal) press(keys string) {
 func (t *terminal) resize(rows, cols uint16) {
 	t.t.Helper()
 	require.NoError(t.t, pty.Setsize(t.keyboard, &pty.Winsize{Rows: rows, Cols: cols}))
+}
+
+// hangUp closes the terminal's window, and waits for the program to end.
+func (t *terminal) hangUp() {
+	t.t.Helper()
+	require.NoError(t.t, t.keyboard.Close())
+	t.wait()
+}
+
+// nonBlocking replaces a file, since a read that blocks in the kernel would keep it open after Close.
+func nonBlocking(t *testing.T, file *os.File) *os.File {
+	defer file.Close()
+	descriptor, err := unix.FcntlInt(file.Fd(), unix.F_DUPFD_CLOEXEC, 0)
+	require.NoError(t, err)
+	require.NoError(t, unix.SetNonblock(descriptor, true))
+	return os.NewFile(uintptr(descriptor), file.Name())
 }
 
 // exits also checks that the terminal is left as it was found.

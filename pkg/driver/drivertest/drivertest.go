@@ -61,7 +61,7 @@ type Case struct {
 
 // Run runs the suite, and then checks that nothing is left behind.
 func Run(t *testing.T, options Options) {
-	options.Extra = slices.Concat(outputCases, execCases, processCases, fileCases, entryCases, syncCases, jobCases, limitCases, gitCases, workCases,
+	options.Extra = slices.Concat(outputCases, execCases, processCases, terminalCases, fileCases, entryCases, syncCases, jobCases, limitCases, gitCases, workCases,
 		remoteCases, endCases, pullCases, workTreeCases, damageCases,
 		pauseCases, snapshotCases, memoryCases, templateCases, userCases, machineCases, networkCases, viewerCases, stalledCases, lifeCases, upkeepCases, restartCases, cacheCases, requestCases, options.Extra)
 	RunExtra(t, options)
