@@ -198,7 +198,7 @@ func TestImagesThatCannotBe(t *testing.T) {
 	r := newRig(t)
 	shape := imageShape(0, 0)
 	assert.ErrorContains(t, r.refused(shape, driver.Workspace{}), "needs a tree for /")
-	assert.ErrorContains(t, r.refused(shape, driver.Workspace{Trees: r.image(nil), Tools: []string{"/bin/sh"}}), "install it in the template")
+	assert.ErrorContains(t, r.refused(shape, driver.Workspace{Trees: r.image(nil), Tools: []string{"git"}}), "install it in the template")
 	assert.ErrorContains(t, r.driver.Create(t.Context(), "bad", []byte("key"), imageShape(-1, 0)), "outside the ids")
 	shape.Isolation = api.IsolationNone
 	assert.ErrorContains(t, r.driver.Create(t.Context(), "plain", []byte("key"), shape), "isolation process")

@@ -76,21 +76,27 @@ func (h Host) addTools(extras *Extras, tools []string, image bool, shown []strin
 	listedElsewhere := func(program string) bool {
 		return slices.ContainsFunc(tools, func(listed string) bool { return listed != program && filepath.Base(listed) == filepath.Base(program) })
 	}
-	var ofSystem, interpreters []string
+	var relocated, optional []string
 	for _, tool := range tools {
 		programs, err := hosttool.Locate(tool)
 		if err != nil && (len(programs) == 0 || !listedElsewhere(hosttool.Interpreter(programs[len(programs)-1]))) {
 			return api.Invalidf("tool", "%v", err)
 		}
 		for index, program := range programs {
-			interpreters = append(interpreters, filepath.Base(hosttool.Interpreter(program)))
+			optional = append(optional, filepath.Base(hosttool.Interpreter(program)))
 			if index > 0 && listedElsewhere(program) {
 				continue
 			}
 			if image && slices.ContainsFunc(hosttool.ResolveAll([]string{program}), inTemplate) {
-				ofSystem = append(ofSystem, program)
-			} else if err := extras.Tools.Add(program, hidden); err != nil {
+				relocated = append(relocated, program)
+				continue
+			}
+			if err := extras.Tools.Add(program, hidden); err != nil {
 				return api.Invalidf("tool", "%v", err)
+			}
+			// An image's /root is closed to its other users.
+			if image && hosttool.Within(program, "/root") {
+				relocated, optional = append(relocated, program), append(optional, filepath.Base(program))
 			}
 		}
 	}
@@ -109,5 +115,5 @@ func (h Host) addTools(extras *Extras, tools []string, image bool, shown []strin
 	}
 	// The template's own folders keep their place on PATH, behind the tools'.
 	extras.Tools.SearchPath = slices.DeleteFunc(extras.Tools.SearchPath, func(dir string) bool { return slices.Contains(standardPath, dir) })
-	return h.addSystemTools(extras, ofSystem, interpreters)
+	return h.relocateTools(extras, relocated, optional)
 }

@@ -124,7 +124,8 @@ func Root(guest string) Files {
 			files.Add(dir, File{Mode: file.Mode, Content: file.Content})
 		}
 	}
-	files.addFolder("/root", 0o700)
+	// The sandbox's user has to pass it to reach a tool or a mount from the home of the host's root.
+	files.addFolder("/root", 0o711)
 	files.addVar()
 	files.addLink(dpkgDir, jail.PackagesDir)
 	files.Add(jail.SudoPath, File{Mode: syscall.S_IFREG | syscall.S_ISUID | 0o755, Source: guest})

@@ -82,7 +82,7 @@ func isNameLetter(letter rune) bool {
 // readValue reads to the end of the value's last line.
 func (f *envFile) readValue() (string, error) {
 	written := strings.TrimLeft(f.rest, blanks)
-	if written == "" || !strings.Contains("'\"`", written[:1]) {
+	if written == "" || !strings.ContainsAny(written[:1], "'\"`") {
 		written, f.rest, _ = strings.Cut(f.rest, "\n")
 		// A # begins a comment only after a blank, so that a URL or a colour keeps its own.
 		for _, comment := range []string{" #", "\t#"} {

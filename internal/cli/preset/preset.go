@@ -2,20 +2,16 @@
 package preset
 
 import (
-	"bytes"
+	"cmp"
 	"embed"
-	"errors"
 	"fmt"
-	"io"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
-	"go.yaml.in/yaml/v3"
-
 	"godel.dev/godel/internal/base/spelling"
+	"godel.dev/godel/internal/cli/configfile"
 	"godel.dev/godel/internal/wire/netrule"
 	"godel.dev/godel/pkg/api"
 )
@@ -25,25 +21,25 @@ var builtin embed.FS
 
 // Preset is one agent's needs. Allow, Env and HomeFiles are as in an api.Spawn.
 type Preset struct {
-	Description string `json:"description,omitempty" yaml:"description"`
+	Description string `json:"description,omitempty"`
 	// Tool is the agent's program, and Install the command that installs it.
-	Tool    string `json:"tool,omitempty" yaml:"tool"`
-	Install string `json:"install,omitempty" yaml:"install"`
+	Tool    string `json:"tool,omitempty"`
+	Install string `json:"install,omitempty"`
 	// Command opens the agent's own interface. It defaults to Tool.
-	Command []string `json:"command,omitempty" yaml:"command"`
+	Command []string `json:"command,omitempty"`
 	// Keys are the secrets of which the agent needs one.
-	Keys      []Key             `json:"keys,omitempty" yaml:"keys"`
-	Allow     []string          `json:"allow,omitempty" yaml:"allow"`
-	Env       map[string]string `json:"env,omitempty" yaml:"env"`
-	HomeFiles map[string]string `json:"home_files,omitempty" yaml:"home_files"`
+	Keys      []Key             `json:"keys,omitempty"`
+	Allow     []string          `json:"allow,omitempty"`
+	Env       map[string]string `json:"env,omitempty"`
+	HomeFiles map[string]string `json:"home_files,omitempty"`
 }
 
 // Key is a secret with the hosts that it is for.
 type Key struct {
-	Secret string   `json:"secret" yaml:"secret"`
-	Hosts  []string `json:"hosts" yaml:"hosts"`
+	Secret string   `json:"secret"`
+	Hosts  []string `json:"hosts"`
 	// Description says where a user gets it.
-	Description string `json:"description,omitempty" yaml:"description"`
+	Description string `json:"description,omitempty"`
 }
 
 // File is a preset with where it came from.
@@ -92,33 +88,24 @@ func Load(name string) (File, error) {
 		return File{}, api.Invalidf("preset", "there is no preset %.64q; choose one of %s, or write your own as %s",
 			name, strings.Join(names, ", "), filepath.Join(Dir(), "NAME.yaml"))
 	}
-	for _, extension := range extensions {
-		path := filepath.Join(Dir(), name+extension)
-		if content, err := os.ReadFile(path); Dir() == "" || errors.Is(err, fs.ErrNotExist) {
-			continue
-		} else if err != nil {
-			return File{}, err
-		} else {
-			return parse(File{Name: name, Path: path}, content)
-		}
-	}
+	file := File{Name: name, Path: ownPath(name)}
 	content, err := builtin.ReadFile("builtin/" + name + ".yaml")
-	if err != nil {
-		return File{}, err
+	if file.Path != "" {
+		content, err = os.ReadFile(file.Path)
 	}
-	return parse(File{Name: name}, content)
-}
-
-func parse(file File, content []byte) (File, error) {
+	if err != nil {
+		return file, err
+	}
 	file.Text = string(content)
-	decoder := yaml.NewDecoder(bytes.NewReader(content))
-	decoder.KnownFields(true)
-	err := decoder.Decode(&file.Preset)
-	if err == nil || errors.Is(err, io.EOF) {
-		err = file.validate()
-	}
+	document, err := configfile.Decode(cmp.Or(file.Path, name), strings.NewReader(file.Text), &file.Preset)
 	if err != nil {
-		return file, fmt.Errorf("%s: %w", file.Path, err)
+		return file, err
+	}
+	if file.Tool == "" && len(file.Command) == 0 {
+		return file, fmt.Errorf("%s:1: a preset needs a tool or a command", file.Path)
+	}
+	if err := file.validate(); err != nil {
+		return file, document.Locate(err)
 	}
 	if len(file.Command) == 0 {
 		file.Command = []string{file.Tool}
@@ -126,10 +113,18 @@ func parse(file File, content []byte) (File, error) {
 	return file, nil
 }
 
-func (p *Preset) validate() error {
-	if p.Tool == "" && len(p.Command) == 0 {
-		return api.Invalidf("tool", "a preset needs a tool or a command")
+// ownPath is the user's file of a preset, or "".
+func ownPath(name string) string {
+	for _, extension := range extensions {
+		path := filepath.Join(Dir(), name+extension)
+		if _, err := os.Lstat(path); err == nil && filepath.IsAbs(path) {
+			return path
+		}
 	}
+	return ""
+}
+
+func (p *Preset) validate() error {
 	for index, key := range p.Keys {
 		field := fmt.Sprintf("keys[%d]", index)
 		if err := api.ValidateSecretName(field+".secret", key.Secret); err != nil {

@@ -15,6 +15,12 @@ var workTreeCases = []Case{
 	{Name: "UsersChangesAreInTheSandboxButNotInItsWork", Short: true, Run: usersChangesAreNoWork},
 	{Name: "UsersChangesThatCannotBeSeparatedAreNotPushed", Run: mixedChangesAreNotPushed},
 	{Name: "FilteredFileNeverLeavesUnfiltered", Run: filteredFileStaysInside},
+	{Name: "CopiesAreThereAndNeverWork", Short: true, Run: copiesAreThereAndNeverWork},
+	{Name: "CopiedFolderLeavesTrackedFilesToTheAgent", Run: copiedFolderLeavesTrackedFiles},
+	{Name: "CopiesAreNotMadeAgain", Run: copiesAreNotMadeAgain},
+	{Name: "CopiesThatAreRefused", Run: copiesThatAreRefused},
+	{Name: "HomeFilesAddToWhatIsThere", Run: homeFilesAddToWhatIsThere},
+	{Name: "ImageGetsSettingsAndASystemTool", Run: imageGetsSettingsAndASystemTool},
 }
 
 const poem = "one\ntwo\nthree\nfour\nfive\nsix\nseven\n"

@@ -13,15 +13,15 @@ import (
 	"godel.dev/godel/pkg/api"
 )
 
-// systemToolsDir is where an image is shown programs from the host's system folders, whose places it has itself.
-const systemToolsDir = "/run/godel/tools"
+// relocatedDir is where an image is shown the host's programs whose own places it has a use for, such as /usr/bin.
+const relocatedDir = "/run/godel/tools"
 
 // runtimeLibraries are those that any image with glibc has.
 var runtimeLibraries = []string{"ld-linux", "libc.", "libm.", "libdl.", "libpthread.", "librt.", "libutil.", "libresolv.", "libgcc_s.", "libstdc++."}
 
-// addSystemTools shows an image those of the host's system programs that need nothing else of that system.
-// They come last on PATH, so that the image's own win. An interpreter that cannot come is left to the image.
-func (h Host) addSystemTools(extras *Extras, programs, interpreters []string) error {
+// relocateTools shows an image programs that work from any place and need nothing of the host's system. They come
+// last on PATH, so that the image's own win. Any other is an error unless its name is optional, as an interpreter's is.
+func (h Host) relocateTools(extras *Extras, programs, optional []string) error {
 	for _, program := range programs {
 		source, err := filepath.EvalSymlinks(program)
 		if err != nil {
@@ -32,7 +32,7 @@ func (h Host) addSystemTools(extras *Extras, programs, interpreters []string) er
 		case shown != "":
 		case standsAlone(source):
 			shown = source
-		case slices.Contains(interpreters, name):
+		case slices.Contains(optional, name):
 			continue
 		default:
 			return api.Invalidf("tool", "%s needs the rest of the host's system, which an image replaces; install it in the template, or with the setup in godel.yaml", program)
@@ -42,8 +42,8 @@ func (h Host) addSystemTools(extras *Extras, programs, interpreters []string) er
 		}
 		// A snapshot may keep the link, so another target gets another folder.
 		sum := sha256.Sum256([]byte(source))
-		bin := fmt.Sprintf("%s/bin-%x", systemToolsDir, sum[:4])
-		for _, mount := range []jail.Mount{{Target: systemToolsDir + shown, Source: shown, AsOwner: true}, {Target: bin + "/" + name, Link: systemToolsDir + source}} {
+		bin := fmt.Sprintf("%s/bin-%x", relocatedDir, sum[:4])
+		for _, mount := range []jail.Mount{{Target: relocatedDir + shown, Source: shown, AsOwner: true}, {Target: bin + "/" + name, Link: relocatedDir + source}} {
 			if !slices.ContainsFunc(extras.Mounts, func(other jail.Mount) bool { return other.Target == mount.Target }) {
 				extras.Mounts = append(extras.Mounts, mount)
 			}
