@@ -146,6 +146,9 @@ func jobExitCode(sandbox api.Sandbox) int {
 		return sandbox.ExitCode
 	case sandbox.Work != nil && sandbox.Work.PushError != "":
 		return api.ExitGodelFailed
+	case sandbox.Failed:
+		// A limit has ended it, although it exited with 0.
+		return api.ExitGodelFailed
 	}
 	return 0
 }
