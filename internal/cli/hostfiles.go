@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"godel.dev/godel/internal/cli/configfile"
+	"godel.dev/godel/internal/confine/hosttool"
 	"godel.dev/godel/internal/workspace/git"
 	"godel.dev/godel/pkg/api"
 )
@@ -100,7 +101,7 @@ func checkVolumes(volumes []string, repo string) error {
 		mount := shellWords("--mount", strings.TrimSuffix(name+":"+inside, ":."))
 		layout, isRepo := git.Locate(host)
 		switch {
-		case isSameFile(host, repo):
+		case hosttool.IsSameFile(host, repo):
 			return api.Invalidf("volume", notVolume+"leave it out, since --repo already gives the sandbox its own copy in %s, and --mount cannot show the repository again", name, api.Workspace)
 		case isRepo && layout.WorkTree != "":
 			return api.Invalidf("volume", notVolume+"`%s` gives the sandbox its own copy to work on in %s, and `%s` shows it read-only", name, shellWords("--repo", name), api.Workspace, mount)
@@ -108,10 +109,4 @@ func checkVolumes(volumes []string, repo string) error {
 		return api.Invalidf("volume", notVolume+"`%s` shows it read-only, and --copy gives the sandbox a copy to write to", name, mount)
 	}
 	return nil
-}
-
-func isSameFile(first, second string) bool {
-	one, err := os.Stat(first)
-	other, otherErr := os.Stat(second)
-	return err == nil && otherErr == nil && os.SameFile(one, other)
 }

@@ -92,8 +92,9 @@ func (n *Needs) Add(program string, private []string) error {
 			n.Links[filepath.Dir(hop)] = dir
 		}
 		hop = filepath.Join(dir, filepath.Base(hop))
+		n.addRustup(hop, private)
 		root := n.installation(hop)
-		if slices.ContainsFunc(private, func(folder string) bool { return Within(folder, root) }) {
+		if holdsAny(root, private) {
 			root = ""
 		}
 		target, err := os.Readlink(hop)
@@ -153,6 +154,10 @@ func NodeModules(path string) string {
 // Within reports whether path is dir or lies under it. Both must be clean.
 func Within(path, dir string) bool {
 	return dir != "" && (path == dir || strings.HasPrefix(path, strings.TrimSuffix(dir, "/")+"/"))
+}
+
+func holdsAny(dir string, paths []string) bool {
+	return slices.ContainsFunc(paths, func(path string) bool { return Within(path, dir) })
 }
 
 func appendNew(list []string, items ...string) []string {

@@ -77,6 +77,20 @@ func TestAddShowsAnInstallationAndNoMore(t *testing.T) {
 	assert.ErrorContains(t, new(Needs).Add(home.Path("bin/loop"), nil), "loop of symbolic links")
 }
 
+func TestRustupsProxyBringsItsToolchainsButNoCredentials(t *testing.T) {
+	home := install(t, ".cargo/bin/rustup", "", ".cargo/bin/other", "", ".cargo/credentials.toml", "", ".rustup/toolchains/stable/bin/rustc", "")
+	t.Setenv("RUSTUP_HOME", "")
+	home.Symlink(".cargo/bin/cargo", "rustup")
+	require.NoError(t, os.Link(home.Path(".cargo/bin/rustup"), home.Path(".cargo/bin/rustc")))
+	var needs Needs
+	require.NoError(t, needs.Add(home.Path(".cargo/bin/cargo"), []string{home.Dir}))
+	assert.Equal(t, Needs{
+		Paths:      []string{home.Path(".cargo/bin/rustup"), home.Path(".rustup")},
+		Links:      map[string]string{home.Path(".cargo/bin/cargo"): "rustup", home.Path(".cargo/bin/rustc"): "rustup"},
+		SearchPath: []string{home.Path(".cargo/bin")}, Env: map[string]string{"RUSTUP_HOME": home.Path(".rustup")},
+	}, needs)
+}
+
 func TestWithin(t *testing.T) {
 	assert.True(t, Within("/a", "/a"))
 	assert.True(t, Within("/a/b", "/"))
