@@ -46,7 +46,8 @@ func forkEach(ctx context.Context, server *client.Client, parent, path, key stri
 	if bad, ok := errors.AsType[*client.TaskError](err); ok {
 		return file.faultAt(bad.Index, bad.Err)
 	} else if err != nil {
-		if len(children) > 0 {
+		// A request that got no answer may yet take effect.
+		if len(children) > 0 || api.HasCode(err, api.CodeTimeout) {
 			warn("only %d of %d tasks are submitted; the same command with --key %s submits the rest", len(children), len(file.tasks), shellWords(key))
 		}
 		return err

@@ -95,18 +95,24 @@ func (c collection) copyFrom(ctx context.Context, server *client.Client, sandbox
 	defer os.RemoveAll(staging)
 	fresh, target := filepath.Join(staging, "new"), filepath.Join(folder, name)
 	err = copyFollowing(ctx, server, sandbox.ID, c.path, fresh)
-	// What an earlier attempt wrote must not pass for the result of one that wrote nothing.
-	isStale := isMissing(err) && sandbox.Attempt > 1 && (sandbox.Work == nil || !sandbox.Work.Removed)
-	if err != nil && !isStale {
+	if err == nil {
+		return replace(target, fresh, staging)
+	}
+	// What an earlier attempt or batch wrote must not pass for the result of one that wrote nothing.
+	isKept := sandbox.Work == nil || !sandbox.Work.Removed
+	if _, absent := os.Lstat(target); absent == nil && (sandbox.StartedAt.IsZero() || (isKept && api.HasCode(err, api.CodeNotFound))) {
+		warn("%s is not from %s, so it is now %s.stale", target, title(sandbox), name)
+		return cmp.Or(replace(target+".stale", target, staging), err)
+	}
+	return err
+}
+
+// replace renames source to target, after moving any file or folder of that name into trash.
+func replace(target, source, trash string) error {
+	if err := os.Rename(target, filepath.Join(trash, "old")); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	if err := os.Rename(target, filepath.Join(staging, "old")); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	if isStale {
-		return err
-	}
-	return os.Rename(fresh, target)
+	return os.Rename(source, target)
 }
 
 // copyFollowing copies what source leads to in the sandbox. A copy of a link would lead to a file of this machine.

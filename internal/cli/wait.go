@@ -30,7 +30,7 @@ collected, or 124 if --timeout passes first.`,
 	command.Flags().Var(durationValue(&timeout), "timeout", "give up after this long, leaving them as they are")
 	collects := command.Flags().StringArray("collect", nil, "copy `PATH:DIR` out of each, as DIR/INDEX/NAME")
 	command.MarkFlagsMutuallyExclusive("collect", "running")
-	command.RunE = connectedOrUp(func(ctx context.Context, server *client.Client, args []string) error {
+	command.RunE = connected(func(ctx context.Context, server *client.Client, args []string) error {
 		collections, err := parseCollections(*collects)
 		if err != nil {
 			return err

@@ -72,7 +72,7 @@ func TestABatchIsRunCollectedAndRetried(t *testing.T) {
 	assert.Regexp(t, `^# `+results[0].ID+` \(task 0\)\n out/done +\| +1 \+\n out/task .*\n 2 files changed.*\n# `+results[1].ID, s.godel("diff", "--stat", "--label", label))
 }
 
-func TestCollectingWritesNothingThroughALink(t *testing.T) {
+func TestCollectingAgainFollowsNoLinkAndLosesNothing(t *testing.T) {
 	t.Parallel()
 	s, dir, outside := upStack(t), t.TempDir(), t.TempDir()
 	s.godel("run", "--name", "job", "--", "sh", "-c", `mkdir real; ln -s real out; ln -s "$0" real/sub`, outside)
@@ -85,6 +85,14 @@ func TestCollectingWritesNothingThroughALink(t *testing.T) {
 	s.godel("wait", "job", "--collect", "out:"+dir)
 	assert.Equal(t, "new\n", contentOf(t, dir, "job", "out", "sub", "file"))
 	assert.NoFileExists(t, filepath.Join(outside, "file"))
+
+	s.godel("rm", "--discard", "job")
+	assert.Contains(t, s.try("wait", "job", "--collect", "out:"+dir).stderr, "discarded")
+	require.DirExists(t, filepath.Join(dir, "job", "out"), "the only copy stays")
+	s.godel("run", "--name", "job", "--", "true")
+	assert.Equal(t, api.ExitGodelFailed, s.try("wait", "job", "--collect", "out:"+dir).code)
+	assert.NoDirExists(t, filepath.Join(dir, "job", "out"))
+	assert.Equal(t, "new\n", contentOf(t, dir, "job", "out.stale", "sub", "file"))
 }
 
 func TestABatchOfSeveralRequestsOutlivesItsCommand(t *testing.T) {

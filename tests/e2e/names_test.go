@@ -49,11 +49,9 @@ func TestNamesAndPrefixes(t *testing.T) {
 }
 
 func TestANameIsItsTeamsAlone(t *testing.T) {
+	needsConfinement(t)
 	t.Parallel()
 	s := upStack(t)
-	if s.isolation == api.IsolationNone {
-		t.Skip("teams need isolation process; see `godel doctor`")
-	}
 	s.godel("team", "set", "red")
 	ada := s.with("GODEL_TOKEN=" + strings.TrimSpace(s.godel("token", "create", "--team", "red", "--user", "ada")))
 	agent := s.with("GODEL_TOKEN=" + strings.TrimSpace(ada.godel("token", "create", "--agent", "bot")))

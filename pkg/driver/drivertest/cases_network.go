@@ -2,6 +2,7 @@ package drivertest
 
 import (
 	"cmp"
+	"crypto/rand"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -116,7 +117,7 @@ func noRuleOpensGodel(t *T) {
 func (t *T) listening() string {
 	t.Helper()
 	t.SkipUnless(t.isConfined(), "a network of its own")
-	id := t.Spawn(api.Spawn{})
+	id := t.Spawn(api.Spawn{Name: "server-" + strings.ToLower(rand.Text())})
 	t.Sh(id, upperCaser)
 	t.await(id, "test -e listening")
 	return id
@@ -130,6 +131,11 @@ func onlyALinkJoinsSandboxes(t *T) {
 	t.changeRules(id, api.ChangeRules{Allow: []string{"sandbox:" + server + ":5000"}})
 	assert.Equal(t, "200PING", t.Sh(id, viaTunnel, name+":5000"))
 	assert.Equal(t, "403", t.Sh(id, viaTunnel, name+":5001"))
+
+	named, err := t.Client.Get(t.ctx, server)
+	require.NoError(t, err)
+	t.changeRules(id, api.ChangeRules{Allow: []string{"sandbox:" + named.Name + ":5000"}})
+	assert.Equal(t, "200PING", t.Sh(id, viaTunnel, named.Name+".sandbox.godel.internal:5000"))
 }
 
 func portCarriesBytes(t *T) {

@@ -109,6 +109,11 @@ func (h *history) actions() map[string]func(*rapid.T) {
 			more := map[string]string{"fork": `,"count":2`, "restore": `,"snapshot":"` + h.anySnapshot(t) + `"`}[verb]
 			h.ask(t, verb, `{"id":"`+ref.ID+`"`+more+`}`)
 		},
+		"run or retry tasks": func(t *rapid.T) {
+			_, ref := h.anyRef(t)
+			verb := rapid.SampledFrom([]string{"fork", "retry"}).Draw(t, "verb")
+			h.ask(t, verb, `{"id":"`+ref.ID+`"`+map[string]string{"fork": `,"command":["x"],"tasks":["a","b"],"retries":1`}[verb]+`}`)
+		},
 		"use or remove a snapshot": func(t *rapid.T) {
 			verb := rapid.SampledFrom([]string{"spawn", "snapshot-rm"}).Draw(t, "verb")
 			h.ask(t, verb, fmt.Sprintf(`{%q:%q}`, map[string]string{"spawn": "from", "snapshot-rm": "name"}[verb], h.anySnapshot(t)))
@@ -216,6 +221,10 @@ func (h *history) check(t *rapid.T) {
 	for _, sandbox := range h.state.Sandboxes {
 		view := &sandbox.View
 		require.Equal(t, view.IsMigrating(), h.state.Moves[view.ID] != nil)
+		require.Equal(t, view.HasFailed(), view.Failed)
+		if earlier := h.state.Sandboxes[view.RetryOf]; earlier != nil {
+			require.True(t, earlier.View.Failed && earlier.View.RetriedAs == view.ID, "only a failure is retried, and only once")
+		}
 		require.False(t, view.IsJob() && !view.Restart.Restarts() && view.Restarts > 0, "a job runs again only if it may")
 		for _, scope := range view.Scopes() {
 			require.False(t, view.State == api.Running && h.state.Directory.Exhausted(scope, h.state.Now), "nothing runs on a spent budget")
@@ -273,8 +282,8 @@ func TestRandomHistories(t *testing.T) {
 		}
 		h.now = h.state.Now
 		h.wait(breakerCooldown)
-		for range len(h.ids) + 1 {
-			for _, id := range h.ids {
+		for range 2*len(h.ids) + 1 {
+			for _, id := range slices.Sorted(maps.Keys(h.state.Sandboxes)) {
 				if sandbox := h.state.Sandboxes[id]; sandbox != nil {
 					observe(h.cell, control.HealthNode, control.ObservedNeed, control.NeedReport{Ref: sandbox.ref(), Need: control.NeedStart})
 					observe(h.cell, sandbox.View.Node, control.ObservedEnd, control.EndReport{Ref: sandbox.ref()})

@@ -3,6 +3,7 @@ package core
 import (
 	"cmp"
 
+	"godel.dev/godel/internal/state/control"
 	"godel.dev/godel/internal/state/placement"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/events"
@@ -48,7 +49,12 @@ func (s *step) automaticRetry(sandbox *Sandbox, ended *api.Sandbox) *events.Admi
 		s.Catalog.Snapshots[ended.From].State != api.Ready {
 		return nil
 	}
-	return new(s.nextAttempt(ended, Rerun{sandbox.Request, sandbox.Provision}, ended.RetriesLeft-1))
+	next := s.nextAttempt(ended, Rerun{sandbox.Request, sandbox.Provision}, ended.RetriesLeft-1)
+	// It shares a log entry with the two facts of the end. One with hundreds of KiB of headers must be retried on request.
+	if encoded, _ := api.Marshal([]any{ended, ended, next}); api.Size(len(encoded)) > control.MaxEntrySize-64*api.KiB {
+		return nil
+	}
+	return &next
 }
 
 func (s *step) retryRequested(request decision.Request) (outcome, error) {
