@@ -130,7 +130,9 @@ func (s *starter) renewBackdated(ctx context.Context, guest *guestclient.Client)
 			continue
 		}
 		archive, packing := io.Pipe()
-		go func() { packing.CloseWithError(tarcopy.PackFilesAt(packing, root, names, time.Now())) }()
+		now := time.Now()
+		s.noteWritten(names)
+		go func() { packing.CloseWithError(tarcopy.PackFilesAt(packing, root, names, now)) }()
 		if err := errors.Join(guest.WriteTree(ctx, api.Workspace, archive), archive.Close()); err != nil {
 			return fmt.Errorf("renewing the files that differ from those of the environment's build: %w", err)
 		}

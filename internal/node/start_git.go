@@ -57,18 +57,25 @@ func (s *starter) copyUncommitted(ctx context.Context, guest *guestclient.Client
 	var copying errgroup.Group
 	copying.Go(func() error { return applyChanges(ctx, guest, changes) })
 	if s.draft.Uncommitted = s.Request.WorkTree; s.draft.Uncommitted {
-		s.exporter.uncommitted, s.exporter.began = map[string]bool{}, time.Now()
-		for _, name := range slices.Concat(changes.Changed, changes.Deleted) {
-			for ; name != "."; name = path.Dir(name) {
-				s.exporter.uncommitted[name] = true
-			}
-		}
+		s.noteWritten(slices.Concat(changes.Changed, changes.Deleted))
 		copying.Go(func() error { return recordChanges(ctx, guest, changes) })
 	}
 	if err := copying.Wait(); err != nil {
 		return fmt.Errorf("copying the uncommitted changes, which `--ref HEAD` leaves out: %w", err)
 	}
 	return nil
+}
+
+// noteWritten tells the exporter of files that the start has written, so that it does not take them for work.
+func (s *starter) noteWritten(names []string) {
+	if s.exporter.began = time.Now(); s.exporter.uncommitted == nil {
+		s.exporter.uncommitted = map[string]bool{}
+	}
+	for _, name := range names {
+		for ; name != "."; name = path.Dir(name) {
+			s.exporter.uncommitted[name] = true
+		}
+	}
 }
 
 // applyChanges makes the workspace a copy of the caller's work tree.

@@ -28,7 +28,7 @@ type options struct {
 var parts = []struct {
 	name string
 	run  func(context.Context, *rig, options, *results) error
-}{{"spawn", benchSpawns}, {"job", benchJobs}, {"snapshot", benchSnapshots}, {"file", benchLargeFile}, {"network", benchNetwork}, {"e2b", benchE2B}, {"upkeep", benchUpkeep}, {"rlm", benchAgents}, {"vm", benchVMs}}
+}{{"spawn", benchSpawns}, {"job", benchJobs}, {"environment", benchEnvironment}, {"snapshot", benchSnapshots}, {"file", benchLargeFile}, {"network", benchNetwork}, {"e2b", benchE2B}, {"upkeep", benchUpkeep}, {"rlm", benchAgents}, {"vm", benchVMs}}
 
 func main() {
 	if spare.Asked() {
@@ -36,7 +36,7 @@ func main() {
 	}
 	o := options{fileSize: 2 * api.GiB}
 	flag.StringVar(&o.bin, "bin", "bin", "the folder with godel, godeld and godel-guest")
-	flag.StringVar(&o.parts, "parts", "", "only these, with commas: spawn, job, snapshot, file, network, upkeep, rlm, vm, kata")
+	flag.StringVar(&o.parts, "parts", "", "only these, with commas: spawn, job, environment, snapshot, file, network, upkeep, rlm, vm, kata")
 	flag.IntVar(&o.runs, "runs", 1000, "samples of each way to spawn; jobs, snapshots and forks get a quarter of that")
 	flag.IntVar(&o.slowRuns, "slow-runs", 20, "samples of git worktree add and of tar, each of which takes about a second")
 	flag.IntVar(&o.scale, "scale", 10, "how many times as large the second repository is")

@@ -50,9 +50,17 @@ func (f folder) dependOnMembers(lock, manifest string) {
 	}
 	for _, name := range f.files {
 		if below, inside := strings.CutPrefix(name, strings.TrimPrefix(f.dir+"/", "./")); inside && path.Base(name) == manifest && strings.Count(below, "/") <= 2 {
-			f.rebuildOn = addNew(f.rebuildOn, path.Join(f.dir, strings.Repeat("*/", strings.Count(below, "/")), manifest))
+			f.rebuildOn = addNew(f.rebuildOn, path.Join(f.dir, anyMember(below)))
 		}
 	}
+}
+
+// anyMember turns packages/a/package.json into packages/*/package.json.
+func anyMember(manifest string) string {
+	if dir := path.Dir(manifest); dir != "." {
+		return path.Join(path.Dir(dir), "*", path.Base(manifest))
+	}
+	return manifest
 }
 
 // homeBin is where the set-up installs a package manager, so that it has the project's version on any base.

@@ -22,7 +22,7 @@ func (p *Project) Inputs(ctx context.Context, ref string) (map[string]string, er
 	case len(p.RebuildOn) == 0:
 		return nil, nil
 	case ref != "":
-		return p.inputsAt(ctx, ref)
+		return p.inputsAt(ctx, ref, p.RebuildOn, maxLinks)
 	}
 	root, err := os.OpenRoot(p.WorkTree)
 	if err != nil {
@@ -77,10 +77,12 @@ func (p *Project) addIDs(ids map[string]string, files fs.FS, top string) error {
 	})
 }
 
-func (p *Project) inputsAt(ctx context.Context, ref string) (map[string]string, error) {
+const maxLinks = 8
+
+func (p *Project) inputsAt(ctx context.Context, ref string, patterns []string, links int) (map[string]string, error) {
 	// Git lists less if it is told the part of each pattern that has no wildcard.
 	args := []string{"--literal-pathspecs", "ls-tree", "-r", "-z", "--end-of-options", ref}
-	for _, pattern := range p.RebuildOn {
+	for _, pattern := range patterns {
 		for strings.ContainsAny(pattern, `*?[\`) {
 			pattern = path.Dir(pattern)
 		}
@@ -93,11 +95,30 @@ func (p *Project) inputsAt(ctx context.Context, ref string) (map[string]string, 
 	ids := map[string]string{}
 	for _, record := range records {
 		about, name, _ := strings.Cut(record, "\t")
-		if slices.ContainsFunc(p.RebuildOn, func(pattern string) bool { return matches(pattern, name) }) {
-			ids[name] = about[strings.LastIndexByte(about, ' ')+1:]
+		if !slices.ContainsFunc(patterns, func(pattern string) bool { return matches(pattern, name) }) {
+			continue
+		}
+		if id := about[strings.LastIndexByte(about, ' ')+1:]; !strings.HasPrefix(about, "120000") {
+			ids[name] = id
+		} else if err := p.addLinked(ctx, ids, ref, name, id, links); err != nil {
+			return nil, err
 		}
 	}
 	return ids, nil
+}
+
+// addLinked adds what a link at a commit leads to, under the link's name.
+func (p *Project) addLinked(ctx context.Context, ids map[string]string, ref, name, id string, links int) error {
+	content, err := exec.CommandContext(ctx, "git", "-C", p.WorkTree, "cat-file", "blob", id).Output()
+	target := path.Join(path.Dir(name), string(content))
+	if err != nil || links == 0 || !fs.ValidPath(target) {
+		return err
+	}
+	linked, err := p.inputsAt(ctx, ref, []string{target}, links-1)
+	for found, id := range linked {
+		ids[name+strings.TrimPrefix(found, target)] = id
+	}
+	return err
 }
 
 // ListFiles returns those that a sandbox would get from a work tree.

@@ -19,6 +19,9 @@ var templateCases = []Case{
 	{Name: "ImageGivesItsFilesUserVariablesAndFolder", Run: imageIsHonoured},
 	{Name: "ImageWithoutGitKeepsWorkAndForksWithItsRoot", Run: imageWithoutGitKeepsWork},
 	{Name: "TemplateIsBuiltOnceAndVersioned", Short: true, Run: templateIsBuiltOnce},
+	{Name: "SetupInACheckoutLiesUnderLaterOnes", Short: true, Run: setupLiesUnderLaterCheckouts},
+	{Name: "SetupsOutputIsOlderThanWhatDiffers", Run: setupsOutputIsOlderThanWhatDiffers},
+	{Name: "SetupOnAnImageWithoutGitIsNoWork", Run: setupOnAnImageIsNoWork},
 	{Name: "FailedBuildSaysWhyAndLeavesNoTemplate", Run: failedBuildSaysWhy},
 	{Name: "VolumeOutlivesItsSandboxes", Short: true, Run: volumeOutlivesItsSandboxes},
 }
