@@ -151,3 +151,36 @@ func stampChanges(changes gitcache.Changes) map[string]string {
 	}
 	return stamps
 }
+
+// recentEnvironments keeps the files of the last few on the node for days, where other layers go after an hour. So
+// the first job of the morning starts as quickly as any.
+type recentEnvironments struct {
+	mutex sync.Mutex
+	// uses has the latest last.
+	uses []environmentUse
+}
+
+type environmentUse struct {
+	snapshot string
+	layers   []string
+	at       time.Time
+}
+
+func (r *recentEnvironments) add(snapshot string, layers []string) {
+	const kept = 8
+	r.mutex.Lock()
+	defer r.mutex.Unlock()
+	r.uses = slices.DeleteFunc(r.uses, func(use environmentUse) bool { return use.snapshot == snapshot })
+	r.uses = append(r.uses[max(len(r.uses)-kept+1, 0):], environmentUse{snapshot, layers, time.Now()})
+}
+
+func (r *recentEnvironments) layers() (layers []string) {
+	r.mutex.Lock()
+	defer r.mutex.Unlock()
+	for _, use := range r.uses {
+		if time.Since(use.at) < api.Retention {
+			layers = append(layers, use.layers...)
+		}
+	}
+	return layers
+}

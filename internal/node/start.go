@@ -128,7 +128,9 @@ func (s *starter) fetchOrigin(ctx context.Context) error {
 		s.workspace.GitConfig = ""
 	}
 	fetched, err := from.fetch(ctx)
-	s.draft.Layers = append(fetched, s.environmentLayers...)
+	if s.draft.Layers = append(fetched, s.environmentLayers...); s.environment != nil {
+		s.node.storage.environments.add(s.originID(), s.draft.Layers)
+	}
 	return err
 }
 

@@ -17,6 +17,9 @@ import (
 	"godel.dev/godel/pkg/driver"
 )
 
+// The node's caches, in its folder.
+const reposDir, layersDir = "repos", "layers"
+
 // storage is the stores that all nodes share, and this node's caches of repositories and snapshots.
 type storage struct {
 	blobs     *blob.Store
@@ -28,6 +31,7 @@ type storage struct {
 	// once. They are two, so that no sandbox's files wait for git.
 	saving, deriving *slots
 	floor            *diskFloor
+	environments     recentEnvironments
 }
 
 func openStorage(ctx context.Context, config *Config, backend driver.Driver) (_ *storage, err error) {
@@ -37,7 +41,7 @@ func openStorage(ctx context.Context, config *Config, backend driver.Driver) (_ 
 	if s.blobs, err = blob.Open(config.BlobDir); err != nil {
 		return nil, err
 	}
-	if s.repos, err = gitcache.Open(gitcache.Options{Dir: filepath.Join(config.Dir, "repos"), Owner: described.LayerOwner, SeenAs: described.UserID}); err != nil {
+	if s.repos, err = gitcache.Open(gitcache.Options{Dir: filepath.Join(config.Dir, reposDir), Owner: described.LayerOwner, SeenAs: described.UserID}); err != nil {
 		return nil, err
 	}
 	if s.vault, err = vault.Open(blob.VaultDir(config.BlobDir), config.Keyring); err != nil {
@@ -46,7 +50,7 @@ func openStorage(ctx context.Context, config *Config, backend driver.Driver) (_ 
 	if s.snapshots, err = snapstore.Open(ctx, config.SnapshotStore); err != nil {
 		return nil, err
 	}
-	if s.layers, err = snapstore.OpenNode(s.snapshots, snapstore.NodeOptions{Dir: filepath.Join(config.Dir, "layers"), Owner: described.LayerOwner, Keeper: keeper}); err != nil {
+	if s.layers, err = snapstore.OpenNode(s.snapshots, snapstore.NodeOptions{Dir: filepath.Join(config.Dir, layersDir), Owner: described.LayerOwner, Keeper: keeper}); err != nil {
 		s.close()
 		return nil, err
 	}
@@ -56,9 +60,9 @@ func openStorage(ctx context.Context, config *Config, backend driver.Driver) (_ 
 
 func (s *storage) close() { _ = s.snapshots.Close() }
 
-// prune keeps the checkouts and layers that it is given.
+// prune keeps the checkouts and layers that it is given, and those of recent environments.
 func (s *storage) prune(checkouts, layers []string) error {
-	return errors.Join(s.repos.Prune(checkouts, time.Now()), s.layers.Prune(layers, time.Hour))
+	return errors.Join(s.repos.Prune(checkouts, time.Now()), s.layers.Prune(append(layers, s.environments.layers()...), time.Hour))
 }
 
 // openMemory decrypts a file that holds the memory of one of a team's sandboxes.
