@@ -184,6 +184,8 @@ func (g *gateway) routes() http.Handler {
 		"GET /v1/templates/{name}":                          g.getTemplate,
 		"DELETE /v1/templates/{name}":                       g.removeNamed(events.RemoveTemplateRequest),
 		"POST /v1/volumes":                                  changeCatalog(g, events.VolumeRequest, askedVolume),
+		"GET /v1/disk":                                      g.diskUsage,
+		"DELETE /v1/disk/caches":                            g.dropCaches,
 		"GET /v1/volumes":                                   listCatalog(g, allVolumes),
 		"DELETE /v1/volumes/{name}":                         g.removeNamed(events.RemoveVolumeRequest),
 		"POST /v1/sandboxes/{sandbox}/ttl":                  g.changeTTL,

@@ -41,6 +41,7 @@ var parameters = map[string][]string{
 	"GET /v1/templates/{name}":              {"config", "team"},
 	"DELETE /v1/templates/{name}":           {"team"},
 	"POST /v1/volumes":                      {"team"},
+	"GET /v1/disk":                          {"team"},
 	"GET /v1/volumes":                       {"team"},
 	"DELETE /v1/volumes/{name}":             {"team"},
 

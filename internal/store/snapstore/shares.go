@@ -3,8 +3,6 @@ package snapstore
 import (
 	"context"
 	"sync"
-
-	"godel.dev/godel/pkg/api"
 )
 
 // Shares divides what a team stores among snapshots. An object counts for the first that needs it, and rest is
