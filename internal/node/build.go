@@ -29,7 +29,7 @@ func (s *starter) importImage(ctx context.Context) (api.Size, error) {
 	defer opened.Close()
 	described := &image{
 		Digest: opened.Digest, User: opened.User.UID, Group: opened.User.GID, Workdir: opened.WorkingDir, Env: opened.Env,
-		Shell: opened.Shell, OnBuild: opened.OnBuild, Architecture: runtime.GOARCH,
+		Shell: opened.Shell, OnBuild: opened.OnBuild, Architecture: runtime.GOARCH, RemoteUser: opened.RemoteUser,
 	}
 	if _, isLocal := api.ImagePath(source); !isLocal && source != api.ScratchImage {
 		if reference, err := name.ParseReference(source); err == nil {

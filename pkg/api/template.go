@@ -52,10 +52,11 @@ type ImageConfig struct {
 	User    string            `json:"user,omitempty"`
 	Env     map[string]string `json:"env,omitempty"`
 	Workdir string            `json:"workdir,omitempty"`
-	// Shell, OnBuild and Architecture are for a Dockerfile that builds on the image. A recipe cannot set them.
+	// The rest is for a Dockerfile or a devcontainer that builds on the image. A recipe cannot set it.
 	Shell        []string `json:"shell,omitempty"`
 	OnBuild      []string `json:"on_build,omitempty"`
 	Architecture string   `json:"architecture,omitempty"`
+	RemoteUser   string   `json:"remote_user,omitempty"`
 }
 
 func (c *ImageConfig) validate() error {
@@ -64,7 +65,7 @@ func (c *ImageConfig) validate() error {
 		return nil
 	case c.Workdir != "" && !path.IsAbs(c.Workdir):
 		return Invalidf("config", "the workdir %.80q is not an absolute path", c.Workdir)
-	case len(c.Shell)+len(c.OnBuild)+len(c.Architecture) > 0:
+	case len(c.Shell)+len(c.OnBuild)+len(c.Architecture)+len(c.RemoteUser) > 0:
 		return Invalidf("config", "only user, env and workdir can be set")
 	}
 	return firstError(validateLine("config", c.User, MaxNameSize), validateLine("config", c.Workdir, MaxPathSize), validateEnv(c.Env))

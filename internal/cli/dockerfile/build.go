@@ -1,6 +1,7 @@
 package dockerfile
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -37,8 +38,8 @@ type builder struct {
 	// spooled are the files that the current step reads.
 	spooled []*os.File
 	buffer  []byte
-	// shown counts the steps so far.
-	shown int
+	// shown counts the steps so far, of total.
+	shown, total int
 }
 
 // built is an image or a stage. Its template's own user is root, whoever the scope's is.
@@ -77,7 +78,9 @@ func (p *Plan) Build(ctx context.Context, server *client.Client, team string, re
 	if err != nil {
 		return api.Template{}, err
 	}
-	request.From, request.Env = image.Ref(), merged(p.container.Private, request.Env)
+	if request.From = image.Ref(); p.container != nil {
+		request.Env = merged(p.container.Private, request.Env)
+	}
 	request.Note = merged(request.Note, map[string]string{digestNote: digest})
 	template, err := server.BuildTemplate(ctx, team, request)
 	if err != nil {
@@ -103,19 +106,16 @@ func (b *builder) digest() (string, error) {
 		if _, err := step.secretMounts(b.request.SetupSecret); err != nil {
 			return "", err
 		}
-		for _, source := range slices.Concat(step.inputs...) {
-			if !source.isInContext() {
-				continue
-			}
-			if slices.ContainsFunc(source.selection.Patterns, isUnknown) {
-				source.selection.Patterns, source.exclude = []string{"."}, nil
-			}
-			digest, err := b.contextDigest(source)
-			if err != nil {
-				return "", step.at.wrap(err)
-			}
-			parts = append(parts, digest)
+	}
+	for at, source := range b.plan.localSources {
+		if slices.ContainsFunc(source.selection.Patterns, isUnknown) {
+			source.selection.Patterns, source.exclude = []string{"."}, nil
 		}
+		digest, err := b.contextDigest(source)
+		if err != nil {
+			return "", at.wrap(err)
+		}
+		parts = append(parts, digest)
 	}
 	return hashOf(parts...), nil
 }
@@ -126,13 +126,23 @@ func (b *builder) say(format string, args ...any) {
 
 // buildImage returns the target with its USER, ENV and WORKDIR.
 func (b *builder) buildImage(ctx context.Context) (api.Template, error) {
-	b.built, b.shown = map[origin]built{}, 0
-	target, err := b.build(ctx, origin{stage: b.plan.target})
+	b.built = map[origin]built{}
+	features, err := b.fetchFeatures(ctx)
 	if err != nil {
 		return api.Template{}, err
 	}
-	config := api.ImageConfig{User: target.scope.config.User, Env: target.scope.config.Env, Workdir: target.scope.config.Workdir}
-	at := b.plan.container.configure(&config, b.plan.target.userAt())
+	b.shown, b.total = 0, len(b.plan.steps)+len(features)
+	target, err := b.build(ctx, origin{stage: b.plan.target})
+	if err == nil {
+		target, err = b.installFeatures(ctx, target, features)
+	}
+	if err != nil {
+		return api.Template{}, err
+	}
+	config, at := b.plan.container.configure(target.scope.config), b.plan.target.userAt()
+	if b.plan.container != nil {
+		at = cmp.Or(b.plan.container.userAt, at)
+	}
 	recipe := stepRecipe(target.template, buildstep.Step{Folders: target.scope.folders, Finish: &buildstep.Finish{User: config.User}}, config)
 	recipe.Config = &config
 	image, err := b.ensure(ctx, job{recipe: recipe})
@@ -251,7 +261,7 @@ func (b *builder) runStep(ctx context.Context, parent api.Template, step step) (
 	b.shown++
 	next := job{
 		recipe: stepRecipe(parent, step.spec, []any{inputs, step.offline}), inputs: step.inputs,
-		title: fmt.Sprintf("[%d/%d] %s", b.shown, len(b.plan.steps), step.at.summary()),
+		title: fmt.Sprintf("[%d/%d] %s", b.shown, b.total, step.at.summary()),
 	}
 	if next.recipe.Note = map[string]string{StepNote: step.at.summary()}; step.spec.Run != nil {
 		if next.recipe.SetupSecret = b.request.SetupSecret; !step.offline {

@@ -111,12 +111,40 @@ func (c *buildContext) walk(selection buildstep.Selection, visit func(buildstep.
 }
 
 // check finds a source that is missing, and reads no folder.
-func (c *buildContext) check(source source) error {
-	if !source.isInContext() {
+func (s source) check() error {
+	if s.context == nil {
 		return nil
 	}
-	source.selection.Patterns = slices.DeleteFunc(slices.Clone(source.selection.Patterns), isUnknown)
-	return c.walk(source.selection, func(buildstep.File) error { return fs.SkipDir })
+	return s.context.walk(s.known(), func(buildstep.File) error { return fs.SkipDir })
+}
+
+// known leaves out the patterns that depend on an image.
+func (s source) known() buildstep.Selection {
+	s.selection.Patterns = slices.DeleteFunc(slices.Clone(s.selection.Patterns), isUnknown)
+	return s.selection
+}
+
+// localSources visits those that are read on this host, with where they are named.
+func (p *Plan) localSources(yield func(position, source) bool) {
+	for _, step := range p.steps {
+		for _, source := range slices.Concat(step.inputs...) {
+			if source.context != nil && !yield(step.at.position, source) {
+				return
+			}
+		}
+	}
+	for _, feature := range p.features() {
+		if feature.files.context != nil && !yield(feature.at, feature.source()) {
+			return
+		}
+	}
+}
+
+func (p *Plan) features() []*feature {
+	if p.container == nil {
+		return nil
+	}
+	return p.container.Features
 }
 
 // Context is the real path of the folder that COPY reads, or "" if the plan has no Dockerfile.

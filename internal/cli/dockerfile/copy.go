@@ -18,7 +18,9 @@ type source struct {
 	// checksum is the download's SHA-256 in hex, or "".
 	url, checksum string
 
+	// The files are in one of from and context.
 	from      origin
+	context   *buildContext
 	selection buildstep.Selection
 	exclude   []string
 
@@ -27,8 +29,6 @@ type source struct {
 }
 
 type document struct{ name, content string }
-
-func (s source) isInContext() bool { return s.document == nil && s.url == "" && s.from == origin{} }
 
 func (s *scope) copy() *step {
 	in := s.at
@@ -53,9 +53,9 @@ func (s *scope) copy() *step {
 
 func (s *scope) sources(words []string) (sources []source) {
 	in := s.at
-	files := source{unpack: in.keyword == "ADD" && in.flag("unpack") != "false"}
+	files := source{context: s.plan.context, unpack: in.keyword == "ADD" && in.flag("unpack") != "false"}
 	if len(in.flags["from"]) > 0 {
-		files.from = s.locate(s.expand(in.flag("from")), s.stage, true)
+		files.context, files.from = nil, s.locate(s.expand(in.flag("from")), s.stage, true)
 	}
 	for _, pattern := range in.flags["exclude"] {
 		files.exclude = append(files.exclude, s.expand(pattern))
@@ -63,7 +63,7 @@ func (s *scope) sources(words []string) (sources []source) {
 	if _, err := patternmatcher.New(files.exclude); err != nil {
 		s.failf("--exclude: %v", err)
 	}
-	files.selection = buildstep.Selection{Parents: in.flag("parents") == "true", NoHardLinks: len(files.exclude) > 0 || files.from == origin{}}
+	files.selection = buildstep.Selection{Parents: in.flag("parents") == "true", NoHardLinks: len(files.exclude) > 0 || files.context != nil}
 	heredocs := in.heredocs
 	for _, word := range words {
 		if len(heredocs) > 0 && parser.MustParseHeredoc(word) != nil {

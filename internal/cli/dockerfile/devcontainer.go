@@ -21,12 +21,14 @@ import (
 
 // container is what a devcontainer.json lays over its image.
 type container struct {
-	User string
+	ContainerUser, RemoteUser string
 	// RemoteEnv may refer to the image's variables and to Env. A nil value unsets one.
 	Env       map[string]string
 	RemoteEnv map[string]*string
 	// Private has the variables whose values come from the caller's own. They go where a spawn's do, which is encrypted.
-	Private map[string]string
+	Private      map[string]string
+	Features     []*feature
+	FeatureOrder []string
 
 	userAt   position
 	localEnv []string
@@ -34,8 +36,16 @@ type container struct {
 
 var reference = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`\$\{([a-zA-Z]+)(?::([^:}]*)(?::([^}]*))?)?\}`) })
 
-// configure returns where the user is set.
-func (c *container) configure(config *api.ImageConfig, userAt position) position {
+func (c *container) remoteUser(image api.ImageConfig) string {
+	return cmp.Or(c.RemoteUser, image.RemoteUser, c.ContainerUser, image.User)
+}
+
+// configure returns the settings of a template that is made of an image.
+func (c *container) configure(image api.ImageConfig) api.ImageConfig {
+	config := api.ImageConfig{User: image.User, Env: image.Env, Workdir: image.Workdir}
+	if c == nil {
+		return config
+	}
 	env := merged(config.Env, c.Env)
 	config.Env = maps.Clone(env)
 	for name, value := range c.RemoteEnv {
@@ -50,11 +60,8 @@ func (c *container) configure(config *api.ImageConfig, userAt position) position
 			return cmp.Or(c.Private[parts[2]], env[parts[2]], parts[3])
 		})
 	}
-	if c.User == "" {
-		return userAt
-	}
-	config.User = c.User
-	return c.userAt
+	config.User = c.remoteUser(image)
+	return config
 }
 
 // FindDevcontainer returns a folder's devcontainer.json, or "". It takes one of a subfolder if there is no other.
@@ -95,7 +102,7 @@ func LoadDevcontainer(name string, options Options) (*Plan, error) {
 			return nil, api.FieldErrorf(api.CodeNotFound, "devcontainer", "%s has neither .devcontainer/devcontainer.json nor .devcontainer.json", dir)
 		}
 	}
-	p := &Plan{file: name, options: options, escape: '\\'}
+	p := &Plan{file: name, options: options, escape: '\\', container: &container{}}
 	text, err := p.readText(name)
 	if err != nil {
 		return nil, err
@@ -131,8 +138,8 @@ type field struct {
 	value hujson.ValueTrimmed
 }
 
-func (d *devcontainer) fail(f field, format string, args ...any) {
-	d.err = cmp.Or(d.err, f.at.errorf("%.80s %s", f.name, fmt.Sprintf(format, args...)))
+func (d *devcontainer) fail(f field, complaint string) {
+	d.err = cmp.Or(d.err, f.at.errorf("%.80s %s", f.name, complaint))
 }
 
 func (d *devcontainer) fieldOf(name string, offset int, value hujson.ValueTrimmed) field {
@@ -206,46 +213,36 @@ func (d *devcontainer) string(f field) string {
 	})
 }
 
-// refusedKeys would change the image. ignoredKeys say how Docker is to run it, which a spawn's flags decide here.
-var (
-	refusedKeys = [][2]string{
-		{"dockerComposeFile", "name the service's own Dockerfile or image"},
-		{"features", "install them in a Dockerfile, or name an image that has them"},
-	}
-	ignoredKeys = [][2]string{
-		{"initializeCommand", "nothing of a repository runs on the host"},
-		{"postStartCommand", "run it in the sandbox"},
-		{"postAttachCommand", "run it in the sandbox"},
-		{"mounts", "give the sandbox --mount or --volume"},
-		{"runArgs", "a sandbox has its own flags"},
-		{"privileged", "--nested lets a sandbox make containers"},
-		{"capAdd", "a sandbox's root has Docker's usual capabilities"},
-		{"securityOpt", "a sandbox has its own confinement"},
-	}
-)
+// ignoredKeys leave the image as it is. They say how Docker is to run it, which a spawn's flags decide here.
+var ignoredKeys = [][2]string{
+	{"initializeCommand", "nothing of a repository runs on the host"},
+	{"postStartCommand", "run it in the sandbox"},
+	{"postAttachCommand", "run it in the sandbox"},
+	{"mounts", "give the sandbox --mount or --volume"},
+	{"runArgs", "a sandbox has its own flags"},
+	{"privileged", "--nested lets a sandbox make containers"},
+	{"capAdd", "a sandbox's root has Docker's usual capabilities"},
+	{"securityOpt", "a sandbox has its own confinement"},
+}
 
 func (d *devcontainer) read(root *hujson.Value) {
 	whole := d.fieldOf("the file", root.StartOffset, root.Value)
 	fields, p := d.byName(whole), d.plan
-	for _, key := range refusedKeys {
-		if f := fields[key[0]]; !isEmpty(f) {
-			d.fail(f, "is not supported; %s", key[1])
-		}
+	if f := fields["dockerComposeFile"]; !isEmpty(f) {
+		d.fail(f, "is not supported; name the service's own Dockerfile or image")
 	}
 	for _, key := range ignoredKeys {
 		if f := fields[key[0]]; !isEmpty(f) {
 			p.Warnings = append(p.Warnings, fmt.Sprintf("%s: %s is ignored; %s", f.at, f.name, key[1]))
 		}
 	}
-	for _, f := range []field{fields["containerUser"], fields["remoteUser"]} {
-		if user := d.string(f); user != "" {
-			p.container.User, p.container.userAt = user, f.at
-		}
-	}
+	p.container.ContainerUser, p.container.RemoteUser = d.string(fields["containerUser"]), d.string(fields["remoteUser"])
+	p.container.userAt = cmp.Or(fields["remoteUser"].at, fields["containerUser"].at)
 	if folder := fields["workspaceFolder"]; !isEmpty(folder) && d.string(folder) != api.Workspace {
 		p.Warnings = append(p.Warnings, fmt.Sprintf("%s: workspaceFolder is ignored; a sandbox has its checkout at %s", folder.at, api.Workspace))
 	}
 	d.readEnv(fields)
+	d.readFeatures(fields)
 	for _, key := range []string{"onCreateCommand", "updateContentCommand", "postCreateCommand"} {
 		d.readCommand(fields[key], true)
 	}
@@ -253,7 +250,7 @@ func (d *devcontainer) read(root *hujson.Value) {
 }
 
 func (d *devcontainer) readEnv(fields map[string]field) {
-	c := &d.plan.container
+	c := d.plan.container
 	c.Env, c.RemoteEnv, c.Private = map[string]string{}, map[string]*string{}, map[string]string{}
 	for _, key := range []string{"containerEnv", "remoteEnv"} {
 		for _, f := range d.members(fields[key]) {

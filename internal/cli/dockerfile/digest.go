@@ -9,6 +9,7 @@ import (
 	"hash"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -75,21 +76,18 @@ func (p *Plan) Digest() (string, error) {
 	const largeFile = 1 << 20
 	sum, buffer := sha256.New(), make([]byte, 32<<10)
 	fmt.Fprintln(sum, p.definition())
-	for _, step := range p.steps {
-		for _, source := range slices.DeleteFunc(slices.Concat(step.inputs...), func(s source) bool { return !s.isInContext() }) {
-			source.selection.Patterns = slices.DeleteFunc(slices.Clone(source.selection.Patterns), isUnknown)
-			if err := p.context.walk(source.selection, func(file buildstep.File) error {
-				if file.Typeflag == tar.TypeDir && !strings.Contains(file.Path+"/", "/.devcontainer/") {
-					return fs.SkipDir
-				}
-				if describe(sum, file.Header); file.Size > largeFile {
-					fmt.Fprintln(sum, file.ModTime.UnixNano())
-					return nil
-				}
-				return file.CopyTo(sum, buffer)
-			}); err != nil {
-				return "", step.at.wrap(err)
+	for at, source := range p.localSources {
+		if err := source.context.walk(source.known(), func(file buildstep.File) error {
+			if file.Typeflag == tar.TypeDir && !strings.Contains(file.Path+"/", "/.devcontainer/") {
+				return fs.SkipDir
 			}
+			if describe(sum, file.Header); file.Size > largeFile {
+				fmt.Fprintln(sum, file.ModTime.UnixNano())
+				return nil
+			}
+			return file.CopyTo(sum, buffer)
+		}); err != nil {
+			return "", at.wrap(err)
 		}
 	}
 	return sumOf(sum), nil
@@ -99,7 +97,7 @@ func (p *Plan) Digest() (string, error) {
 type Reach struct {
 	// Paths are on this host, with their links resolved.
 	Paths []string
-	// Images are in registries. The node fetches them with its own credentials.
+	// Images, and features, are in registries. The node fetches them with its own credentials.
 	Images []string
 	// Variables are the names of the caller's own.
 	Variables []string
@@ -107,7 +105,18 @@ type Reach struct {
 
 // Reach says what the build reads outside a folder.
 func (p *Plan) Reach(root string) Reach {
-	reach, paths := Reach{Variables: p.container.localEnv}, slices.Clone(p.read)
+	reach, paths := Reach{}, slices.Clone(p.read)
+	if p.container != nil {
+		reach.Variables = p.container.localEnv
+	}
+	for _, feature := range p.features() {
+		if feature.files.context == nil {
+			reach.Images = append(reach.Images, feature.Ref)
+			continue
+		}
+		paths = append(paths, feature.files.context.tree.Root)
+		reach.Images = slices.AppendSeq(reach.Images, maps.Keys(feature.about.DependsOn))
+	}
 	if p.context != nil {
 		paths = append(paths, p.context.tree.Root)
 	}

@@ -68,7 +68,7 @@ func (b *builder) readContext(source source, to emit) (string, error) {
 		return to(header, func(archive io.Writer) error { return content(io.MultiWriter(archive, sum)) })
 	})
 	buffer := make([]byte, bufferSize)
-	err := b.plan.context.walk(source.selection, func(file buildstep.File) error {
+	err := source.context.walk(source.selection, func(file buildstep.File) error {
 		return each(file.Header, func(to io.Writer) error { return file.CopyTo(to, buffer) })
 	})
 	return sumOf(sum), err
@@ -76,7 +76,7 @@ func (b *builder) readContext(source source, to emit) (string, error) {
 
 // contextDigest reads each source once in a build.
 func (b *builder) contextDigest(source source) (_ string, err error) {
-	key := hashOf(source.selection, source.exclude)
+	key := hashOf(source.context.tree.Root, source.context.ignoreFile, source.selection, source.exclude)
 	if b.digests[key] == "" {
 		b.digests[key], err = b.readContext(source, nil)
 	}
@@ -91,7 +91,7 @@ func (b *builder) identify(ctx context.Context, source source) (_ string, err er
 		files = []string{source.document.name, source.document.content}
 	case source.url != "":
 		files = []string{source.url, source.checksum}
-	case source.isInContext():
+	case source.context != nil:
 		files, err = b.contextDigest(source)
 	default:
 		var from built
@@ -109,7 +109,7 @@ func (b *builder) open(ctx context.Context, source source) (feed, error) {
 		return b.looseFile(source.document.name, 0o644, io.NewSectionReader(strings.NewReader(source.document.content), 0, int64(len(source.document.content)))), nil
 	case source.url != "":
 		return b.download(ctx, source)
-	case !source.isInContext():
+	case source.context == nil:
 		return b.export(ctx, source)
 	}
 	return func(to emit) error {

@@ -50,7 +50,8 @@ type Plan struct {
 	globals     []*instruction
 	stages      []*stage
 	context     *buildContext
-	container   container
+	// container is nil for a Dockerfile by itself.
+	container *container
 
 	// The rest is for one architecture.
 	architecture string
@@ -69,7 +70,7 @@ type stage struct {
 	base origin
 }
 
-// origin is a stage or an image. Its zero value is the build's context.
+// origin is a stage or an image. Its zero value is neither.
 type origin struct {
 	stage *stage
 	image string
@@ -179,7 +180,7 @@ func (p *Plan) check(from origin, checked map[*stage]*scope) (*scope, error) {
 			if _, err := p.check(source.from, checked); err != nil {
 				return nil, err
 			}
-			if err := p.context.check(source); err != nil {
+			if err := source.check(); err != nil {
 				return nil, step.at.wrap(err)
 			}
 		}

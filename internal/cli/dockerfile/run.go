@@ -107,10 +107,13 @@ func (s *scope) mount(next *step, setting string) {
 	}
 	var files *source
 	if options["from"] != "" || kind == "bind" {
-		files = &source{selection: buildstep.Selection{Patterns: []string{cmp.Or(options["source"], "/")}, Literal: true}}
+		files = &source{context: s.plan.context, selection: buildstep.Selection{Patterns: []string{cmp.Or(options["source"], "/")}, Literal: true}}
 	}
 	if options["from"] != "" {
-		files.from = s.locate(options["from"], s.stage, true)
+		files.context, files.from = nil, s.locate(options["from"], s.stage, true)
+	}
+	if files != nil {
+		files.selection.NoHardLinks = files.context != nil
 	}
 	switch {
 	case kind == "secret":

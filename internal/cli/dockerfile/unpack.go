@@ -8,11 +8,12 @@ import (
 	"compress/gzip"
 	"fmt"
 	"io"
+	"strings"
 
-	"github.com/klauspost/compress/zstd"
 	"github.com/mikelolasagasti/xz"
 
 	"godel.dev/godel/internal/workspace/buildstep"
+	"godel.dev/godel/pkg/api"
 )
 
 // unpacking gives the contents of each tar archive that was selected by itself, as ADD does. A file's content
@@ -22,6 +23,10 @@ func (b *builder) unpacking(files feed) feed {
 		return files(func(header *tar.Header, content func(io.Writer) error) error {
 			if !buildstep.IsLoose(header) {
 				return to(header, content)
+			}
+			// Its library would add 0.15 ms to the start of every godel command.
+			if strings.HasSuffix(header.Name, ".tar.zst") || strings.HasSuffix(header.Name, ".tzst") {
+				return api.Errorf(api.CodeUnsupported, "ADD cannot unpack zstd; COPY %s, and unpack it with RUN", header.Name)
 			}
 			file, err := b.spool()
 			if err != nil {
@@ -72,9 +77,6 @@ func decompress(file io.Reader) (reader io.Reader) {
 		reader = bzip2.NewReader(buffered)
 	case bytes.HasPrefix(start, []byte("\xfd7zXZ\x00")):
 		reader, err = xz.NewReader(buffered, 0)
-	case bytes.HasPrefix(start, []byte("\x28\xb5\x2f\xfd")):
-		// With one at a time it starts no goroutine, and so needs no Close.
-		reader, err = zstd.NewReader(buffered, zstd.WithDecoderConcurrency(1))
 	default:
 		reader = buffered
 	}

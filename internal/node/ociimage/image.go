@@ -44,8 +44,9 @@ type Image struct {
 	// WorkingDir is absolute, or "" if the image names none.
 	WorkingDir string
 	User       account.User
-	// Shell and OnBuild are for a Dockerfile that builds on it.
+	// Shell and OnBuild are for a Dockerfile that builds on it, and RemoteUser for a devcontainer.
 	Shell, OnBuild []string
+	RemoteUser     string
 
 	layers  []layer
 	options Options
@@ -97,7 +98,7 @@ func (i *Image) load(ctx context.Context, source string) (err error) {
 	}
 	settings := found.config.Config
 	i.Digest, i.Env = found.digest.String(), map[string]string{}
-	i.Shell, i.OnBuild = settings.Shell, settings.OnBuild
+	i.Shell, i.OnBuild, i.RemoteUser = settings.Shell, settings.OnBuild, remoteUser(settings.Labels)
 	for _, entry := range settings.Env {
 		if name, value, isSet := strings.Cut(entry, "="); isSet && name != "" && !strings.Contains(entry, "\x00") {
 			i.Env[name] = value

@@ -92,6 +92,9 @@ func readManifest(ctx context.Context, from repository, digest v1.Hash, raw []by
 	if err != nil {
 		return found, fmt.Errorf("its manifest cannot be read: %w", err)
 	}
+	if manifest.Config.MediaType == featureConfig {
+		return readFeature(ctx, from, digest, manifest.Layers)
+	}
 	if !manifest.Config.MediaType.IsConfig() {
 		return found, fmt.Errorf("it is not a container image: its configuration is of the type %q", manifest.Config.MediaType)
 	}
