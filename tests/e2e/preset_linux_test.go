@@ -44,8 +44,8 @@ const (
 // realAgent is a coding agent from npm, with the model's side of a task in the terms of its tools.
 type realAgent struct {
 	preset, key, host string
-	// headless takes a prompt, and resume does so in the last conversation.
-	headless, resume []string
+	// headless takes a prompt, and resume does so in the last conversation. reopen shows that in its interface.
+	headless, resume, reopen []string
 	// ready is on its screen once it takes a prompt.
 	ready string
 	shell func(command string) modeltest.ToolCall
@@ -59,7 +59,8 @@ func codexTool(name string, input any) modeltest.ToolCall {
 
 var realAgents = []realAgent{{
 	preset: "claude", key: "ANTHROPIC_API_KEY", host: "api.anthropic.com",
-	headless: []string{"claude", "-p"}, resume: []string{"claude", "--continue", "-p"}, ready: "cycle)",
+	headless: []string{"claude", "-p"}, resume: []string{"claude", "--continue", "-p"},
+		reopen: []string{"claude", "--continue"}, ready: "cycle)",
 	shell: func(command string) modeltest.ToolCall {
 		return modeltest.ToolCall{Tool: "Bash", Input: map[string]string{"command": command}}
 	},
@@ -69,7 +70,8 @@ var realAgents = []realAgent{{
 	},
 }, {
 	preset: "codex", key: "OPENAI_API_KEY", host: "api.openai.com",
-	headless: []string{"codex", "exec"}, resume: []string{"codex", "exec", "resume", "--last"}, ready: "YOLO",
+	headless: []string{"codex", "exec"}, resume: []string{"codex", "exec", "resume", "--last"},
+		reopen: []string{"codex", "resume", "--last"}, ready: "YOLO",
 	shell: func(command string) modeltest.ToolCall {
 		return codexTool("exec_command", map[string]string{"cmd": command})
 	},
@@ -228,10 +230,13 @@ func TestRealAgents(t *testing.T) {
 					screen.press("\r")
 					return len(model.Conversations()) > before
 				})
-				s.godel("rm", s.hasFixed("typed", repo, model))
+				id := s.hasFixed("typed", repo, model)
+				s.godel("rm", id)
+				s.onTerminal(append([]string{"spawn", "-it", "--from", id, "--preset", agent.preset, "--"}, agent.reopen...)...).shows(modeltest.Finished)
 			})
 
-			s.run("in a fork", func(_ *testing.T, s *stack) {
+			s.run("in a fork", func(t *testing.T, s *stack) {
+				hosttest.Slow(t, hosttest.All)
 				parent := s.spawn("--preset", agent.preset, "--repo", repo.Dir)
 				s.godel(slices.Concat([]string{"fork", parent, "--label", "forked", "--"}, agent.headless, []string{fixPrompt})...)
 				s.godel("wait", "--label", "forked")
