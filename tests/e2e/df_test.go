@@ -49,7 +49,7 @@ func TestDfAndPrune(t *testing.T) {
 	assert.Subset(t, all, map[api.DiskKind]int64{api.DiskEnded: 1, api.DiskUnnamed: 1, api.DiskUnneeded: 1})
 	assert.Regexp(t, `(?s)work that is not pulled +1 +9\d\d\.\d KiB +godel pull.*live sandboxes on \S+ +[\d.]+ [KM]iB.*caches on \S+ +[\d.]+ MiB`, s.godel("df"))
 
-	assert.Len(t, s.lines("prune", "--dry-run"), 3)
+	assert.Len(t, parse[[]api.DiskItem](t, s.godel("prune", "--dry-run", "--json")), 2)
 	assert.True(t, strings.HasPrefix(s.godel("prune"), "removed 2, which frees "))
 	assert.Equal(t, "other\n", s.godel("cp", "pulled:result", "-"))
 	s.godel("prune", "--ended")
@@ -61,7 +61,7 @@ func TestDfAndPrune(t *testing.T) {
 	s.godel("run", "--no-project", "--template", "own", "--", "test", "-e", "own")
 
 	s.godel("team", "set", "other")
-	member := s.with("GODEL_URL="+s.access()["GODEL_URL"], "GODEL_TOKEN="+strings.TrimSpace(s.godel("token", "create", "member", "--team", "other")))
+	member := s.with("GODEL_URL="+s.access()["GODEL_URL"], "GODEL_TOKEN="+strings.TrimSpace(s.godel("token", "create", "--member", "builder", "--team", "other")))
 	assert.JSONEq(t, `{"items": []}`, member.godel("df", "--json"))
 	assert.Equal(t, "removed 0, which frees 0 B\n", member.godel("prune", "--ended"))
 }

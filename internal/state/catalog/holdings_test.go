@@ -15,7 +15,7 @@ func TestHoldingsSayWhatIsNeeded(t *testing.T) {
 	c := New()
 	team := c.ensure("red")
 	template := func(recipe api.Recipe, state api.Progress, age time.Duration) {
-		team.setTemplate(api.Template{Recipe: recipe, Version: 1, State: state, CreatedAt: yesterday.Add(-age)}, false)
+		team.Templates[recipe.Name] = []api.Template{{Recipe: recipe, Version: 1, State: state, CreatedAt: yesterday.Add(-age)}}
 	}
 	project := map[string]string{api.ProjectNote: "/src/app"}
 	template(api.Recipe{Name: "own"}, api.Ready, 0)
