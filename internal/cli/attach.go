@@ -41,11 +41,12 @@ If it ends, the exit code is its own.`,
 			return reportEnded(ctx, server, sandbox)
 		}
 		processes, err := server.Processes(ctx, sandbox.ID)
-		if slices.ContainsFunc(processes, func(process api.Process) bool { return process.ID == api.JobProcess && process.TTY }) {
+		switch {
+		case slices.ContainsFunc(processes, func(process api.Process) bool { return process.ID == api.JobProcess && process.TTY }):
 			err = console.attachJob(ctx, server, sandbox, false)
-		} else if err == nil {
+		case err == nil:
 			err = copyRuns(ctx, server, sandbox, openStreams())
-		} else if api.HasCode(err, api.CodeNotRunning) {
+		case api.HasCode(err, api.CodeNotRunning):
 			// The job has just ended.
 			err = nil
 		}

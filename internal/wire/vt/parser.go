@@ -127,10 +127,10 @@ func (p parameters) at(index int) int {
 func (p parameters) count(index int) int { return max(p.at(index), 1) }
 
 // split returns a control sequence's name, which is all but its parameters, as in "?h".
-func (p *parser) split() (name []byte, _ parameters) {
+func (p *parser) split() ([]byte, parameters) {
 	const largest = 65535
-	list := append(p.parameters[:0], parameter{})
-	name = p.pending[:0]
+	name, list := p.pending[:0], p.parameters[:0]
+	list = append(list, parameter{})
 	for _, next := range p.pending[2:] {
 		switch last := &list[len(list)-1]; {
 		case next >= '0' && next <= '9':
