@@ -100,6 +100,7 @@ func (n *node) routes() http.Handler {
 	mux.Handle("GET "+prefix+"/held", n.withSandbox(request.awaitPaused))
 	mux.Handle("GET "+prefix+"/policy", n.withSandbox(request.awaitPolicy))
 	mux.Handle("POST "+prefix+"/ports/{port}", n.withSandbox(request.port))
+	mux.Handle("/v1/disk", httpapi.Handler(n.serveDisk))
 	return httpapi.RequireToken(n.Token, mux)
 }
 
