@@ -61,7 +61,7 @@ func TestDfAndPrune(t *testing.T) {
 	s.godel("run", "--no-project", "--template", "own", "--", "test", "-e", "own")
 
 	s.godel("team", "set", "other")
-	member := s.with("GODEL_URL="+s.access()["GODEL_URL"], "GODEL_TOKEN="+strings.TrimSpace(s.godel("token", "create", "--member", "builder", "--team", "other")))
+	member := s.with("GODEL_URL="+s.access()["GODEL_URL"], "GODEL_TOKEN="+strings.TrimSpace(s.godel("token", "create", "--team", "other", "--role", "member")))
 	assert.JSONEq(t, `{"items": []}`, member.godel("df", "--json"))
 	assert.Equal(t, "removed 0, which frees 0 B\n", member.godel("prune", "--ended"))
 }
