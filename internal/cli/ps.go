@@ -121,6 +121,11 @@ func (k killer) kill(ctx context.Context, target string) error {
 	if len(chosen) == 0 {
 		return fmt.Errorf("no process %q runs in %s; `godel ps %[2]s` lists those that do", target, k.id)
 	}
+	// Only the guest can catch what is being forked meanwhile.
+	if slices.Contains([]string{"KILL", "SIGKILL", "9"}, strings.ToUpper(k.signal)) && target != api.JobProcess &&
+		slices.ContainsFunc(k.commands, func(command api.Process) bool { return command.ID == target && command.Exit == nil }) {
+		return k.server.Cancel(ctx, k.id, target)
+	}
 	for index, process := range chosen {
 		signals := []string{k.signal}
 		if k.signal == "" {

@@ -114,7 +114,7 @@ func (g *guest) start(request *guestwire.Request, finished func(*process)) (*pro
 }
 
 func shownOf(request *guestwire.Request) api.Process {
-	shown := api.Process{TTY: request.TTY != nil, Unmasked: request.Unmasked}
+	shown := api.Process{Stdin: request.Stdin, TTY: request.TTY != nil, Unmasked: request.Unmasked}
 	size := len(request.Tag) + len(request.Workdir)
 	for name, value := range request.Env {
 		size += len(name) + len(value) + 1

@@ -79,13 +79,13 @@ func (e *executions) isBusy() bool {
 	return len(e.running) > 0
 }
 
-// isWorking is isBusy without the commands on terminals, which mostly wait for a key. While someone
+// isWorking is isBusy without the interactive commands, which mostly wait for a key. While someone
 // is attached to one that is a call, and otherwise it counts as a background process does.
 func (e *executions) isWorking() bool {
 	e.mutex.Lock()
 	defer e.mutex.Unlock()
 	for _, tracked := range e.running {
-		if !tracked.process.TTY {
+		if !tracked.process.TTY || !tracked.process.Stdin {
 			return true
 		}
 	}

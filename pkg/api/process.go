@@ -58,9 +58,10 @@ type Process struct {
 	StartedAt time.Time `json:"started_at"`
 	// PID is its number inside the sandbox, or 0 if it could not start.
 	PID int `json:"pid,omitempty"`
-	// Env, Workdir, TTY, Unmasked and Tag are from its Exec. What is very long is left out.
+	// Env, Workdir, Stdin, TTY, Unmasked and Tag are from its Exec. What is very long is left out.
 	Env      map[string]string `json:"env,omitempty"`
 	Workdir  string            `json:"workdir,omitempty"`
+	Stdin    bool              `json:"stdin,omitempty"`
 	TTY      bool              `json:"tty,omitempty"`
 	Unmasked bool              `json:"unmasked,omitempty"`
 	Tag      string            `json:"tag,omitempty"`

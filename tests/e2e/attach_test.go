@@ -45,6 +45,10 @@ func TestAttach(t *testing.T) {
 
 		s.godel("restart")
 		second.answers(44)
+		s.endDaemon(syscall.SIGKILL)
+		second.shows("trying again")
+		s.godel("up")
+		second.answers(45)
 		second.press("exit 7\r")
 		second.exits(7)
 		s.fails(7, "with exit code 7", "attach", "fix")

@@ -98,6 +98,8 @@ func TestSSH(t *testing.T) {
 		assert.Equal(t, result{stdout: "/workspace\n", code: 4}, s.try("ssh", "box", "pwd; exit 4"))
 		assert.Equal(t, strings.Repeat("*", len(secret))+"\r\n", o.succeed("ssh", "-tt", "box.godel", "echo $KEY"))
 
+		assert.Equal(t, "y\n", start(t, o.program("sh", "-c", `ssh -F "$0" box.godel yes | head -n 1`, o.config)).succeed())
+
 		missing := o.feed("", "ssh", "other.godel", "true")
 		assert.Equal(t, 255, missing.code)
 		assert.Contains(t, missing.stderr, `no sandbox "other"`)

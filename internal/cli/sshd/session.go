@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"io"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/crypto/ssh"
@@ -28,6 +28,8 @@ type session struct {
 	resizes chan api.TerminalSize
 	// started is closed once the command exists, and ended once the channel has had its exit.
 	started, ended chan struct{}
+	// unread says that the client's own output is closed, so that the next write is to a broken pipe.
+	unread atomic.Bool
 }
 
 func (s *server) serveSession(ctx context.Context, asked ssh.NewChannel) {
@@ -101,8 +103,9 @@ func (s *session) handle(ctx context.Context, request *ssh.Request) bool {
 		return true
 	case request.Type == "signal" && isRunning && ssh.Unmarshal(request.Payload, &text) == nil:
 		return s.signal(ctx, text.Value)
-	case request.Type == "eow@openssh.com" && isRunning:
-		return s.signal(ctx, "PIPE")
+	case request.Type == "eow@openssh.com":
+		s.unread.Store(true)
+		return true
 	}
 	return !isRunning && s.prepare(request)
 }
@@ -154,8 +157,14 @@ func (s *session) enter(forPerson bool) string {
 func (s *session) run(ctx context.Context, command api.Exec) {
 	defer s.channel.Close()
 	defer close(s.ended)
+	stdout := sink(func(data []byte) {
+		if s.unread.Swap(false) {
+			s.signal(ctx, "PIPE")
+		}
+		_, _ = s.channel.Write(data)
+	})
 	exit, err := s.Client.Exec(ctx, s.Sandbox, command, client.Streams{
-		Stdin: s.channel, Stdout: untilClosed{s.channel}, Stderr: untilClosed{s.channel.Stderr()},
+		Stdin: s.channel, Stdout: stdout, Stderr: sink(func(data []byte) { _, _ = s.channel.Stderr().Write(data) }),
 		Resizes: s.resizes, Started: func(api.Process) { close(s.started) },
 	})
 	if err != nil {
@@ -170,10 +179,10 @@ func (s *session) run(ctx context.Context, command api.Exec) {
 	_, _ = s.channel.SendRequest("exit-status", false, ssh.Marshal(struct{ Code uint32 }{uint32(exit.Code)}))
 }
 
-// untilClosed drops what is written after the client has gone. An error would kill the command before its SIGHUP.
-type untilClosed struct{ io.Writer }
+// sink is a writer that never fails. Once the client has gone, an error would kill the command before its SIGHUP.
+type sink func([]byte)
 
-func (u untilClosed) Write(data []byte) (int, error) {
-	_, _ = u.Writer.Write(data)
+func (s sink) Write(data []byte) (int, error) {
+	s(data)
 	return len(data), nil
 }

@@ -44,7 +44,8 @@ func Serve(ctx context.Context, in io.ReadCloser, out io.WriteCloser, config Con
 	if err != nil {
 		return err
 	}
-	settings := &ssh.ServerConfig{NoClientAuth: true, ServerVersion: "SSH-2.0-Godel"}
+	// OpenSSH says that its output is closed, as in "ssh HOST yes | head", only to a server with such a name.
+	settings := &ssh.ServerConfig{NoClientAuth: true, ServerVersion: "SSH-2.0-OpenSSH_compatible Godel"}
 	settings.AddHostKey(signer)
 	conn, channels, requests, err := ssh.NewServerConn(streams{in, out}, settings)
 	if err != nil {
