@@ -147,7 +147,7 @@ RUN false
 	assert.Contains(t, built.stderr, "has no ARG SPARE")
 	assert.Equal(t, "2 linux /srv/out /root nobody\nshell\nscript\n2\n$VERSION\n", b.sh("stages", "cat /app/result"))
 	assert.Equal(t, "1234 /home/app/new a b c 3 /app:/bin a b\n",
-		b.sh("stages", `test ! -e /srv -a ! -e /.godel-build; echo $(id -u) $PWD $SECOND $THIRD $PATH $VERSION $PLACE $GODEL_SETUP_STEP $(cat setup)`))
+		b.sh("stages", `test ! -e /srv -a ! -e /home/.godel-build; echo $(id -u) $PWD $SECOND $THIRD $PATH $VERSION $PLACE $GODEL_SETUP_STEP $(cat setup)`))
 	assert.NotContains(t, b.godel("template", "ls", "--cache", "--json")+b.godel("events"), "a b c", "ENV's values are in no list and no fact")
 }
 
@@ -216,7 +216,7 @@ RUN --mount=type=secret,id=npm-token --mount=type=secret,id=NPM_TOKEN,env=TOKEN,
 	b.fails(1, "Dockerfile:9: this needs the secret NPM_TOKEN", "template", "build", "mounts", "--dockerfile", "Dockerfile")
 	b.build("mounts", "--setup-secret", "NPM_TOKEN")
 	assert.Equal(t, []string{"file 644 0:0", "kept 755 0:0", "kept/own 644 0:0", "seen 644 0:0"}, b.list("mounts", "/out"))
-	assert.Equal(t, "own\ncached\nbound bound tool\n", b.sh("mounts", `test ! -e /run/secrets -a ! -e /t -a ! -e /.godel-build -a -z "$NPM_TOKEN_FILE"; cat file seen`))
+	assert.Equal(t, "own\ncached\nbound bound tool\n", b.sh("mounts", `test ! -e /run/secrets -a ! -e /t -a ! -e /home/.godel-build -a -z "$NPM_TOKEN_FILE"; cat file seen`))
 }
 
 func stepsAreCached(t *testing.T, b builder) {

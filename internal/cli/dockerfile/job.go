@@ -23,7 +23,7 @@ type job struct {
 	title string
 }
 
-// errAbandoned is about a build that another caller began and gave up.
+// errAbandoned is about a build that its caller gave up, or whose input broke off.
 var errAbandoned = api.Errorf(api.CodeNotRunning, "the build was stopped")
 
 // ensure returns the job's template once it is ready. If another caller is building it, that one's output is shown.
@@ -134,7 +134,7 @@ func (b *builder) await(ctx context.Context, template api.Template, job job) (ap
 	case getErr != nil || sandbox.Error != nil || sandbox.JobResult == nil:
 	case slices.Contains([]api.Reason{api.ReasonOutOfMemory, api.ReasonProcessLimit, api.ReasonDiskLimit}, sandbox.Reason):
 		err = fmt.Errorf("%w; --memory, --pids and --disk raise a build's limits", err)
-	case template.Reused && (api.HasCode(err, api.CodeNotRunning) || sandbox.ExitCode == buildstep.ExitAbandoned):
+	case template.Reused && api.HasCode(err, api.CodeNotRunning), job.recipe.Stdin && sandbox.ExitCode == buildstep.ExitAbandoned:
 		err = errAbandoned
 	case sandbox.ExitCode == 0 || sandbox.Reason != api.ReasonFinished:
 	case job.title == "":

@@ -21,7 +21,7 @@ func TestACopyFromAnImageKeepsLinksAndFollowsThoseOfItsDestination(t *testing.T)
 	sh(`mkdir -p from/bin to/usr; echo one > from/bin/a; ln from/bin/a from/b; ln -s nowhere from/link; touch -t 200101010000 from/b old
 		ln -s usr/bin to/bin; echo kept > kept; ln -s ../kept to/b`)
 	var archive bytes.Buffer
-	require.NoError(t, export(Selection{Patterns: []string{dir + "/from"}}, &archive))
+	require.NoError(t, image().pack(Selection{Patterns: []string{dir + "/from"}}, &archive))
 	require.NoError(t, (&Copy{Destination: dir + "/to"}).perform(bytes.NewReader(archive.Bytes())))
 	assert.Equal(t, "one kept usr/bin nowhere", sh("test to/b -ef to/usr/bin/a -a ! to/b -nt old; cat to/b kept; readlink to/bin; readlink to/link"))
 

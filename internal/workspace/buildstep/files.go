@@ -1,6 +1,7 @@
 package buildstep
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -11,10 +12,16 @@ import (
 
 type owner struct{ UID, GID int }
 
-func (o owner) set(path string) error { return explainIDs(os.Lchown(path, o.UID, o.GID)) }
+// actual is for a backend that runs nothing as root. The step's own user then stands for root.
+func (o owner) actual() owner { return owner{cmp.Or(o.UID, os.Getuid()), cmp.Or(o.GID, os.Getgid())} }
+
+func (o owner) set(path string) error {
+	o = o.actual()
+	return explainIDs(os.Lchown(path, o.UID, o.GID))
+}
 
 func explainIDs(err error) error {
-	if errors.Is(err, syscall.EINVAL) {
+	if errors.Is(err, syscall.EINVAL) || errors.Is(err, syscall.EPERM) {
 		return fmt.Errorf("%w: a sandbox has the ids from 0 to 65535, or on some nodes only one user; `godel doctor` says which", err)
 	}
 	return err

@@ -99,13 +99,12 @@ func clearPlace(target string, asFolder bool, hidden string) (restore func() err
 	case info.IsDir() && !asFolder:
 		return nil, syscall.EISDIR
 	case !asFolder:
-		return func() error { return errors.Join(os.RemoveAll(target), os.Rename(hidden, target)) },
-			errors.Join(os.MkdirAll(stateDir, 0o700), os.Rename(target, hidden))
+		return func() error { return errors.Join(os.RemoveAll(target), moveContents(hidden, path.Dir(target))) },
+			errors.Join(os.MkdirAll(hidden, 0o700), move(path.Dir(target), path.Base(target), hidden))
 	}
 	// The folder itself stays, since it may be a mount.
 	return func() error {
-		return errors.Join(os.MkdirAll(target, 0o755), moveContents(target, hidden+"-left"), os.RemoveAll(hidden+"-left"),
-			moveContents(hidden, target), attributesOf(info).set(target))
+		return errors.Join(os.MkdirAll(target, 0o755), removeContents(target), moveContents(hidden, target), attributesOf(info).set(target))
 	}, moveContents(target, hidden)
 }
 
@@ -135,9 +134,33 @@ func moveContents(from, to string) error {
 		return err
 	}
 	for _, entry := range entries {
-		if err := os.Rename(path.Join(from, entry.Name()), path.Join(to, entry.Name())); err != nil {
+		if err := move(from, entry.Name(), to); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// move copies where it has to, since some backends mount each of the root's folders by itself.
+func move(from, name, to string) error {
+	if err := os.Rename(path.Join(from, name), path.Join(to, name)); !errors.Is(err, syscall.EXDEV) {
+		return err
+	}
+	reader, writer := io.Pipe()
+	defer reader.Close()
+	go func() {
+		writer.CloseWithError(Tree{Root: from, KeepsOwners: true}.pack(Selection{Patterns: []string{name}, Parents: true, Literal: true}, writer))
+	}()
+	if err := (&Copy{Destination: to}).perform(reader); err != nil {
+		return err
+	}
+	return os.RemoveAll(path.Join(from, name))
+}
+
+func removeContents(folder string) error {
+	entries, err := os.ReadDir(folder)
+	for _, entry := range entries {
+		err = errors.Join(err, os.RemoveAll(path.Join(folder, entry.Name())))
+	}
+	return err
 }

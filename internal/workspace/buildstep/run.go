@@ -69,7 +69,7 @@ func (r *Run) execute() error {
 		command.Err = nil
 	}
 	command.Stdout, command.Stderr, command.SysProcAttr = os.Stdout, os.Stderr, &syscall.SysProcAttr{Setpgid: true}
-	if user.UID != os.Getuid() || user.GID != os.Getgid() {
+	if (owner{user.UID, user.GID}).actual() != (owner{}).actual() {
 		command.SysProcAttr.Credential = &syscall.Credential{Uid: uint32(user.UID), Gid: uint32(user.GID), Groups: user.Groups}
 		// The user may then open them again by name, as /dev/stderr.
 		_, _ = os.Stdout.Chown(user.UID, -1), os.Stderr.Chown(user.UID, -1)

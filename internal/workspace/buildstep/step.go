@@ -100,7 +100,7 @@ func perform(encoded string) error {
 	case step.Copy != nil:
 		err = step.Copy.perform(input)
 	case step.Export != nil:
-		return export(*step.Export, os.Stdout)
+		return image().pack(*step.Export, os.Stdout)
 	case step.Finish != nil:
 		_, err = findUser(step.Finish.User)
 	}
@@ -152,15 +152,17 @@ func (watchedInput) Read(into []byte) (int, error) {
 	return count, err
 }
 
-func export(selection Selection, to io.Writer) error {
+// image is the sandbox's root, without what is the sandbox's own.
+func image() Tree {
+	return Tree{Root: "/", KeepsOwners: true, Hides: func(name string) (hidden, whole bool) {
+		return name == "proc" || name == "sys" || name == "dev" || name == "run/godel" || "/"+name == stateDir, true
+	}}
+}
+
+func (t Tree) pack(selection Selection, to io.Writer) error {
 	buffered := bufio.NewWriterSize(to, bufferSize)
 	archive, buffer := tar.NewWriter(buffered), make([]byte, bufferSize)
-	image := Tree{Root: "/", KeepsOwners: true, Hides: func(name string) (hidden, whole bool) {
-		// These are the sandbox's, and not the image's.
-		hidden = name == "proc" || name == "sys" || name == "dev" || name == "run/godel" || "/"+name == stateDir
-		return hidden, true
-	}}
-	if err := image.Walk(selection, func(file File) error {
+	if err := t.Walk(selection, func(file File) error {
 		if err := archive.WriteHeader(file.Header); err != nil {
 			return err
 		}

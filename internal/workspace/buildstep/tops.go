@@ -14,8 +14,8 @@ import (
 )
 
 const (
-	// stateDir has what steps keep for one another.
-	stateDir = "/.godel-build"
+	// stateDir has what steps keep for one another. Every backend has /home, and some cannot add to the root.
+	stateDir = "/home/.godel-build"
 	topsFile = stateDir + "/tops.json"
 	homeDir  = "/home/agent"
 )
