@@ -4,7 +4,6 @@ import (
 	"os"
 	"time"
 
-	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -74,9 +73,9 @@ func setupsOutputIsOlderThanWhatDiffers(t *T) {
 
 func setupOnAnImageIsNoWork(t *T) {
 	t.needImages()
-	layout := imagetest.Layout(t, map[string]v1.Image{"latest": imagetest.New(t, imagetest.Config{User: "app"}, imagetest.Base(t))})
+	image := imagetest.NewRegistry(t).Push("app:1", imagetest.New(t, imagetest.Config{User: "app"}, imagetest.Base(t)))
 	source := gittest.New(t)
-	id := t.Spawn(api.Spawn{Template: t.buildIn(source, layout, "mkdir deps; echo library > deps/library"), Repo: source.Dir})
+	id := t.Spawn(api.Spawn{Template: t.buildIn(source, image, "mkdir deps; echo library > deps/library"), Repo: source.Dir})
 	t.Sh(id, "echo more >> deps/library; cat deps/library > result")
 	t.Stop(id)
 	work := t.pull(id, source)
