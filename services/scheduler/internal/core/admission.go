@@ -192,6 +192,10 @@ func (s *step) resolveSources(request decision.Request, spawn *api.Spawn) (provi
 		if template.State != api.Ready {
 			return provision, api.FieldErrorf(api.CodeConflict, "template", "%s is %s; `godel template get %[1]s` says more", template.Ref(), template.State)
 		}
+		// A builder stage may hold files that the final image leaves out.
+		if template.Cache && request.Actor.Agent {
+			return provision, api.FieldErrorf(api.CodeForbidden, "template", "%s is a step of a build, which an agent's token cannot start from", template.Ref())
+		}
 		provision.Snapshot, provision.Image = template.Snapshot, template.Image != ""
 		spawn.Template, spawn.Resources, spawn.Env = template.Ref(), spawn.Or(template.Resources), decision.Merged(catalog.SandboxEnv(template), spawn.Env)
 		spawn.Allow, spawn.User = union(template.Allow, spawn.Allow), cmp.Or(spawn.User, template.User)
