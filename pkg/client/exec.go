@@ -1,12 +1,10 @@
 package client
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
-	"fmt"
 	"io"
 	"net/http"
 	"net/url"
@@ -22,6 +20,9 @@ type Streams struct {
 	// Stdin is copied to the command until either ends. A Read that is still blocked then is left behind.
 	Stdin          io.Reader
 	Stdout, Stderr io.Writer
+	// Chatty is for input of many small messages that each wait for an answer. It makes those several
+	// times faster, but a server that is killed is then more likely to break off a call that carries some.
+	Chatty bool
 	// Resizes are passed on to the command's terminal.
 	Resizes <-chan api.TerminalSize
 	// Started, if set, is called once, before any output.
@@ -152,37 +153,4 @@ func (c *Client) Resize(ctx context.Context, id, process string, size api.Termin
 // Cancel kills a command and everything that it started, and returns when they are gone.
 func (c *Client) Cancel(ctx context.Context, id, process string) error {
 	return c.once(ctx, call{method: http.MethodDelete, path: sandboxPath(id, "processes", process)}, nil)
-}
-
-// WriteStdin returns when the command has taken data. With last set, it then reads end of file.
-func (c *Client) WriteStdin(ctx context.Context, id, process string, data []byte, last bool) error {
-	// Only a call that had no effect can be repeated, or the command might get the bytes twice.
-	hadNoEffect := func(err error) bool { return isUnreachable(err) || api.HasCode(err, api.CodeRateLimited) }
-	return c.repeat(ctx, hadNoEffect, func() error {
-		return c.once(ctx, call{
-			method: http.MethodPost, path: sandboxPath(id, "processes", process, "stdin"),
-			query: url.Values{"close": {strconv.FormatBool(last)}}, body: bytes.NewReader(data),
-		}, nil)
-	})
-}
-
-// copyStdin returns an error if the command would otherwise go on with only a part of its input.
-func (c *Client) copyStdin(ctx context.Context, id, process string, from io.Reader) error {
-	// Each piece takes a round trip, so a distant server needs large ones. This is also SSH's window.
-	buffer := make([]byte, 2<<20)
-	for {
-		read, readErr := from.Read(buffer)
-		last := errors.Is(readErr, io.EOF)
-		if readErr != nil && !last {
-			return fmt.Errorf("reading standard input: %w", readErr)
-		}
-		err := c.WriteStdin(ctx, id, process, buffer[:read], last)
-		if isUnavailable(err) || api.HasCode(err, api.CodeRateLimited) || api.HasCode(err, api.CodeTimeout) {
-			return errors.New("some input may not have arrived: " + err.Error())
-		}
-		// Any other refusal means that the command has ended or closed its input.
-		if err != nil || last {
-			return nil //nolint:nilerr // Its exit tells the rest.
-		}
-	}
 }

@@ -22,7 +22,7 @@ func (c *Client) converse(ctx context.Context, id, process string, streams Strea
 	begin := sync.OnceFunc(func() {
 		if streams.Stdin != nil {
 			go func() {
-				if err := c.copyStdin(ctx, id, process, streams.Stdin); err != nil {
+				if err := c.copyStdin(ctx, id, process, streams); err != nil {
 					cancel(err)
 				}
 			}()

@@ -104,7 +104,7 @@ func (s *server) connectInside(ctx context.Context, asked ssh.NewChannel, networ
 	failure := make(chan string, 1)
 	go func() {
 		var complaint strings.Builder
-		_, err := s.Client.Exec(ctx, s.Sandbox, s.command(api.Connector, network, address), client.Streams{Stdin: input, Stdout: printed, Stderr: &complaint})
+		_, err := s.Client.Exec(ctx, s.Sandbox, s.command(api.Connector, network, address), client.Streams{Stdin: input, Chatty: true, Stdout: printed, Stderr: &complaint})
 		if _ = printed.Close(); err != nil {
 			complaint.WriteString(err.Error())
 		}

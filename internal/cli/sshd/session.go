@@ -165,7 +165,7 @@ func (s *session) run(ctx context.Context, command api.Exec) {
 	})
 	exit, err := s.Client.Exec(ctx, s.Sandbox, command, client.Streams{
 		Stdin: s.channel, Stdout: stdout, Stderr: sink(func(data []byte) { _, _ = s.channel.Stderr().Write(data) }),
-		Resizes: s.resizes, Started: func(api.Process) { close(s.started) },
+		Chatty: command.TTY == nil, Resizes: s.resizes, Started: func(api.Process) { close(s.started) },
 	})
 	if err != nil {
 		// This is ssh's own code for a failure.
