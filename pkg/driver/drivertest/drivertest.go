@@ -63,7 +63,7 @@ type Case struct {
 func Run(t *testing.T, options Options) {
 	options.Extra = slices.Concat(outputCases, execCases, processCases, terminalCases, fileCases, entryCases, syncCases, jobCases, limitCases, gitCases, workCases,
 		remoteCases, endCases, pullCases, workTreeCases, damageCases,
-		pauseCases, snapshotCases, memoryCases, templateCases, userCases, machineCases, networkCases, viewerCases, stalledCases, lifeCases, upkeepCases, restartCases, cacheCases, requestCases, options.Extra)
+		pauseCases, snapshotCases, memoryCases, templateCases, dockerfileCases, userCases, machineCases, networkCases, viewerCases, stalledCases, lifeCases, upkeepCases, restartCases, cacheCases, requestCases, options.Extra)
 	RunExtra(t, options)
 }
 
