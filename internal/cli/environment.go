@@ -105,7 +105,7 @@ func (e environment) recipe(ctx context.Context, base api.Template) (wanted api.
 		return wanted, e.Locate(err)
 	}
 	wanted.Name = templateName("env", filepath.Base(e.Home()), e.Home(), e.Image, imageStamp(e.Image), base.Build, planned, wanted.Setup, e.Env, e.User, inputs, tools)
-	if len(wanted.Setup) > 0 {
+	if len(wanted.Setup) > 0 || e.plan != nil {
 		s := e.spawn
 		wanted.Checkout = &api.BuildCheckout{
 			Repo: e.WorkTree, Ref: s.Ref, WorkTree: s.Ref == "", Tool: tools, Mount: e.Mount, Backend: s.Backend, Isolation: s.Isolation, Nested: s.Nested, Resources: s.Resources,
@@ -135,15 +135,13 @@ func imageStamp(image string) string {
 
 func (e environment) build(ctx context.Context, wanted api.NewTemplate) (built api.Template, err error) {
 	warn("building the environment of %s; later sandboxes start from it", plain(e.FilePath()))
-	began, allow := time.Now(), slices.Concat(e.SetupAllow, e.allow)
+	began := time.Now()
+	if wanted.Checkout != nil {
+		wanted.Checkout.Allow, wanted.Checkout.Secret = slices.Concat(e.SetupAllow, e.allow), e.SetupSecret
+	}
 	if e.plan != nil {
-		// Its steps need them too.
-		wanted.SetupAllow, wanted.SetupSecret, wanted.Resources = allow, e.SetupSecret, e.spawn.Resources
 		built, err = e.plan.Build(ctx, e.server, e.team, wanted, os.Stderr)
 	} else {
-		if wanted.Checkout != nil {
-			wanted.Checkout.Allow, wanted.Checkout.Secret = allow, e.SetupSecret
-		}
 		if wanted.Image != "" {
 			// As a step of its own, the image is fetched once for all the environments on it.
 			image := api.Recipe{Name: templateName("image", filepath.Base(e.Image), e.Image, imageStamp(e.Image)), Image: e.Image, Cache: true}
@@ -154,7 +152,7 @@ func (e environment) build(ctx context.Context, wanted api.NewTemplate) (built a
 			built, err = e.follow(ctx, wanted)
 		}
 	}
-	if ctx.Err() != nil {
+	if ctx.Err() != nil && e.plan == nil {
 		warn("the step that has begun goes on, and the next run uses it")
 	} else if err == nil {
 		warn("built %s in %s", built.Ref(), time.Since(began).Round(100*time.Millisecond))

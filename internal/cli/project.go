@@ -55,6 +55,9 @@ func open(found *project.Project) (opened *openProject, err error) {
 	case found.Devcontainer != "":
 		opened.plan, err = dockerfile.LoadDevcontainer(found.Devcontainer, options)
 	}
+	if opened.plan != nil {
+		opened.plan.ForProject(found.WorkTree, project.ListFiles)
+	}
 	return opened, err
 }
 

@@ -76,8 +76,19 @@ type NewTemplate struct {
 	Recipe
 	// Rebuild builds it all the same.
 	Rebuild bool `json:"rebuild,omitempty"`
+	// Backend and Isolation are as in a Spawn, for the build alone. A Checkout has its own.
+	Backend   string    `json:"backend,omitempty"`
+	Isolation Isolation `json:"isolation,omitempty"`
 	// Checkout has Setup run in a repository. It is no part of the recipe, so another commit alone builds nothing.
 	Checkout *BuildCheckout `json:"checkout,omitempty"`
+}
+
+// Validate returns an *Error that names the first field at fault.
+func (t *NewTemplate) Validate() error {
+	if t.Isolation == IsolationNone {
+		return Invalidf("isolation", "a template needs more than isolation none")
+	}
+	return firstError(t.Recipe.Validate(), (&Spawn{Backend: t.Backend, Isolation: t.Isolation}).Validate())
 }
 
 // Validate returns an *Error that names the first field at fault.

@@ -33,7 +33,7 @@ type builder struct {
 func newBuilder(t *testing.T) builder {
 	hosttest.Require(t, hostIsolation != api.IsolationNone && os.Geteuid() == 0, "images with several users", "run the tests as root on Linux")
 	b := builder{upStack(t), imagetest.NewRegistry(t)}
-	files := imagetest.Base(t, "find", "sort")
+	files := imagetest.Base(t, "cp", "find", "sort")
 	b.registry.Push("base", imagetest.New(t, imagetest.Config{Env: []string{"PATH=/bin", "PLACE=/srv"}}, files))
 	b.registry.Push("as-app", imagetest.New(t, imagetest.Config{User: "app", WorkingDir: "/home/app"}, files))
 	return b
@@ -92,6 +92,7 @@ func TestDockerfiles(t *testing.T) {
 	b.run("network", buildsReachWhatTheyAreAllowed)
 	b.run("devcontainer", devcontainerIsBuilt)
 	b.run("features", featuresAreInstalled)
+	b.run("a project", projectRunsItsOwnCode)
 	b.run("a quota of one", func(t *testing.T, b builder) {
 		b.godel("team", "set", "default", "--max-sandboxes", "1")
 		b.dockerfile("FROM @/base AS one\nRUN echo quota > /made\nFROM @/base\nCOPY --from=one /made /\n")
@@ -355,4 +356,28 @@ func featuresAreInstalled(t *testing.T, b builder) {
 	b.godel("template", "build", "features", "--devcontainer")
 	assert.Equal(t, "needed 0 3 app /home/app\ntool 0 2 true app /home/app /tools\nlocal 0 app /home/app /tools\n1234 /tools:/bin\n",
 		b.sh("features", "cat /installed; echo $(id -u) $PATH $VERSION $(ls -A /tmp)"))
+}
+
+func projectRunsItsOwnCode(t *testing.T, b builder) {
+	repo := gittest.New(t)
+	b.stack = b.in(repo.Dir)
+	repo.Commit(".gitignore", ".env\n", "src/code", "first\n", "src/old", "", "godel.yaml", "dockerfile: Dockerfile\n")
+	repo.Write(".env", "KEY=private\n")
+	b.dockerfile("FROM @/base\nCOPY .env /\n")
+	b.fails(api.ExitGodelFailed, `Dockerfile:2: git ignores ".env"`, "run", "--", "true")
+
+	for _, folder := range []string{"/workspace", "/app"} {
+		b.dockerfile("FROM @/base\nWORKDIR " + folder + `
+COPY . .
+RUN test ! -e .env -a ! -e .git && mkdir deps && echo installed > deps/library && ln -s $PWD/src/code /editable
+USER app
+`)
+		assert.Equal(t, "first\ninstalled\n", b.godel("run", "--memory", "300Mi", "--", "cat", "/editable", "deps/library"))
+	}
+	repo.Remove("src/old")
+	repo.Commit("src/code", "second\n")
+	later := b.try("run", "--", "sh", "-ec", "test ! -e src/old; touch deps/new; cat /editable deps/library; ls -A /tmp")
+	assert.Equal(t, "second\ninstalled\n", later.stdout, later.stderr)
+	assert.NotContains(t, later.stderr, "building")
+	assert.Zero(t, b.environments(repo)[0].Memory, "one command's limits are not the environment's")
 }

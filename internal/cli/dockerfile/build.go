@@ -40,6 +40,8 @@ type builder struct {
 	buffer  []byte
 	// shown counts the steps so far, of total.
 	shown, total int
+	// movedCode says that the image ends with files in buildstep.InstalledDir.
+	movedCode bool
 }
 
 // built is an image or a stage. Its template's own user is root, whoever the scope's is.
@@ -48,8 +50,8 @@ type built struct {
 	scope    *scope
 }
 
-// Build makes the image, and then builds request on top of it. The network rules, the secrets and the limits of
-// request hold for each step too. With Rebuild it fetches the images again and uses no cached step. If nothing has
+// Build makes the image, and then builds request on top of it. The network rules, the secrets, the limits and the
+// isolation of request and of its Checkout hold for each step too. With Rebuild it fetches the images again and uses no cached step. If nothing has
 // changed it returns the latest version, and prints nothing.
 func (p *Plan) Build(ctx context.Context, server *client.Client, team string, request api.NewTemplate, progress io.Writer) (api.Template, error) {
 	if request.Image != "" || request.From != "" {
@@ -59,7 +61,14 @@ func (p *Plan) Build(ctx context.Context, server *client.Client, team string, re
 		return api.Template{}, err
 	}
 	b := &builder{plan: p, server: server, team: team, request: request, progress: progress, digests: map[string]string{}, buffer: make([]byte, bufferSize)}
-	digest, err := b.digest()
+	if c := request.Checkout; c != nil {
+		b.request.SetupAllow, b.request.SetupSecret = slices.Concat(request.SetupAllow, c.Allow), slices.Concat(request.SetupSecret, c.Secret)
+		b.request.Resources, b.request.Backend, b.request.Isolation = c.Or(request.Resources), c.Backend, c.Isolation
+	}
+	if err := p.hideIgnored(ctx); err != nil {
+		return api.Template{}, err
+	}
+	digest, err := b.digest(request.Recipe)
 	if err != nil {
 		return api.Template{}, err
 	}
@@ -81,6 +90,12 @@ func (p *Plan) Build(ctx context.Context, server *client.Client, team string, re
 	if request.From = image.Ref(); p.container != nil {
 		request.Env = merged(p.container.Private, request.Env)
 	}
+	if b.movedCode {
+		request.Setup = slices.Concat([]string{adoptInstalled}, request.Setup)
+	}
+	if request.Backend, request.Isolation = b.request.Backend, b.request.Isolation; len(request.Setup) == 0 {
+		request.Checkout = nil
+	}
 	request.Note = merged(request.Note, map[string]string{digestNote: digest})
 	template, err := server.BuildTemplate(ctx, team, request)
 	if err != nil {
@@ -100,8 +115,8 @@ func merged(below, above map[string]string) map[string]string {
 }
 
 // digest reads all that the build copies from its context, and finds a secret that is missing.
-func (b *builder) digest() (string, error) {
-	parts := []any{b.plan.definition(), b.request.Recipe}
+func (b *builder) digest(last api.Recipe) (string, error) {
+	parts := []any{b.plan.definition(), last, b.plan.project != nil}
 	for _, step := range b.plan.steps {
 		if _, err := step.secretMounts(b.request.SetupSecret); err != nil {
 			return "", err
@@ -143,9 +158,15 @@ func (b *builder) buildImage(ctx context.Context) (api.Template, error) {
 	if b.plan.container != nil {
 		at = cmp.Or(b.plan.container.userAt, at)
 	}
-	recipe := stepRecipe(target.template, buildstep.Step{Folders: target.scope.folders, Finish: &buildstep.Finish{User: config.User}}, config)
-	recipe.Config = &config
-	image, err := b.ensure(ctx, job{recipe: recipe})
+	finish := &buildstep.Finish{User: config.User}
+	last := job{inputs: b.replaceCode(target.scope, finish)}
+	reads := []any{config}
+	if b.movedCode = finish.Code != nil; b.movedCode {
+		reads = append(reads, b.plan.project.files)
+	}
+	last.recipe = stepRecipe(target.template, buildstep.Step{Folders: target.scope.folders, Finish: finish}, reads)
+	last.recipe.Config = &config
+	image, err := b.ensure(ctx, last)
 	return image, at.wrap(err)
 }
 

@@ -20,6 +20,9 @@ import (
 type buildContext struct {
 	tree       buildstep.Tree
 	ignoreFile string
+	// ignores is that file's part of the tree's Hides. byGit says that git hides more.
+	ignores func(name string) (hidden, whole bool)
+	byGit   bool
 }
 
 func (p *Plan) openContext(dir string) error {
@@ -40,7 +43,8 @@ func (p *Plan) openContext(dir string) error {
 		}
 		patterns, err := ignorefile.ReadAll(strings.NewReader(text))
 		if err == nil {
-			p.context.tree.Hides, err = hider(patterns)
+			p.context.ignores, err = hider(patterns)
+			p.context.tree.Hides = p.context.ignores
 		}
 		if p.context.ignoreFile = name; err != nil {
 			return position{name, badPatternLine(text)}.errorf("%v", err)
@@ -104,6 +108,8 @@ func (c *buildContext) walk(selection buildstep.Selection, visit func(buildstep.
 	switch {
 	case !isMissing:
 		return err
+	case missing.Hidden && c.byGit:
+		return api.Errorf(api.CodeForbidden, "git ignores %.200q, so a project's build cannot read it; give it to the build as a setup_secret, or to sandboxes with copy", missing.Name)
 	case missing.Hidden:
 		return api.Errorf(api.CodeInvalid, "%s leaves out %.200q", c.ignoreFile, missing.Name)
 	}

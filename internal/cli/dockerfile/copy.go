@@ -48,6 +48,7 @@ func (s *scope) copy() *step {
 	if in.flag("checksum") != "" && (len(sources) != 1 || sources[0].url == "") {
 		s.failf("--checksum is for one URL")
 	}
+	s.noteCode(spec.Destination, sources)
 	return &step{spec: buildstep.Step{Copy: spec}, inputs: [][]source{sources}}
 }
 

@@ -55,6 +55,9 @@ type scope struct {
 	vars     variables
 	// folders are the WORKDIRs that the next step is to make.
 	folders []buildstep.Folder
+	// code is the folder that is laid out as the context is. isAllCode says that all of that was copied there.
+	code      string
+	isAllCode bool
 
 	stage *stage
 	at    *instruction

@@ -190,6 +190,7 @@ func (b *builder) capture(ctx context.Context, spawn api.Spawn, command api.Exec
 	}
 	// The TTL is for a caller that is killed.
 	spawn.Resources, spawn.Ephemeral, spawn.TTL = b.request.Resources, true, api.Duration(time.Hour)
+	spawn.Backend, spawn.Isolation = b.request.Backend, b.request.Isolation
 	sandbox, err := b.server.Spawn(ctx, spawn, client.SpawnOptions{Team: b.team, NoWait: true})
 	if err != nil {
 		return nil, err

@@ -19,7 +19,7 @@ import (
 func inputOf(t *testing.T, text string) func(io.Writer) error {
 	b := &builder{plan: load(t, text, Options{}), digests: map[string]string{}, buffer: make([]byte, bufferSize)}
 	t.Cleanup(b.closeSpooled)
-	_, err := b.digest()
+	_, err := b.digest(b.request.Recipe)
 	require.NoError(t, err)
 	send, err := b.openInputs(t.Context(), b.plan.steps[0].inputs)
 	require.NoError(t, err)

@@ -45,14 +45,16 @@ func (b *builder) attempt(ctx context.Context, job job) (_ api.Template, err err
 	announced := job.title == ""
 	if job.recipe.Stdin {
 		if known, err := b.server.Template(ctx, b.team, job.recipe.Name); err != nil || known.State == api.Broken {
-			b.say("%s", job.title)
+			if !announced {
+				b.say("%s", job.title)
+			}
 			if input, err = b.openInputs(ctx, job.inputs); err != nil {
 				return known, err
 			}
 			announced = true
 		}
 	}
-	template, err := b.server.BuildTemplate(ctx, b.team, api.NewTemplate{Recipe: job.recipe, Rebuild: job.rebuild})
+	template, err := b.server.BuildTemplate(ctx, b.team, api.NewTemplate{Recipe: job.recipe, Rebuild: job.rebuild, Backend: b.request.Backend, Isolation: b.request.Isolation})
 	switch {
 	case err != nil:
 		return template, err

@@ -52,6 +52,7 @@ type Plan struct {
 	context     *buildContext
 	// container is nil for a Dockerfile by itself.
 	container *container
+	project   *project
 
 	// The rest is for one architecture.
 	architecture string

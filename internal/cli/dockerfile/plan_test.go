@@ -1,6 +1,8 @@
 package dockerfile
 
 import (
+	"context"
+	"io"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -244,4 +246,43 @@ func TestDevcontainer(t *testing.T) {
 		_, err := LoadDevcontainer(".", Options{})
 		assert.ErrorContains(t, err, ".devcontainer.json:"+want, text)
 	}
+}
+
+func TestTheFolderThatHasTheCode(t *testing.T) {
+	dir := inFolder(t, map[string]string{"package.json": "", "src/a.js": ""})
+	for text, want := range map[string]string{
+		"COPY . /srv/app\nWORKDIR /srv":                   "/srv/app",
+		"WORKDIR /app\nCOPY package*.json ./":             "/app",
+		"WORKDIR /app\nCOPY src/ /app/src/":               "/app",
+		"WORKDIR /workspace\nCOPY . .":                    "/workspace",
+		"WORKDIR /app\nCOPY src .":                        "",
+		"WORKDIR /app\nCOPY package.json /usr/local/bin/": "",
+		"WORKDIR /build\nCOPY package.json .\nWORKDIR /a": "",
+		"WORKDIR /home/node\nCOPY . .":                    "",
+		"COPY . .":                                        "",
+	} {
+		plan := load(t, "FROM scratch\n"+text, Options{})
+		plan.ForProject(dir, nil)
+		_, end, err := plan.newScope(api.ImageConfig{}, false).evaluate(plan.target)
+		require.NoError(t, err)
+		finish := &buildstep.Finish{Code: &buildstep.Code{}}
+		(&builder{plan: plan, progress: io.Discard}).replaceCode(end, finish)
+		assert.Equal(t, want, finish.Code.Folder, text)
+	}
+}
+
+func TestAProjectsContextHasWhatGitShows(t *testing.T) {
+	dir := inFolder(t, map[string]string{"a": "", "ignored": "", "link": "->ignored", "module/.git": "", "module/b": "", "module/ignored": ""})
+	plan := load(t, "FROM a\nCOPY . .", Options{})
+	plan.ForProject(dir, func(_ context.Context, workTree string) ([]string, error) {
+		return map[string][]string{dir: {"a", "link", "module"}, dir + "/module": {"b"}}[workTree], nil
+	})
+	require.NoError(t, plan.hideIgnored(t.Context()))
+	var names []string
+	require.NoError(t, plan.context.walk(buildstep.Selection{Patterns: []string{"."}}, func(file buildstep.File) error {
+		names = append(names, file.Name)
+		return nil
+	}))
+	assert.Equal(t, []string{".", "a", "link", "module", "module/b"}, names)
+	assert.ErrorContains(t, plan.context.walk(buildstep.Selection{Patterns: []string{"link"}}, nil), `git ignores "link"`)
 }

@@ -58,6 +58,15 @@ type Folder struct {
 // Finish removes what steps keep for one another, and checks that the image has its User.
 type Finish struct {
 	User string `json:"user,omitempty"`
+	Code *Code  `json:"code,omitempty"`
+}
+
+func (f *Finish) perform(input io.Reader) error {
+	user, err := findUser(f.User)
+	if err != nil || f.Code == nil {
+		return err
+	}
+	return f.Code.replace(input, owner{user.UID, user.GID})
 }
 
 // Tool runs the step in Variable, and returns its exit code.
@@ -102,7 +111,7 @@ func perform(encoded string) error {
 	case step.Export != nil:
 		return image().pack(*step.Export, os.Stdout)
 	case step.Finish != nil:
-		_, err = findUser(step.Finish.User)
+		err = step.Finish.perform(input)
 	}
 	if err != nil {
 		return err

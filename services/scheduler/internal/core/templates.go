@@ -45,7 +45,7 @@ func (s *step) templateRequested(request decision.Request) error {
 	spawn := api.Spawn{
 		Command: append([]string{"/bin/sh", "-ec", setupScript, "setup"}, wanted.Setup...), Template: template.Ref(), Env: wanted.Env,
 		Allow: union(wanted.Allow, wanted.SetupAllow), Secret: wanted.SetupSecret,
-		Resources: wanted.Resources, Stdin: wanted.Stdin, User: wanted.User,
+		Resources: wanted.Resources, Stdin: wanted.Stdin, User: wanted.User, Backend: wanted.Backend, Isolation: wanted.Isolation,
 	}
 	if len(wanted.Command) > 0 {
 		spawn.Command, spawn.Workdir = wanted.Command, "/"
