@@ -31,7 +31,7 @@ func TestAttach(t *testing.T) {
 	t.Parallel()
 	s := newStack(t)
 
-	s.run("a job and the stack that it started outlive their terminal", func(t *testing.T, s *stack) {
+	s.run("a job and the stack that it started outlive their terminal", func(_ *testing.T, s *stack) {
 		first := s.onTerminal("spawn", "-it", "--name", "fix")
 		first.answers(42)
 		first.hangUp()
@@ -54,7 +54,7 @@ func TestAttach(t *testing.T) {
 		s.fails(7, "with exit code 7", "attach", "fix")
 	})
 
-	s.run("run goes on without its terminal", func(t *testing.T, s *stack) {
+	s.run("run goes on without its terminal", func(_ *testing.T, s *stack) {
 		run := s.onTerminal("run", "-it", "--name", "ran")
 		run.answers(42)
 		run.hangUp()
