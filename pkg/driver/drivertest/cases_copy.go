@@ -4,7 +4,6 @@ import (
 	"path/filepath"
 	"strings"
 
-	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -37,7 +36,7 @@ func copiesAreThereAndNeverWork(t *T) {
 	assert.Equal(t, "hush-1\nhush-2\nhush-3\nhush-4\nhush-5\nhush-4\nran\n M settings",
 		t.Sh(id, "cat app/ignored.env keys/untracked settings '[link]*' new/data/deep/file src/real; new/data/run; git status --porcelain"))
 
-	t.Sh(id, `echo more | tee -a app/ignored.env keys/untracked settings; cp '[link]*' backup; echo work > work
+	t.Sh(id, `for file in app/ignored.env keys/untracked settings; do echo more >> $file; done; cp '[link]*' backup; echo work > work
 		git add --force --all; git commit -qm all; echo again >> settings; git stash -q; git tag mine`)
 	assert.NotContains(t, t.exported(id, source), "hush")
 	t.Stop(id)
@@ -116,8 +115,8 @@ func homeFilesAddToWhatIsThere(t *T) {
 
 func imageGetsSettingsAndASystemTool(t *T) {
 	t.needImages()
-	layout := imagetest.Layout(t, map[string]v1.Image{"latest": imagetest.New(t, imagetest.Config{}, imagetest.Base(t))})
-	template := t.build(api.Recipe{Name: uniqueName(), Image: layout})
+	image := imagetest.NewRegistry(t).Push("bare:1", imagetest.New(t, imagetest.Config{}, imagetest.Base(t)))
+	template := t.build(api.Recipe{Name: uniqueName(), Image: image})
 	request := api.Spawn{Template: template.Ref(), HomeFiles: map[string]string{".settings": "set\n"}, Command: Script("cat ~/.settings")}
 	assert.Equal(t, "set\n", t.Job(request).Stdout)
 

@@ -15,7 +15,7 @@ var workTreeCases = []Case{
 	{Name: "UsersChangesAreInTheSandboxButNotInItsWork", Short: true, Run: usersChangesAreNoWork},
 	{Name: "UsersChangesThatCannotBeSeparatedAreNotPushed", Run: mixedChangesAreNotPushed},
 	{Name: "FilteredFileNeverLeavesUnfiltered", Run: filteredFileStaysInside},
-	{Name: "CopiesAreThereAndNeverWork", Short: true, Run: copiesAreThereAndNeverWork},
+	{Name: "CopiesAreThereAndNeverWork", Run: copiesAreThereAndNeverWork},
 	{Name: "CopiedFolderLeavesTrackedFilesToTheAgent", Run: copiedFolderLeavesTrackedFiles},
 	{Name: "CopiesAreNotMadeAgain", Run: copiesAreNotMadeAgain},
 	{Name: "CopiesThatAreRefused", Run: copiesThatAreRefused},
