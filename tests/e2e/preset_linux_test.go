@@ -60,7 +60,7 @@ func codexTool(name string, input any) modeltest.ToolCall {
 var realAgents = []realAgent{{
 	preset: "claude", key: "ANTHROPIC_API_KEY", host: "api.anthropic.com",
 	headless: []string{"claude", "-p"}, resume: []string{"claude", "--continue", "-p"},
-		reopen: []string{"claude", "--continue"}, ready: "cycle)",
+	reopen: []string{"claude", "--continue"}, ready: "cycle)",
 	shell: func(command string) modeltest.ToolCall {
 		return modeltest.ToolCall{Tool: "Bash", Input: map[string]string{"command": command}}
 	},
@@ -71,7 +71,7 @@ var realAgents = []realAgent{{
 }, {
 	preset: "codex", key: "OPENAI_API_KEY", host: "api.openai.com",
 	headless: []string{"codex", "exec"}, resume: []string{"codex", "exec", "resume", "--last"},
-		reopen: []string{"codex", "resume", "--last"}, ready: "YOLO",
+	reopen: []string{"codex", "resume", "--last"}, ready: "YOLO",
 	shell: func(command string) modeltest.ToolCall {
 		return codexTool("exec_command", map[string]string{"cmd": command})
 	},

@@ -22,3 +22,7 @@ home_files:
     priority = 1
     allowRedirection = true
     allowCommandSubstitution = true
+  # Its commands lose GIT_CONFIG_SYSTEM, by which git on an image finds the caller's name.
+  .config/git/config: |
+    [include]
+    path = /home/agent/.gitconfig
