@@ -3,6 +3,7 @@ package node
 import (
 	"context"
 	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -128,7 +129,7 @@ func (s *starter) fetchOrigin(ctx context.Context) error {
 		s.workspace.GitConfig = ""
 	}
 	fetched, err := from.fetch(ctx)
-	if s.draft.Layers = append(fetched, s.environmentLayers...); s.environment != nil {
+	if s.draft.Layers = slices.Concat(fetched, s.environmentLayers); s.environment != nil {
 		s.node.storage.environments.add(s.originID(), s.draft.Layers)
 	}
 	return err

@@ -194,7 +194,7 @@ func addPython(f folder) {
 
 func (f folder) addPip(isPackage bool, extras, groups []string) {
 	var lists []string
-	for _, name := range strings.Fields(`requirements.txt requirements-dev.txt requirements_dev.txt dev-requirements.txt requirements-test.txt requirements_test.txt
+	for name := range strings.FieldsSeq(`requirements.txt requirements-dev.txt requirements_dev.txt dev-requirements.txt requirements-test.txt requirements_test.txt
 		test-requirements.txt requirements/base.txt requirements/test.txt requirements/tests.txt requirements/dev.txt tests/requirements.txt`) {
 		if f.has(name) {
 			lists = append(lists, name)

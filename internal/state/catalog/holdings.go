@@ -45,7 +45,7 @@ func (c *Catalog) Holdings(team string, sandboxes []*api.Sandbox, now time.Time)
 	}
 	for id, snapshot := range c.Snapshots {
 		switch isNew := snapshot.Occasion == api.ForFork && now.Sub(snapshot.CreatedAt) < submitTime; {
-		case snapshot.Team != team || ends[id]:
+		case snapshot.Team != team || ends[id] || snapshot.State == api.Broken:
 		case snapshot.ExpiresAt.IsZero() || snapshot.State == api.Pending || awaited[id] || isNew:
 			add(api.DiskSnapshot, cmp.Or(snapshot.Name, id), 0, id, snapshot.CreatedAt)
 		default:
