@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -136,6 +137,11 @@ func imageStamp(image string) string {
 func (e environment) build(ctx context.Context, wanted api.NewTemplate) (built api.Template, err error) {
 	warn("building the environment of %s; later sandboxes start from it", plain(e.FilePath()))
 	began := time.Now()
+	inputs, _ := e.Inputs(ctx, e.spawn.Ref)
+	for _, pattern := range e.Unmatched(inputs) {
+		warn("rebuild_on has %q, which names no file", pattern)
+	}
+	wanted.Backend, wanted.Isolation = e.spawn.Backend, e.spawn.Isolation
 	if wanted.Checkout != nil {
 		wanted.Checkout.Allow, wanted.Checkout.Secret = slices.Concat(e.SetupAllow, e.allow), e.SetupSecret
 	}
@@ -145,7 +151,7 @@ func (e environment) build(ctx context.Context, wanted api.NewTemplate) (built a
 		if wanted.Image != "" {
 			// As a step of its own, the image is fetched once for all the environments on it.
 			image := api.Recipe{Name: templateName("image", filepath.Base(e.Image), e.Image, imageStamp(e.Image)), Image: e.Image, Cache: true}
-			built, err = e.follow(ctx, api.NewTemplate{Recipe: image, Rebuild: wanted.Rebuild})
+			built, err = e.follow(ctx, api.NewTemplate{Recipe: image, Rebuild: wanted.Rebuild, Backend: wanted.Backend, Isolation: wanted.Isolation})
 			wanted.Image, wanted.From = "", built.Ref()
 		}
 		if err == nil {
@@ -157,7 +163,21 @@ func (e environment) build(ctx context.Context, wanted api.NewTemplate) (built a
 	} else if err == nil {
 		warn("built %s in %s", built.Ref(), time.Since(began).Round(100*time.Millisecond))
 	}
+	if built.State == api.Broken {
+		e.explainMissingTool(ctx, built.Build)
+	}
 	return built, e.Locate(err)
+}
+
+func (e environment) explainMissingTool(ctx context.Context, build string) {
+	job, _ := e.server.Get(ctx, build)
+	if job.JobResult == nil || job.ExitCode != api.ExitNotFound {
+		return
+	}
+	name := missingProgram(job.Stderr)
+	if path, err := exec.LookPath(name); err == nil {
+		warn("%s is on this machine at %s, but not in the sandbox; list it under tool in %s, or install it in an earlier step", name, path, project.FileName)
+	}
 }
 
 func (e environment) follow(ctx context.Context, wanted api.NewTemplate) (api.Template, error) {

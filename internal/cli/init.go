@@ -40,6 +40,9 @@ if there is one, and otherwise on this host's system folders.`,
 		if _, err := os.Lstat(path); err == nil && !*force {
 			return fmt.Errorf("%s exists; --force replaces it", path)
 		}
+		if err := project.SkipOwnPrograms(layout.WorkTree); err != nil {
+			return err
+		}
 		draft, err := project.NewDraft(cmd.Context(), layout.WorkTree, options)
 		if err != nil {
 			return err
@@ -133,7 +136,7 @@ run and spawn do this by themselves. A program gets the same sandbox by naming t
 	f.set.StringVar(&f.options.Team, "team", "", "the team (default: your own)")
 	command.RunE = connectedOrUp(func(ctx context.Context, server *client.Client, _ []string) error {
 		request := f.request
-		found, err := f.addProject(ctx, &request)
+		found, err := f.addProject(ctx, server, &request)
 		if found == nil || err != nil {
 			return cmp.Or(err, errNoProject)
 		}

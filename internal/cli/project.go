@@ -12,6 +12,7 @@ import (
 	"godel.dev/godel/internal/base/home"
 	"godel.dev/godel/internal/cli/dockerfile"
 	"godel.dev/godel/internal/cli/project"
+	"godel.dev/godel/pkg/client"
 )
 
 // openProject is a godel.yaml with the Dockerfile or devcontainer.json that it names.
@@ -22,7 +23,7 @@ type openProject struct {
 }
 
 // findProject returns the project of the repository that a spawn is for, without what its flags replace, or nil.
-func (f *spawnFlags) findProject() (*openProject, error) {
+func (f *spawnFlags) findProject(ctx context.Context, server *client.Client) (*openProject, error) {
 	repo := f.request.Repo
 	if _, err := os.Stat(cmp.Or(repo, ".")); f.noProject || err != nil || (repo == "" && f.set.Changed("repo")) {
 		return nil, nil //nolint:nilerr // A URL, or a path about which the spawn will complain.
@@ -32,6 +33,9 @@ func (f *spawnFlags) findProject() (*openProject, error) {
 		return nil, err
 	}
 	found.Override(func(key string) (given, empty bool) {
+		if key == "dirty" && f.request.Dirty {
+			return true, false
+		}
 		flag := f.set.Lookup(strings.ReplaceAll(key, "_", "-"))
 		if flag == nil || !flag.Changed {
 			return false, false
@@ -40,9 +44,27 @@ func (f *spawnFlags) findProject() (*openProject, error) {
 		return true, isList && len(list.GetSlice()) == 0
 	})
 	if f.request.From != "" {
+		// A sandbox from elsewhere is not given this project's keys.
+		if !found.IsAt(repoOf(ctx, server, cmp.Or(f.options.Team, found.Team), f.request.From)) {
+			return nil, nil
+		}
 		found.ForSnapshot()
 	}
+	if len(found.Tool) > 0 {
+		if err := project.SkipOwnPrograms(found.WorkTree); err != nil {
+			return nil, err
+		}
+	}
 	return open(found)
+}
+
+// repoOf returns the repository of what --from names. The spawn itself reports one that does not exist.
+func repoOf(ctx context.Context, server *client.Client, team, from string) string {
+	if snapshot, err := server.Snapshot(ctx, team, from); err == nil {
+		return snapshot.Repo
+	}
+	sandbox, _ := server.Get(ctx, from)
+	return sandbox.Repo
 }
 
 func open(found *project.Project) (opened *openProject, err error) {

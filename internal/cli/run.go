@@ -1,12 +1,14 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"godel.dev/godel/internal/cli/project"
 	"godel.dev/godel/pkg/api"
 	"godel.dev/godel/pkg/client"
 )
@@ -36,6 +38,17 @@ The exit code is the command's, 124 after --timeout or --ttl, or 125 if Godel it
 		}
 		return nil, usage(command)
 	}
+	// A mistake in the usage starts no stack.
+	command.Args = func(_ *cobra.Command, args []string) error {
+		if len(args) > 0 || console.interactive || console.terminal {
+			return nil
+		}
+		found, err := project.Find(cmp.Or(flags.request.Repo, "."))
+		if err == nil && (found == nil || len(found.Command) == 0) {
+			return usage(command)
+		}
+		return err
+	}
 	command.RunE = connectedOrUp(func(ctx context.Context, server *client.Client, args []string) error {
 		flags.request.Stdin, flags.request.TTY = console.interactive, console.size()
 		flags.options.NoWait = true
@@ -50,7 +63,7 @@ The exit code is the command's, 124 after --timeout or --ttl, or 125 if Godel it
 		}
 		sandbox, err = endRun(ctx, server, sandbox, err)
 		if finishWarnings(sandbox); !*quiet {
-			sayIfSaved(sandbox)
+			sayIfSaved(settled(ctx, server, sandbox))
 		}
 		if err != nil {
 			return err
@@ -58,6 +71,21 @@ The exit code is the command's, 124 after --timeout or --ttl, or 125 if Godel it
 		return jobOutcome(sandbox)
 	})
 	return command
+}
+
+// settled asks whether git has found work in what a job wrote, which after tests is often only ignored files.
+// It waits for a tenth of the job's time at most, so that a quick job stays quick.
+func settled(ctx context.Context, server *client.Client, job api.Sandbox) api.Sandbox {
+	patience := min(job.EndedAt.Sub(job.StartedAt)/10, time.Second)
+	if job.Work == nil || !job.Work.Pending || patience < 20*time.Millisecond {
+		return job
+	}
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	if finished, err := server.Wait(ctx, job.ID); err == nil {
+		return finished
+	}
+	return job
 }
 
 func sayIfSaved(sandbox api.Sandbox) {

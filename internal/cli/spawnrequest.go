@@ -35,7 +35,7 @@ func (f *spawnFlags) complete(ctx context.Context, server *client.Client, comman
 	if len(command) > 0 {
 		request.Command = command
 	}
-	found, err := f.addProject(ctx, &request)
+	found, err := f.addProject(ctx, server, &request)
 	if err != nil {
 		return request, err
 	}
@@ -73,13 +73,13 @@ func (f *spawnFlags) complete(ctx context.Context, server *client.Client, comman
 }
 
 // addProject lays the request over the variables in its files, and both over the repository's godel.yaml, if there is one.
-func (f *spawnFlags) addProject(ctx context.Context, request *api.Spawn) (*openProject, error) {
+func (f *spawnFlags) addProject(ctx context.Context, server *client.Client, request *api.Spawn) (*openProject, error) {
 	fromFiles, err := readEnvFiles(f.envFiles)
 	if err != nil {
 		return nil, err
 	}
 	request.Env = withDefaults(request.Env, fromFiles)
-	found, err := f.findProject()
+	found, err := f.findProject(ctx, server)
 	if found == nil || err != nil {
 		return nil, err
 	}
@@ -87,7 +87,7 @@ func (f *spawnFlags) addProject(ctx context.Context, request *api.Spawn) (*openP
 		return nil, err
 	}
 	if fromFiles, err = readEnvFiles(found.EnvFile); err != nil {
-		return nil, found.Locate(api.Invalidf("env_file", "%v", err))
+		return nil, found.Locate(err)
 	}
 	f.preset, f.options.Team = cmp.Or(f.preset, found.Preset), cmp.Or(f.options.Team, found.Team)
 	found.Fill(request, fromFiles)

@@ -2,12 +2,9 @@ package node
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"os"
-	"path"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -18,7 +15,6 @@ import (
 	"godel.dev/godel/internal/node/guestclient"
 	"godel.dev/godel/internal/store/snapstore"
 	"godel.dev/godel/internal/workspace/gitwork"
-	"godel.dev/godel/internal/workspace/tarcopy"
 	"godel.dev/godel/pkg/api"
 )
 
@@ -26,7 +22,7 @@ import (
 // added, which lies under the checkout of each of its sandboxes.
 type environment struct {
 	Commit string `json:"commit,omitempty"`
-	// Changed has a stamp for each file that the caller had changed since Commit.
+	// Changed has a stamp for each file that the caller had changed since Commit, and "" for one that the set-up has.
 	Changed map[string]string `json:"changed,omitempty"`
 	Built   time.Time         `json:"built"`
 	// Exclude makes git ignore the layer's files, which are no sandbox's work.
@@ -43,30 +39,28 @@ func (s *snapshotter) keepEnvironment(ctx context.Context, snapshot string, stor
 	}
 	return s.storage.snapshots.KeepAdditions(ctx, s.spec.Team, snapshot, snapstore.Additions{
 		Below: stored.EnvironmentLayers, Layers: stored.CheckoutLayers, Foreign: slices.Concat(slices.Collect(maps.Keys(stored.Changed)), slices.Collect(maps.Keys(stored.Copied))),
-		Notes: func(added []string) map[string]string {
-			return lineage{Image: built.Image, Environment: &environment{stored.Commit, stored.Changed, time.Now(), excludePatterns(added)}}.notes()
+		Notes: func(added []string, dropped map[string]time.Time) map[string]string {
+			changed := map[string]string{}
+			maps.Copy(changed, stored.Changed)
+			for name, modified := range dropped {
+				// Unless this is the caller's file as it came, the set-up has rewritten it.
+				if !strings.HasSuffix(changed[name], fmt.Sprint(" ", modified.UnixNano())) {
+					changed[name] = ""
+				}
+			}
+			return lineage{Image: built.Image, Environment: &environment{stored.Commit, changed, time.Now(), excludePatterns(added)}}.notes()
 		},
 	})
 }
 
-// excludePatterns matches each of the paths. Git tries every pattern on every file, so a name that is all over
-// the tree, as __pycache__ is, gets only one.
+// excludePatterns makes git ignore exactly these paths.
 func excludePatterns(paths []string) string {
-	const everywhere = 32
-	counts := map[string]int{}
-	for _, name := range paths {
-		counts[path.Base(name)]++
-	}
 	literal := strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`, " ", `\ `, "\n", "?", "\r", "?")
-	patterns := map[string]bool{}
+	var patterns strings.Builder
 	for _, name := range paths {
-		if counts[path.Base(name)] >= everywhere {
-			patterns["**/"+literal.Replace(path.Base(name))+"\n"] = true
-		} else {
-			patterns["/"+literal.Replace(name)+"\n"] = true
-		}
+		patterns.WriteString("/" + literal.Replace(name) + "\n")
 	}
-	return strings.Join(slices.Sorted(maps.Keys(patterns)), "")
+	return patterns.String()
 }
 
 // checkoutOver is a checkout with an environment's layers under its own.
@@ -93,51 +87,38 @@ func (s *starter) layEnvironment(ctx context.Context, checkout *gitcache.Checkou
 	s.node.goroutines.Go(func() { _, _ = s.backdated() })
 }
 
-// renewBackdated makes each file that differs from the one that the set-up saw newer than all that the set-up made,
-// as `git checkout` would. Otherwise make, Cargo and Python would take the set-up's output for this file's.
+// renewBackdated makes each of the checkout's files that differs from the one that the set-up saw newer than all that
+// the set-up made, as `git checkout` would. Otherwise make, Cargo and Python would take the set-up's output for this file's.
 func (s *starter) renewBackdated(ctx context.Context, guest *guestclient.Client) error {
-	if s.environment == nil {
+	if s.backdated == nil {
 		return nil
 	}
-	var changes gitcache.Changes
-	if s.changes != nil {
-		// They have been copied, so there is no error.
-		changes, _ = s.changes()
+	byLayer, err := s.backdated()
+	if err != nil {
+		return err
 	}
-	byRoot := map[string][]string{}
-	if s.backdated != nil {
-		inLayers, err := s.backdated()
-		if err != nil {
-			return err
-		}
-		own := map[string]bool{}
-		for _, name := range slices.Concat(changes.Changed, changes.Deleted) {
-			own[name] = true
-		}
-		for layer, names := range inLayers {
-			byRoot[layer] = slices.DeleteFunc(names, func(name string) bool { return own[name] })
-		}
-	}
-	for _, name := range changes.Changed {
-		// A larger file is known for the caller's only by its time.
-		if info, err := os.Lstat(filepath.Join(changes.Root, name)); err == nil && info.Size() <= gitwork.MaxCopy &&
-			!info.ModTime().After(s.environment.Built) && gitwork.StampOf(info) != s.environment.Changed[name] {
-			byRoot[changes.Root] = append(byRoot[changes.Root], name)
-		}
-	}
-	for root, names := range byRoot {
-		if len(names) == 0 {
-			continue
-		}
-		archive, packing := io.Pipe()
+	for layer, names := range byLayer {
 		now := time.Now()
 		s.noteWritten(names)
-		go func() { packing.CloseWithError(tarcopy.PackFilesAt(packing, root, names, now)) }()
-		if err := errors.Join(guest.WriteTree(ctx, api.Workspace, archive), archive.Close()); err != nil {
+		if err := copyFiles(ctx, guest, layer, names, api.Workspace, now); err != nil {
 			return fmt.Errorf("renewing the files that differ from those of the environment's build: %w", err)
 		}
 	}
 	return nil
+}
+
+// backdatedChanges returns those of the caller's changes that need the same.
+func (s *starter) backdatedChanges(changes gitcache.Changes) (names []string) {
+	if s.environment == nil {
+		return nil
+	}
+	for _, name := range changes.Changed {
+		info, err := os.Lstat(filepath.Join(changes.Root, name))
+		if err == nil && info.Mode().IsRegular() && !info.ModTime().After(s.environment.Built) && gitwork.StampOf(info) != s.environment.Changed[name] {
+			names = append(names, name)
+		}
+	}
+	return names
 }
 
 // stampChanges is for environment.Changed.

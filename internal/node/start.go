@@ -281,10 +281,10 @@ func (s *starter) claimGuest(ctx context.Context, guest *guestclient.Client, bin
 
 // commit ends by writing the record. From then on a restarted node adopts the instance.
 func (s *starter) commit(ctx context.Context, claimed *instance) error {
-	if err := s.copyUncommitted(ctx, claimed.guest); err != nil {
+	if err := s.renewBackdated(ctx, claimed.guest); err != nil {
 		return err
 	}
-	if err := s.renewBackdated(ctx, claimed.guest); err != nil {
+	if err := s.copyUncommitted(ctx, claimed.guest); err != nil {
 		return err
 	}
 	if err := s.copyIn(ctx, claimed.guest); err != nil {

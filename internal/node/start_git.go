@@ -55,10 +55,11 @@ func (s *starter) copyUncommitted(ctx context.Context, guest *guestclient.Client
 		s.draft.Changed = stampChanges(changes)
 	}
 	var copying errgroup.Group
-	copying.Go(func() error { return applyChanges(ctx, guest, changes) })
+	renewed := gitwork.Renewed{Names: s.backdatedChanges(changes), At: time.Now()}
+	copying.Go(func() error { return applyChanges(ctx, guest, changes, renewed) })
 	if s.draft.Uncommitted = s.Request.WorkTree; s.draft.Uncommitted {
 		s.noteWritten(slices.Concat(changes.Changed, changes.Deleted))
-		copying.Go(func() error { return recordChanges(ctx, guest, changes) })
+		copying.Go(func() error { return recordChanges(ctx, guest, changes, renewed) })
 	}
 	if err := copying.Wait(); err != nil {
 		return fmt.Errorf("copying the uncommitted changes, which `--ref HEAD` leaves out: %w", err)
@@ -79,30 +80,34 @@ func (s *starter) noteWritten(names []string) {
 }
 
 // applyChanges makes the workspace a copy of the caller's work tree.
-func applyChanges(ctx context.Context, guest *guestclient.Client, changes gitcache.Changes) error {
+func applyChanges(ctx context.Context, guest *guestclient.Client, changes gitcache.Changes, renewed gitwork.Renewed) error {
 	if len(changes.Deleted) > 0 {
 		if err := guest.Remove(ctx, changes.Deleted); err != nil {
 			return err
 		}
 	}
-	return copyFiles(ctx, guest, changes.Root, changes.Changed, api.Workspace)
+	if err := copyFiles(ctx, guest, changes.Root, changes.Changed, api.Workspace, time.Time{}); err != nil {
+		return err
+	}
+	return copyFiles(ctx, guest, changes.Root, renewed.Names, api.Workspace, renewed.At)
 }
 
 // recordChanges notes in the workspace that the changes are the caller's, and not the agent's.
-func recordChanges(ctx context.Context, guest *guestclient.Client, changes gitcache.Changes) error {
-	list, copies := gitwork.DescribeUncommitted(changes.Root, changes.Changed, changes.Deleted)
+func recordChanges(ctx context.Context, guest *guestclient.Client, changes gitcache.Changes, renewed gitwork.Renewed) error {
+	list, copies := gitwork.DescribeUncommitted(changes.Root, changes.Changed, changes.Deleted, renewed)
 	if err := guest.WriteFile(ctx, gitwork.UncommittedList, 0, strings.NewReader(list)); err != nil {
 		return err
 	}
-	return copyFiles(ctx, guest, changes.Root, copies, gitwork.UncommittedCopies)
+	return copyFiles(ctx, guest, changes.Root, copies, gitwork.UncommittedCopies, time.Time{})
 }
 
-func copyFiles(ctx context.Context, guest *guestclient.Client, root string, names []string, to string) error {
+// copyFiles gives the files that modification time, unless it is zero.
+func copyFiles(ctx context.Context, guest *guestclient.Client, root string, names []string, to string, modified time.Time) error {
 	if len(names) == 0 {
 		return nil
 	}
 	archive, packing := io.Pipe()
-	go func() { packing.CloseWithError(tarcopy.PackFiles(packing, root, names)) }()
+	go func() { packing.CloseWithError(tarcopy.PackFilesAt(packing, root, names, modified)) }()
 	return errors.Join(guest.WriteTree(ctx, to, archive), archive.Close())
 }
 

@@ -51,13 +51,13 @@ path: deps/bin
 	for range 4 {
 		askers = append(askers, s.start("run", "--", "installed"))
 	}
-	progress := ""
+	var progress strings.Builder
 	for _, asker := range askers {
 		ended := asker.wait()
 		assert.Equal(t, "one\n", ended.stdout, ended.stderr)
-		progress += ended.stderr
+		progress.WriteString(ended.stderr)
 	}
-	assert.Contains(t, progress, "+ mkdir -p deps/bin")
+	assert.Contains(t, progress.String(), "+ mkdir -p deps/bin")
 	require.Len(t, s.environments(repo), 1)
 
 	repo.Commit("sub/code", "second\n")
@@ -92,7 +92,11 @@ func flagsWinOverTheProject(t *testing.T, s *stack) {
 	assert.Equal(t, "flag dotenv 007", strings.TrimSpace(s.sh(id, "echo $A $B $C; echo kept > result")))
 	s.godel("rm", id)
 	assert.Equal(t, "kept\n", s.godel("run", "--isolation", "process", "--from", id, "--", "cat", "result"))
-	assert.Empty(t, s.godel("run", "--no-project", "--", "ls"))
+	assert.Empty(t, s.godel("run", "--no-project", "--name", "stranger", "--", "ls"))
+	assert.Equal(t, "\n", s.godel("run", "--from", "stranger", "--", "sh", "-c", "echo $C"))
+
+	repo.Write("godel.yaml", "command: echo from the file\n")
+	assert.Equal(t, "from the file\n", s.godel("run"))
 
 	repo.Write("godel.yaml", "cpu: 1\nmemroy: 1Gi\n")
 	s.fails(api.ExitGodelFailed, `godel.yaml:2: unknown key "memroy"; did you mean "memory"?`, "run", "--", "true")
@@ -138,6 +142,18 @@ func failedSetupIsTriedAgain(t *testing.T, s *stack) {
 	s.fails(api.ExitGodelFailed, "godel.yaml:2: setup: a command exited with 1", "run", "--", "cat", "made")
 	repo.Write("needed", "there\n")
 	assert.Equal(t, "there\n", s.godel("run", "--", "cat", "made"))
+
+	programs := gittest.Folder(t)
+	programs.WriteScript("installer", "echo host > made")
+	repo.WriteScript("venv/installer", "echo venv > made")
+	repo.Write("godel.yaml", "setup: installer\nrebuild_on: [neded]\n")
+	s = s.with("PATH=" + repo.Path("venv") + ":" + programs.Dir + ":" + os.Getenv("PATH"))
+	failed := s.try("run", "--", "cat", "made")
+	assert.Contains(t, failed.stderr, "list it under tool in godel.yaml")
+	assert.Contains(t, failed.stderr, `rebuild_on has "neded", which names no file`)
+	repo.Write("godel.yaml", "setup: installer\ntool: installer\n")
+	s.godel("approve")
+	assert.Equal(t, "host\n", s.godel("run", "--", "cat", "made"))
 }
 
 func environmentsOnImages(t *testing.T, s *stack) {

@@ -49,7 +49,7 @@ func (f folder) dependOnMembers(lock, manifest string) {
 		return
 	}
 	for _, name := range f.files {
-		if below, inside := strings.CutPrefix(name, strings.TrimPrefix(f.dir+"/", "./")); inside && path.Base(name) == manifest && strings.Count(below, "/") <= 2 {
+		if below, inside := strings.CutPrefix(name, strings.TrimPrefix(f.dir+"/", "./")); inside && path.Base(name) == manifest && below != manifest && strings.Count(below, "/") <= 2 {
 			f.rebuildOn = addNew(f.rebuildOn, path.Join(f.dir, anyMember(below)))
 		}
 	}
@@ -57,10 +57,7 @@ func (f folder) dependOnMembers(lock, manifest string) {
 
 // anyMember turns packages/a/package.json into packages/*/package.json.
 func anyMember(manifest string) string {
-	if dir := path.Dir(manifest); dir != "." {
-		return path.Join(path.Dir(dir), "*", path.Base(manifest))
-	}
-	return manifest
+	return path.Join(path.Dir(path.Dir(manifest)), "*", path.Base(manifest))
 }
 
 // homeBin is where the set-up installs a package manager, so that it has the project's version on any base.
@@ -113,6 +110,8 @@ func addNode(f folder) {
 	default:
 		manager = "npm"
 		f.run("npm install")
+		// This takes in a lock file that comes later.
+		f.rebuildOn[slices.Index(f.rebuildOn, path.Join(f.dir, "package.json"))] = path.Join(f.dir, "package*.json")
 	}
 	if manifest.Workspaces != nil || f.has("pnpm-workspace.yaml") {
 		f.dependOnMembers(lock, "package.json")
@@ -192,6 +191,20 @@ func addPython(f folder) {
 	f.testWith("pytest")
 }
 
+// dependOnRequirements lists one of pip's files, and those that it includes.
+func (f folder) dependOnRequirements(name string) {
+	if !f.has(name) || slices.Contains(f.rebuildOn, path.Join(f.dir, name)) {
+		return
+	}
+	f.dependOn(name)
+	for line := range strings.Lines(string(f.read(name))) {
+		words := strings.Fields(strings.Replace(line, "=", " ", 1))
+		if len(words) > 1 && slices.Contains([]string{"-r", "--requirement", "-c", "--constraint"}, words[0]) {
+			f.dependOnRequirements(path.Join(path.Dir(name), words[1]))
+		}
+	}
+}
+
 func (f folder) addPip(isPackage bool, extras, groups []string) {
 	var lists []string
 	for name := range strings.FieldsSeq(`requirements.txt requirements-dev.txt requirements_dev.txt dev-requirements.txt requirements-test.txt requirements_test.txt
@@ -200,7 +213,9 @@ func (f folder) addPip(isPackage bool, extras, groups []string) {
 			lists = append(lists, name)
 		}
 	}
-	f.dependOn(lists...)
+	for _, list := range lists {
+		f.dependOnRequirements(list)
+	}
 	f.run("python3 -m venv .venv")
 	if len(groups) > 0 {
 		f.run(".venv/bin/pip install --quiet 'pip>=25.1'")

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"os/exec"
 	"path"
@@ -44,13 +45,21 @@ func (p *Project) Inputs(ctx context.Context, ref string) (map[string]string, er
 	return ids, nil
 }
 
+// Unmatched returns the entries of RebuildOn that name none of the inputs.
+func (p *Project) Unmatched(inputs map[string]string) []string {
+	names := slices.Collect(maps.Keys(inputs))
+	return slices.DeleteFunc(slices.Clone(p.RebuildOn), func(pattern string) bool {
+		return slices.ContainsFunc(names, func(name string) bool { return matches(pattern, name, true) })
+	})
+}
+
 // find leaves ** to git, which does not go through node_modules.
 func (p *Project) find(ctx context.Context, files fs.FS, pattern string) ([]string, error) {
 	if !strings.Contains(pattern, "**") {
 		return fs.Glob(files, pattern)
 	}
 	names, err := ListFiles(ctx, p.WorkTree)
-	return slices.DeleteFunc(names, func(name string) bool { return !matches(pattern, name) }), err
+	return slices.DeleteFunc(names, func(name string) bool { return !matches(pattern, name, false) }), err
 }
 
 func (p *Project) addIDs(ids map[string]string, files fs.FS, top string) error {
@@ -83,6 +92,10 @@ func (p *Project) inputsAt(ctx context.Context, ref string, patterns []string, l
 	// Git lists less if it is told the part of each pattern that has no wildcard.
 	args := []string{"--literal-pathspecs", "ls-tree", "-r", "-z", "--end-of-options", ref}
 	for _, pattern := range patterns {
+		if git.Exists(p.WorkTree, ".gitmodules") {
+			// It may lead into a submodule, which git lists only by its own path.
+			pattern, _, _ = strings.Cut(pattern, "/")
+		}
 		for strings.ContainsAny(pattern, `*?[\`) {
 			pattern = path.Dir(pattern)
 		}
@@ -95,7 +108,7 @@ func (p *Project) inputsAt(ctx context.Context, ref string, patterns []string, l
 	ids := map[string]string{}
 	for _, record := range records {
 		about, name, _ := strings.Cut(record, "\t")
-		if !slices.ContainsFunc(patterns, func(pattern string) bool { return matches(pattern, name) }) {
+		if !slices.ContainsFunc(patterns, func(pattern string) bool { return matches(pattern, name, strings.HasPrefix(about, git.Gitlink)) }) {
 			continue
 		}
 		if id := about[strings.LastIndexByte(about, ' ')+1:]; !strings.HasPrefix(about, "120000") {
@@ -135,15 +148,16 @@ func runGit(ctx context.Context, dir string, args ...string) ([]string, error) {
 }
 
 // matches reports whether a pattern names a file or a folder that it is in. A part that is ** stands for any folders.
-func matches(pattern, name string) bool {
+// With orInside it is enough that the pattern may name something below name.
+func matches(pattern, name string, orInside bool) bool {
 	want, morePattern, _ := strings.Cut(pattern, "/")
 	part, moreName, _ := strings.Cut(name, "/")
 	switch {
 	case pattern == "" || name == "":
-		return pattern == ""
+		return pattern == "" || orInside
 	case want == "**":
-		return matches(morePattern, name) || matches(pattern, moreName)
+		return matches(morePattern, name, orInside) || matches(pattern, moreName, orInside)
 	}
 	matched, _ := path.Match(want, part)
-	return matched && matches(morePattern, moreName)
+	return matched && matches(morePattern, moreName, orInside)
 }

@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"godel.dev/godel/internal/cli/configfile"
+	"godel.dev/godel/internal/confine/hosttool"
 	"godel.dev/godel/internal/workspace/git"
 	"godel.dev/godel/pkg/api"
 )
@@ -109,6 +110,15 @@ func Find(dir string) (*Project, error) {
 	return p, p.Locate(p.validate())
 }
 
+// SkipOwnPrograms takes a work tree's folders out of this process's PATH. With a virtual environment active,
+// python3 then still means the host's installation.
+func SkipOwnPrograms(workTree string) error {
+	return os.Setenv("PATH", strings.Join(slices.DeleteFunc(filepath.SplitList(os.Getenv("PATH")), func(dir string) bool {
+		resolved, _ := filepath.EvalSymlinks(dir)
+		return !filepath.IsAbs(dir) || hosttool.Within(dir, workTree) || hosttool.Within(resolved, workTree)
+	}), ":"))
+}
+
 // FilePath is where the file is.
 func (p *Project) FilePath() string { return filepath.Join(p.WorkTree, FileName) }
 
@@ -122,6 +132,12 @@ func (p *Project) Home() string {
 		return filepath.Dir(common)
 	}
 	return common
+}
+
+// IsAt reports whether a spawn's repo is one of this repository's work trees.
+func (p *Project) IsAt(repo string) bool {
+	layout, found := Locate(repo)
+	return filepath.IsAbs(repo) && found && filepath.Clean(layout.CommonDir) == filepath.Clean(p.CommonDir)
 }
 
 // expand turns what a file may write briefly into what a spawn needs.
@@ -193,6 +209,12 @@ func (p *Project) validate() error {
 		return api.Invalidf("path", "list each folder by itself, as in [.venv/bin, ~/go/bin]; the rest of PATH follows them")
 	case strings.Contains(p.Env["PATH"], "$"):
 		return api.Invalidf("env", "values are not expanded, so PATH would hold a $; list the folders to add under path")
+	}
+	for index, tool := range p.Tool {
+		// Its #! line and the folders beside it would choose what is shown of the host.
+		if hosttool.Within(tool, p.WorkTree) || strings.HasPrefix(p.Shown(tool), "./") {
+			return api.Invalidf(fmt.Sprintf("tool[%d]", index), "%.200s lies in the repository, which sandboxes have already; list its folder under path", tool)
+		}
 	}
 	for index, pattern := range p.RebuildOn {
 		if _, err := path.Match(pattern, ""); err != nil || !fs.ValidPath(pattern) || pattern == "." {

@@ -48,6 +48,7 @@ func TestMistakesHaveTheirLine(t *testing.T) {
 		"image: a\ndockerfile: b":             ":2: dockerfile: an environment has one base",
 		"cpu: 1\ntty: true":                   ":2: tty: this is about one run",
 		"from: x":                             ":1: from: this is about one run",
+		"tool:\n- make\n- ./bin/own":          ":3: tool[1]: ",
 		"repo: /elsewhere":                    ":1: repo: the file is about the repository",
 		"rebuild_on:\n- lock\n- ../lock":      ":3: rebuild_on[1]:",
 		"env: {PATH: 'bin:$PATH'}":            ":1: env: values are not expanded",
@@ -102,6 +103,16 @@ func TestApprovalsAreNotAddedUp(t *testing.T) {
 	assert.NotEmpty(t, asked(repo, "isolation: vm", true))
 	assert.Equal(t, []string{"isolation: process"}, asked(repo, "cpu: 1", true))
 	assert.Empty(t, asked(repo, "cpu: 1", false))
+
+	assert.NotEmpty(t, asked(repo, "{isolation: vm, allow: [internet, '!example.org']}", true))
+	assert.NotEmpty(t, asked(repo, "{isolation: vm, allow: internet}", false))
+	assert.NotEmpty(t, asked(repo, "tool: make", true))
+	assert.NotEmpty(t, asked(repo, "allow: [internet, '!example.org']", false))
+
+	assert.Empty(t, asked(repo, "secret: KEY", false))
+	require.NoError(t, os.RemoveAll(repo.Path(".git")))
+	repo.Git("init")
+	assert.NotEmpty(t, asked(repo, "secret: KEY", false), "another repository at the same path")
 }
 
 func TestFlagsAddToListsAndReplaceEntries(t *testing.T) {
@@ -125,6 +136,17 @@ func TestInputsAreTheSameOnDiskAndAtACommit(t *testing.T) {
 	committed, err := p.Inputs(t.Context(), "HEAD")
 	require.NoError(t, err)
 	assert.Equal(t, onDisk, committed)
+	assert.Equal(t, []string{"missing"}, p.Unmatched(onDisk))
+
+	sub := repo.AddSubmodule(gittest.New(t), "lib/sub")
+	p = load(t, repo, "rebuild_on: lib/sub/README.md")
+	before, err := p.Inputs(t.Context(), "HEAD")
+	require.NoError(t, err)
+	sub.Commit("README.md", "changed")
+	repo.Commit()
+	after, err := p.Inputs(t.Context(), "HEAD")
+	require.NoError(t, err)
+	assert.NotEqual(t, before, after)
 	_, err = p.Inputs(t.Context(), "nowhere")
 	assert.ErrorContains(t, err, `"nowhere" is not a branch`)
 }
@@ -136,15 +158,15 @@ func TestDrafts(t *testing.T) {
 		last, rebuildOn string
 	}{
 		"npm":          {[]string{"package.json", "{}", "package-lock.json", ""}, "npm ci", "package.json package-lock.json"},
-		"ignored lock": {[]string{"package.json", "{}", "package-lock.json", "", ".gitignore", "package-lock.json"}, "npm install", "package.json"},
-		"workspaces":   {[]string{"package.json", `{"workspaces": []}`, "packages/a/package.json", "{}"}, "npm install", "package.json packages/*/package.json"},
+		"ignored lock": {[]string{"package.json", "{}", "package-lock.json", "", ".gitignore", "package-lock.json"}, "npm install", "package*.json"},
+		"workspaces":   {[]string{"package.json", `{"workspaces": []}`, "packages/a/package.json", "{}"}, "npm install", "package*.json packages/*/package.json"},
 		"pnpm":         {[]string{"package.json", "\uFEFF" + `{"packageManager": "pnpm@9.1.0+sha.1"}`}, "pnpm@9.1.0\npnpm install", "package.json"},
 		"old pnpm":     {[]string{"package.json", "{}", "pnpm-lock.yaml", "lockfileVersion: '6.0'\r\n"}, "pnpm@8\npnpm install --frozen-lockfile", "package.json pnpm-lock.yaml"},
 		"odd version":  {[]string{"package.json", `{"packageManager": "pnpm@1; reboot"}`}, "pnpm@10\npnpm install", "package.json"},
 		"yarn 1":       {[]string{"package.json", "{}", "yarn.lock", ""}, "yarn@1\nyarn install --frozen-lockfile", "package.json yarn.lock"},
 		"yarn 4":       {[]string{"package.json", "{}", "yarn.lock", "", ".yarnrc.yml", ""}, "cli-dist@4\nyarn install --immutable", "package.json yarn.lock .yarnrc.yml"},
 		"pip":          {[]string{"pyproject.toml", "[project]\nname = 'a'\noptional-dependencies = {test = [], all = []}"}, "pip install -e '.[test]'", "pyproject.toml"},
-		"requirements": {[]string{"api/requirements.txt", "", "docs/requirements.txt", ""}, "cd api && .venv/bin/pip install -r requirements.txt", "api/requirements.txt"},
+		"requirements": {[]string{"api/requirements.txt", "-r lists/prod.txt\r\n", "api/lists/prod.txt", "--constraint=../pins.txt", "api/pins.txt", "", "docs/requirements.txt", ""}, "cd api && .venv/bin/pip install -r requirements.txt", "api/requirements.txt api/lists/prod.txt api/pins.txt"},
 		"uv":           {[]string{"pyproject.toml", uv, "uv.lock", ""}, "uv sync --frozen --group tests", "pyproject.toml uv.lock"},
 		"poetry":       {[]string{"pyproject.toml", poetry}, "poetry install --no-interaction", "pyproject.toml"},
 		"go":           {[]string{"go.mod", "", "go.sum", ""}, "go mod download\ngo list -e -export -test ./... >/dev/null", "go.mod go.sum"},

@@ -80,7 +80,8 @@ func (t TeamCatalog) templateKinds(sandboxes []*api.Sandbox) map[*api.Template]a
 	lastUse, isLive := map[string]time.Time{}, map[string]bool{}
 	for _, sandbox := range sandboxes {
 		isLive[sandbox.Template] = isLive[sandbox.Template] || !sandbox.State.Ended()
-		if sandbox.CreatedAt.After(lastUse[sandbox.Template]) {
+		// One from a snapshot only bears the name of the template that its origin had.
+		if sandbox.From == "" && sandbox.CreatedAt.After(lastUse[sandbox.Template]) {
 			lastUse[sandbox.Template] = sandbox.CreatedAt
 		}
 	}
@@ -94,6 +95,11 @@ func (t TeamCatalog) templateKinds(sandboxes []*api.Sandbox) map[*api.Template]a
 				current[project] = &template
 			}
 		}
+	}
+	for project, template := range current {
+		// A spawn takes the latest version.
+		latest, _ := t.Template(template.Name)
+		current[project] = byRef[latest.Ref()]
 	}
 	for template := range kinds {
 		kind, project := api.DiskTemplate, template.Note[api.ProjectNote]

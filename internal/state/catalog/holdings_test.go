@@ -27,6 +27,9 @@ func TestHoldingsSayWhatIsNeeded(t *testing.T) {
 	template(api.Recipe{Name: "step", Cache: true, From: "image:1"}, api.Ready, 3*time.Hour)
 	template(api.Recipe{Name: "image", Cache: true}, api.Ready, 4*time.Hour)
 	template(api.Recipe{Name: "dangling", Cache: true}, api.Ready, 0)
+	rebuilt := team.Templates["last-used"][0]
+	rebuilt.Version, rebuilt.CreatedAt = 2, yesterday
+	team.Templates["last-used"] = append(team.Templates["last-used"], rebuilt)
 	team.Volumes["data"] = api.Volume{Name: "data", Size: api.GiB}
 	for id, snapshot := range map[string]api.Snapshot{
 		"s-named": {Name: "named"}, "s-unnamed": {ExpiresAt: later}, "s-paused": {ExpiresAt: later}, "s-retry": {ExpiresAt: later, Occasion: api.ForFork},
@@ -42,13 +45,13 @@ func TestHoldingsSayWhatIsNeeded(t *testing.T) {
 		{ID: "paused", State: api.Paused, Template: "live:1", Snapshot: "s-paused", CreatedAt: yesterday},
 		{ID: "unpulled", State: api.Stopped, Template: "last-used:1", Snapshot: "s-unpulled", Work: &api.Work{Changed: true}, CreatedAt: now},
 		{ID: "pulled", State: api.Failed, From: "s-retry", Snapshot: "s-pulled", Work: &api.Work{Changed: true, KeptUntil: later}},
-		{ID: "discarded", State: api.Stopped, Work: &api.Work{Removed: true}},
+		{ID: "discarded", State: api.Stopped, Template: "newest-built:1", From: "s-named", CreatedAt: later, Work: &api.Work{Removed: true}},
 	}, now) {
 		kinds[holding.Kind] = append(kinds[holding.Kind], holding.Name)
 	}
 	assert.Equal(t, map[api.DiskKind][]string{
-		api.DiskTemplate: {"building:1", "own:1"}, api.DiskEnvironment: {"image:1", "step:1", "live:1", "last-used:1"},
+		api.DiskTemplate: {"building:1", "own:1"}, api.DiskEnvironment: {"image:1", "step:1", "live:1", "last-used:2"},
 		api.DiskSnapshot: {"named", "s-paused", "s-retry", "s-new-batch"}, api.DiskUnpulled: {"unpulled"}, api.DiskVolume: {"data"},
-		api.DiskEnded: {"pulled"}, api.DiskUnnamed: {"s-unnamed"}, api.DiskUnneeded: {"dangling:1", "failed:1", "newest-built:1"}, api.DiskRemoved: {""},
+		api.DiskEnded: {"pulled"}, api.DiskUnnamed: {"s-unnamed"}, api.DiskUnneeded: {"last-used:1", "dangling:1", "failed:1", "newest-built:1"}, api.DiskRemoved: {""},
 	}, kinds)
 }

@@ -1,11 +1,13 @@
 package gitwork
 
 import (
+	"cmp"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"godel.dev/godel/internal/workspace/git"
 )
@@ -19,21 +21,31 @@ const (
 	UncommittedCopies = UncommittedDir + "/files"
 
 	uncommittedVersion = "1\n"
-	// MaxCopy is the size up to which a file is copied, so that the agent's changes to it can be told apart.
-	MaxCopy = 1 << 20
+	// maxCopy is the size up to which a file is copied, so that the agent's changes to it can be told apart.
+	maxCopy = 1 << 20
 )
+
+// Renewed are changed files that get another modification time in the workspace.
+type Renewed struct {
+	Names []string
+	At    time.Time
+}
 
 // DescribeUncommitted returns the content of UncommittedList for the changes in the work tree at root,
 // and the files that go into UncommittedCopies.
-func DescribeUncommitted(root string, changed, deleted []string) (list string, copies []string) {
+func DescribeUncommitted(root string, changed, deleted []string, renewed Renewed) (list string, copies []string) {
 	var text strings.Builder
 	text.WriteString(uncommittedVersion)
 	for _, name := range deleted {
 		fmt.Fprintf(&text, "\t%s\x00", name)
 	}
+	times := map[string]time.Time{}
+	for _, name := range renewed.Names {
+		times[name] = renewed.At
+	}
 	for _, name := range changed {
 		if info, err := os.Lstat(filepath.Join(root, name)); err == nil {
-			if fmt.Fprintf(&text, "%s\t%s\x00", StampOf(info), name); info.Size() <= MaxCopy {
+			if fmt.Fprintf(&text, "%s\t%s\x00", stampAt(info, cmp.Or(times[name], info.ModTime())), name); info.Size() <= maxCopy {
 				copies = append(copies, name)
 			}
 		}
@@ -42,8 +54,10 @@ func DescribeUncommitted(root string, changed, deleted []string) (list string, c
 }
 
 // StampOf is what a file keeps when it is copied, and loses when it is written.
-func StampOf(info fs.FileInfo) string {
-	return fmt.Sprintf("%s %d %d", modeOf(info), info.Size(), info.ModTime().UnixNano())
+func StampOf(info fs.FileInfo) string { return stampAt(info, info.ModTime()) }
+
+func stampAt(info fs.FileInfo, modified time.Time) string {
+	return fmt.Sprintf("%s %d %d", modeOf(info), info.Size(), modified.UnixNano())
 }
 
 const linkMode = "120000"

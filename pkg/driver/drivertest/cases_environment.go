@@ -2,6 +2,7 @@ package drivertest
 
 import (
 	"os"
+	"strings"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -30,7 +31,8 @@ func setupLiesUnderLaterCheckouts(t *T) {
 	source.Commit(".gitignore", "deps\n", "src/code", "first\n", "src/doomed", "doomed\n", "lock", "tracked\n")
 	source.Write("draft/note", "the caller's own\n")
 	template := t.buildIn(source, "", `mkdir deps; ln -s "$PWD/src" deps/editable; echo library > deps/library; echo cached > ~/cache`,
-		`echo rewritten > lock; echo rewritten > src/doomed; echo made > 'src/not [ignored]'; echo made > later-tracked; echo made > draft/output`)
+		`echo rewritten > lock; echo rewritten > src/doomed; echo made > 'src/not [ignored]'; echo made > later-tracked; echo made > draft/output`,
+		`mkdir -p migrations data/cache; echo made > data/index; for n in $(seq 300); do echo > data/cache/$n; done; mv data/index migrations`)
 
 	source.Remove("src/doomed", "draft")
 	source.Commit("src/code", "second\n", "later-tracked", "tracked\n")
@@ -40,33 +42,33 @@ func setupLiesUnderLaterCheckouts(t *T) {
 
 	t.Sh(id, `echo third > src/code; echo changed > deps/library; git add -A; git commit -qm work`)
 	child := t.fork(id, api.Fork{})[0].ID
-	assert.Equal(t, "changed third made", t.Sh(child, `git status --porcelain; echo $(cat deps/library deps/editable/code draft/output); rm -r deps; echo new > added`))
+	assert.Equal(t, "changed third made", t.Sh(child, `git status --porcelain; echo $(cat deps/library deps/editable/code draft/output); rm -r deps; echo new | tee added data/added > migrations/added`))
 	t.Stop(child)
-	assert.Equal(t, "added\nsrc/code", source.Git("diff", "--name-only", "HEAD", t.pull(child, source)))
+	assert.Equal(t, "added\ndata/added\nmigrations/added\nsrc/code", source.Git("diff", "--name-only", "HEAD", t.pull(child, source)))
 	assert.Equal(t, "new", t.Sh(t.Spawn(api.Spawn{From: child}), `test ! -e deps; cat added`))
 	assert.False(t, t.Job(api.Spawn{Template: template, Repo: source.Dir, Command: Script("cat deps/library")}).Work.Changed)
 }
 
 func setupsOutputIsOlderThanWhatDiffers(t *T) {
 	source := gittest.New(t)
-	source.Commit("same", "same\n", "differs", "old\n", "edited", "committed\n")
+	source.Commit("same", "same\n", "differs", "old\n", "edited", "committed\n", "patched", "tracked\n")
 	old := source.Head()
 	// The node has this commit's files from before the build.
 	t.Job(api.Spawn{Repo: source.Dir, Command: Script(":")})
 	source.Commit("differs", "new\n")
 	source.Write("edited", "uncommitted\n")
-	template := t.buildIn(source, "", "echo > output")
+	template := t.buildIn(source, "", "echo patched > patched; echo > output")
 	newer := func(request api.Spawn) string {
 		request.Template, request.Repo = template, source.Dir
-		request.Command = Script(`for name in same differs edited; do if [ "$name" -nt output ]; then echo $name; fi; done`)
+		request.Command = Script(`for name in same differs edited patched; do if [ "$name" -nt output ]; then echo $name; fi; done`)
 		job := t.Job(request)
 		assert.False(t, job.Work.Changed)
 		return job.Stdout
 	}
-	assert.Equal(t, "differs\nedited\n", newer(api.Spawn{Ref: old}))
+	assert.Equal(t, "differs\nedited\npatched\n", newer(api.Spawn{Ref: old}))
 	assert.NotContains(t, newer(api.Spawn{WorkTree: true}), "edited")
 
-	source.Write("edited", "restored from a backup\n")
+	source.Write("edited", strings.Repeat("restored from a backup\n", 100_000))
 	require.NoError(t, os.Chtimes(source.Path("edited"), time.Time{}, time.Now().Add(-time.Hour)))
 	assert.Contains(t, newer(api.Spawn{WorkTree: true}), "edited")
 }
