@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 	"syscall"
+	"time"
 
 	"godel.dev/godel/internal/base/frame"
 	"godel.dev/godel/internal/workspace/tarcopy"
@@ -133,7 +134,7 @@ func (g *guest) readTree(c *call, path string) error {
 	if !c.view.showsEntry(path) {
 		return errClosedToViewers
 	}
-	return tarcopy.PackAs(c.replies.Stream(frame.Data), path, tarcopy.TopName(string(c.Path)), c.view.showsFile)
+	return tarcopy.PackAs(c.replies.Stream(frame.Data), path, tarcopy.TopName(string(c.Path)), c.view.showsFile, time.Time{})
 }
 
 func (g *guest) writeTree(c *call, path string) error {

@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -54,7 +55,7 @@ func (c *copier) copy(ctx context.Context, source, base, inside string) error {
 	}
 	name, found := inWorkspace(inside)
 	if !found {
-		return c.write(ctx, source, path.Clean(inside), info)
+		return c.write(ctx, source, path.Clean(inside), info, time.Time{})
 	}
 	// Git would know the files by another path than the one that is noted.
 	for dir := path.Dir(name); dir != "."; dir = path.Dir(dir) {
@@ -142,7 +143,11 @@ func (c *copier) replace(ctx context.Context, source, name string, info fs.FileI
 			return err
 		}
 	}
-	return c.write(ctx, source, name, info)
+	if existing.Kind == api.KindFile {
+		// What was built from the file that this replaces must not pass for current.
+		return c.write(ctx, source, name, info, time.Now())
+	}
+	return c.write(ctx, source, name, info, time.Time{})
 }
 
 // blobID is "" for what is not a small file. An empty one is like too many others.
@@ -154,7 +159,7 @@ func (c *copier) blobID(source string, info fs.FileInfo) string {
 	return c.format.Sum(bytes.NewReader(append(fmt.Appendf(nil, "blob %d\x00", len(content)), content...)))
 }
 
-func (c *copier) write(ctx context.Context, source, inside string, info fs.FileInfo) error {
+func (c *copier) write(ctx context.Context, source, inside string, info fs.FileInfo, modified time.Time) error {
 	top := path.Base(inside)
 	if info.IsDir() {
 		top = tarcopy.TopName(".")
@@ -162,7 +167,7 @@ func (c *copier) write(ctx context.Context, source, inside string, info fs.FileI
 	archive, packing := io.Pipe()
 	packed := make(chan error, 1)
 	go func() {
-		err := tarcopy.PackAs(packing, source, top, nil)
+		err := tarcopy.PackAs(packing, source, top, nil, modified)
 		packed <- err
 		packing.CloseWithError(err)
 	}()

@@ -107,7 +107,7 @@ func copyFiles(ctx context.Context, guest *guestclient.Client, root string, name
 		return nil
 	}
 	archive, packing := io.Pipe()
-	go func() { packing.CloseWithError(tarcopy.PackFilesAt(packing, root, names, modified)) }()
+	go func() { packing.CloseWithError(tarcopy.PackFiles(packing, root, names, modified)) }()
 	return errors.Join(guest.WriteTree(ctx, to, archive), archive.Close())
 }
 

@@ -38,11 +38,11 @@ func TopName(path string) string {
 
 // Pack writes a tar of the file, symlink or directory at path, whose top entry is TopName(path).
 // It writes nothing if path cannot be opened.
-func Pack(to io.Writer, path string) error { return PackAs(to, path, TopName(path), nil) }
+func Pack(to io.Writer, path string) error { return PackAs(to, path, TopName(path), nil, time.Time{}) }
 
 // PackAs is Pack with another name for the top entry. If shows is set, each file and directory that it
-// refuses, once open, counts as missing.
-func PackAs(to io.Writer, path, top string, shows func(*os.File) bool) error {
+// refuses, once open, counts as missing. The files get that modification time, unless it is zero.
+func PackAs(to io.Writer, path, top string, shows func(*os.File) bool, modified time.Time) error {
 	info, err := os.Lstat(path)
 	if err != nil {
 		return err
@@ -51,7 +51,7 @@ func PackAs(to io.Writer, path, top string, shows func(*os.File) bool) error {
 		return api.Errorf(api.CodeInvalid, "%q is not a file, a directory or a symlink", path)
 	}
 	p := newPacker(to)
-	p.shows = shows
+	p.shows, p.modified = shows, modified
 	if err := p.add(anywhere{}, path, top, info); err != nil {
 		return err
 	}
@@ -59,13 +59,8 @@ func PackAs(to io.Writer, path, top string, shows func(*os.File) bool) error {
 }
 
 // PackFiles writes a tar whose top entry is ".", with only the named files and symlinks under
-// root. Names that are absent, or are something else, are left out.
-func PackFiles(to io.Writer, root string, names []string) error {
-	return PackFilesAt(to, root, names, time.Time{})
-}
-
-// PackFilesAt is PackFiles with a modification time for the files. If that is zero they keep their own.
-func PackFilesAt(to io.Writer, root string, names []string, modified time.Time) error {
+// root. Names that are absent, or are something else, are left out. modified is as in PackAs.
+func PackFiles(to io.Writer, root string, names []string, modified time.Time) error {
 	for _, name := range names {
 		if !filepath.IsLocal(name) {
 			return api.Errorf(api.CodeInvalid, "%q is not a path under %q", name, root)

@@ -261,10 +261,10 @@ func TestPackFiles(t *testing.T) {
 	write(t, source+"/a/other", "")
 	require.NoError(t, os.Symlink("/absent", source+"/link"))
 	var archive bytes.Buffer
-	require.NoError(t, tarcopy.PackFiles(&archive, source, []string{"a/wanted", "link", "absent", "a"}))
+	require.NoError(t, tarcopy.PackFiles(&archive, source, []string{"a/wanted", "link", "absent", "a"}, time.Time{}))
 	require.NoError(t, tarcopy.UnpackAs(&archive, destination, "."))
 	assert.Equal(t, []string{"a", "a/wanted", "link"}, names(t, destination))
-	require.Error(t, tarcopy.PackFiles(&archive, source, []string{"../escape"}))
+	require.Error(t, tarcopy.PackFiles(&archive, source, []string{"../escape"}, time.Time{}))
 }
 
 func TestTopName(t *testing.T) {

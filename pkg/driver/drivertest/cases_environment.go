@@ -71,6 +71,8 @@ func setupsOutputIsOlderThanWhatDiffers(t *T) {
 	source.Write("edited", strings.Repeat("restored from a backup\n", 100_000))
 	require.NoError(t, os.Chtimes(source.Path("edited"), time.Time{}, time.Now().Add(-time.Hour)))
 	assert.Contains(t, newer(api.Spawn{WorkTree: true}), "edited")
+	copied := t.Spawn(api.Spawn{Template: template, Repo: source.Dir, Copy: []string{source.Path("edited") + ":same"}})
+	t.Sh(copied, "test same -nt output")
 }
 
 func setupOnAnImageIsNoWork(t *T) {
