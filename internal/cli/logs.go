@@ -90,7 +90,8 @@ func logsOfSelected(ctx context.Context, server *client.Client, selector api.Sel
 			stdout := &linePrefixer{to: os.Stdout, prefix: prefix, printing: &printing}
 			stderr := &linePrefixer{to: os.Stderr, prefix: prefix, printing: &printing}
 			_, err := server.Logs(ctx, id, client.LogOptions{Follow: follow}, client.Streams{Stdout: stdout, Stderr: stderr})
-			if err = cmp.Or(err, stdout.endLine(), stderr.endLine()); errors.Is(err, syscall.EPIPE) {
+			ending := errors.Join(stdout.endLine(), stderr.endLine())
+			if err = cmp.Or(err, ending); errors.Is(err, syscall.EPIPE) {
 				cancel(err)
 			}
 			var ended api.Sandbox
@@ -102,7 +103,10 @@ func logsOfSelected(ctx context.Context, server *client.Client, selector api.Sel
 			}
 		}
 	})
-	return cmp.Or(context.Cause(ctx), joinDistinct(errs))
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return joinDistinct(errs)
 }
 
 // linePrefixer writes whole lines, so that those of several jobs do not run into each other.

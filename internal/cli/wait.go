@@ -81,7 +81,10 @@ func reportEnds(sandboxes []api.Sandbox, named []string, asJSON bool, fault erro
 			code = cmp.Or(code, jobExitCode(sandbox), api.ExitGodelFailed)
 		}
 	}
-	return cmp.Or(errors.Join(err, fault), outcome(api.Exit{Code: code}))
+	if err := errors.Join(err, fault); err != nil {
+		return err
+	}
+	return outcome(api.Exit{Code: code})
 }
 
 // stillWaiting is a wait that ran out of time.

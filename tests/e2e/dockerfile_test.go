@@ -314,7 +314,7 @@ func devcontainerIsBuilt(t *testing.T, b builder) {
 	"containerEnv": {"ONE": "${containerWorkspaceFolder}", "TWO": "${localEnv:FROM_HERE}"},
 	"remoteEnv": {"PATH": "${containerEnv:PATH}:/extra", "PLACE": null},
 	"remoteUser": "app",
-	"initializeCommand": "touch on-the-host",
+	"initializeCommand": "touch on-the-host", "customizations": {"godel": {"ignore": ["initializeCommand"]}},
 	"onCreateCommand": ["sh", "-c", "id -u > ~/order"],
 	"postCreateCommand": {"first": "false; cat copied >> ~/order"},
 }`
@@ -323,7 +323,6 @@ func devcontainerIsBuilt(t *testing.T, b builder) {
 	b.write(imagetest.Layer{".devcontainer/devcontainer.json": {Content: fmt.Sprintf(file, "..")}})
 	built := b.try("template", "build", "dev", "--devcontainer")
 	require.Zero(t, built.code, built.stderr)
-	assert.Contains(t, built.stderr, "devcontainer.json:7: initializeCommand is ignored")
 	assert.Contains(t, built.stderr, "your variable FROM_HERE")
 	assert.NoFileExists(t, b.dir+"/on-the-host")
 	assert.Equal(t, "copied /workspace mine /bin:/extra 1234 copied\n", b.sh("dev", "echo $(cat /word) $ONE $TWO $PATH $PLACE $(cat ~/order)"))

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"godel.dev/godel/internal/testkit/gittest"
+	"godel.dev/godel/internal/testkit/hosttest"
 	"godel.dev/godel/internal/testkit/imagetest"
 	"godel.dev/godel/pkg/api"
 )
@@ -29,6 +30,7 @@ func TestProjects(t *testing.T) {
 	needsConfinement(t)
 	s := upStack(t)
 	s.run("TheEnvironmentIsBuiltOnceForEachLockFile", environmentFollowsItsInputs)
+	s.run("InitAndNpmTest", initAndNpmTest)
 	s.run("FlagsWin", flagsWinOverTheProject)
 	s.run("WhatReachesOutNeedsApproval", reachNeedsApproval)
 	s.run("AFailedSetupIsTriedAgain", failedSetupIsTriedAgain)
@@ -78,6 +80,20 @@ path: deps/bin
 	repo.Write("godel.yaml", "setup: echo other > recipe\n")
 	assert.Equal(t, "other\n", s.godel("run", "--", "cat", "recipe"))
 	s.fails(api.ExitGodelFailed, "--no-project", "run", "--isolation", "none", "--", "true")
+}
+
+func initAndNpmTest(t *testing.T, s *stack) {
+	hosttest.RequireProgram(t, "npm", "npm")
+	repo := gittest.New(t)
+	repo.Commit(".npmrc", "offline=true\naudit=false\nupdate-notifier=false\n", "lib/package.json", `{"name": "lib", "version": "1.0.0"}`, "lib/index.js", "console.log('first')",
+		"package.json", `{"dependencies": {"lib": "file:lib"}, "scripts": {"test": "node -r lib -e ''"}}`)
+	s = s.in(repo.Dir)
+	assert.Contains(t, s.try("init").stderr, "try `godel run -- npm test`")
+	s.fails(1, "--force replaces it", "init")
+	assert.Equal(t, "first\n", s.godel("run", "--", "npm", "test", "--silent"))
+	repo.Commit("lib/index.js", "console.log('second')")
+	assert.Equal(t, "second\n", s.godel("run", "--", "sh", "-c", "npm test --silent; git status --porcelain"))
+	assert.Len(t, s.environments(repo), 1)
 }
 
 func flagsWinOverTheProject(t *testing.T, s *stack) {

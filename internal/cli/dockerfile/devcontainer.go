@@ -139,7 +139,9 @@ type field struct {
 }
 
 func (d *devcontainer) fail(f field, complaint string) {
-	d.err = cmp.Or(d.err, f.at.errorf("%.80s %s", f.name, complaint))
+	if d.err == nil {
+		d.err = f.at.errorf("%.80s %s", f.name, complaint)
+	}
 }
 
 func (d *devcontainer) fieldOf(name string, offset int, value hujson.ValueTrimmed) field {
@@ -183,6 +185,21 @@ func isEmpty(f field) bool {
 	return true
 }
 
+// strings returns the values of a list.
+func (d *devcontainer) strings(f field) (values []string) {
+	list, isList := f.value.(*hujson.Array)
+	if !isList {
+		if f.value != nil {
+			d.fail(f, "must be a list")
+		}
+		return nil
+	}
+	for _, element := range list.Elements {
+		values = append(values, d.string(field{f.name, f.at, element.Value}))
+	}
+	return values
+}
+
 // string returns a value with its variables replaced. A number or a boolean counts as its text.
 func (d *devcontainer) string(f field) string {
 	literal, isLiteral := f.value.(hujson.Literal)
@@ -213,8 +230,8 @@ func (d *devcontainer) string(f field) string {
 	})
 }
 
-// ignoredKeys leave the image as it is. They say how Docker is to run it, which a spawn's flags decide here.
-var ignoredKeys = [][2]string{
+// runKeys leave the image as it is. They say how Docker is to run it, which a spawn's flags decide here.
+var runKeys = [][2]string{
 	{"initializeCommand", "nothing of a repository runs on the host"},
 	{"postStartCommand", "run it in the sandbox"},
 	{"postAttachCommand", "run it in the sandbox"},
@@ -231,9 +248,11 @@ func (d *devcontainer) read(root *hujson.Value) {
 	if f := fields["dockerComposeFile"]; !isEmpty(f) {
 		d.fail(f, "is not supported; name the service's own Dockerfile or image")
 	}
-	for _, key := range ignoredKeys {
-		if f := fields[key[0]]; !isEmpty(f) {
-			p.Warnings = append(p.Warnings, fmt.Sprintf("%s: %s is ignored; %s", f.at, f.name, key[1]))
+	// The file is shared with other tools, for which such a key may have to stay.
+	ignored := d.strings(d.byName(d.byName(fields["customizations"])["godel"])["ignore"])
+	for _, key := range runKeys {
+		if f := fields[key[0]]; !isEmpty(f) && !slices.Contains(ignored, f.name) {
+			d.fail(f, fmt.Sprintf(`is not supported; %s. To build without it, add "customizations": {"godel": {"ignore": [%q]}}`, key[1], f.name))
 		}
 	}
 	p.container.ContainerUser, p.container.RemoteUser = d.string(fields["containerUser"]), d.string(fields["remoteUser"])
@@ -276,7 +295,7 @@ func (d *devcontainer) readEnv(fields map[string]field) {
 // readCommand takes a shell command, an argv, or at the top an object of those, which then run in order.
 func (d *devcontainer) readCommand(f field, isTop bool) {
 	var command string
-	switch value := f.value.(type) {
+	switch f.value.(type) {
 	case *hujson.Object:
 		if !isTop {
 			d.fail(f, "must be a string or a list")
@@ -286,8 +305,8 @@ func (d *devcontainer) readCommand(f field, isTop bool) {
 		}
 	case *hujson.Array:
 		var words []string
-		for _, element := range value.Elements {
-			words = append(words, "'"+strings.ReplaceAll(d.string(field{f.name, f.at, element.Value}), "'", `'\''`)+"'")
+		for _, word := range d.strings(f) {
+			words = append(words, "'"+strings.ReplaceAll(word, "'", `'\''`)+"'")
 		}
 		command = strings.Join(words, " ")
 	default:

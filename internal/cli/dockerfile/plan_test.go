@@ -214,14 +214,14 @@ func TestDevcontainer(t *testing.T) {
 	"remoteEnv": {"PATH": "${containerEnv:PATH}:${containerEnv:NOT_SET:/more}", "GONE": null},
 	"postCreateCommand": {"b": "one; two", "a": ["it's", "a b"]},
 	"onCreateCommand": "first && second",
-	"runArgs": ["--gpus=all"], "mounts": [], "features": {}, "customizations": {"vscode": {}},
+	"runArgs": ["--gpus=all"], "mounts": [], "features": {}, "customizations": {"vscode": {}, "godel": {"ignore": ["runArgs"]}},
 } // the end`})
 	plan, err := LoadDevcontainer(".", Options{})
 	require.NoError(t, err)
 	assert.Equal(t, dir, plan.Workspace)
 	assert.Equal(t, []string{"python:3"}, plan.images)
 	assert.Equal(t, []string{"first && second", "set +e; one; two", `'it'\''s' 'a b'`}, plan.Setup)
-	assert.Equal(t, []string{".devcontainer/python/devcontainer.json:8: runArgs is ignored; a sandbox has its own flags"}, plan.Warnings)
+	assert.Empty(t, plan.Warnings)
 	assert.Equal(t, map[string]string{"MINE": "mine"}, plan.container.Private)
 	assert.Equal(t, api.ImageConfig{User: "container", Env: map[string]string{"PATH": "/bin:/more", "NAME": filepath.Base(dir), "NUMBER": "1", "LEFT": "${other}"}},
 		plan.container.configure(api.ImageConfig{User: "image", Env: map[string]string{"PATH": "/bin", "GONE": "1"}}))
@@ -233,6 +233,7 @@ func TestDevcontainer(t *testing.T) {
 		"{\n\"image\" \"a\"}":                   "2: this is not JSON",
 		"[]":                                    "1: the file must be an object",
 		"{}":                                    "1: the file needs an image",
+		"{\n\"runArgs\": [\"-p\"]}":             "2: runArgs is not supported",
 		"{\n\"image\": []}":                     "2: image must be a string",
 		"{\n\"dockerComposeFile\": [\"a\"]}":    "2: dockerComposeFile is not supported",
 		"{\"build\": {\n\"options\": [\"a\"]}}": "2: options is not supported",

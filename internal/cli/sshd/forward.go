@@ -3,6 +3,7 @@ package sshd
 import (
 	"cmp"
 	"context"
+	"errors"
 	"io"
 	"math"
 	"net"
@@ -123,4 +124,4 @@ func (s *server) connectInside(ctx context.Context, asked ssh.NewChannel, networ
 type commandConn struct{ streams }
 
 func (c commandConn) CloseWrite() error { return c.out.Close() }
-func (c commandConn) Close() error      { return cmp.Or(c.out.Close(), c.ReadCloser.Close()) }
+func (c commandConn) Close() error      { return errors.Join(c.out.Close(), c.ReadCloser.Close()) }

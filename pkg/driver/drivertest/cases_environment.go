@@ -42,7 +42,7 @@ func setupLiesUnderLaterCheckouts(t *T) {
 
 	t.Sh(id, `echo third > src/code; echo changed > deps/library; git add -A; git commit -qm work`)
 	child := t.fork(id, api.Fork{})[0].ID
-	assert.Equal(t, "changed third made", t.Sh(child, `git status --porcelain; echo $(cat deps/library deps/editable/code draft/output); rm -r deps; echo new | tee added data/added > migrations/added`))
+	assert.Equal(t, "changed third made", t.Sh(child, `git status --porcelain; echo $(cat deps/library deps/editable/code draft/output); rm -r deps; for name in added data/added migrations/added; do echo new > $name; done`))
 	t.Stop(child)
 	assert.Equal(t, "added\ndata/added\nmigrations/added\nsrc/code", source.Git("diff", "--name-only", "HEAD", t.pull(child, source)))
 	assert.Equal(t, "new", t.Sh(t.Spawn(api.Spawn{From: child}), `test ! -e deps; cat added`))

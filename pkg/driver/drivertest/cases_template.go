@@ -94,6 +94,7 @@ func templateIsBuiltOnce(t *T) {
 	stdout, stderr := t.logs(first.Build, client.LogOptions{})
 	assert.Equal(t, "done\n", stdout)
 	assert.Contains(t, stderr, "+ echo done\n")
+	first.Reused = true
 	assert.Equal(t, first, t.build(recipe))
 
 	recipe.Setup = append(recipe.Setup, "echo 'echo two' >> ~/.local/bin/which-one")
