@@ -21,7 +21,9 @@ const (
 rebuild_on: [package-lock.json]
 path: [node_modules/.bin]
 `
-	makeProject = `cd "$1" && echo node_modules >> .gitignore && head -c 370000 /dev/urandom | base64 > package-lock.json && git add -A && git commit -qm project`
+	// Git would read the files that are as new as the index at each start, which hides the difference.
+	makeProject = `cd "$1" && echo node_modules >> .gitignore && head -c 370000 /dev/urandom | base64 > package-lock.json && git add -A && git commit -qm project &&
+		git ls-files -z | xargs -0 touch -h -d yesterday && git update-index -q --refresh`
 )
 
 // benchEnvironment times a job in a project beside the same job without its godel.yaml. The jobs on new commits
