@@ -192,7 +192,11 @@ func (r request) writeTree() error {
 func (r request) upload(send func(io.Reader) error) error {
 	body := httpapi.BeginUpload(r.response, r.Request)
 	defer body.End()
-	return send(body)
+	err := send(body)
+	if !api.HasCode(err, api.CodeUnavailable) {
+		body.Skip()
+	}
+	return err
 }
 
 func (r request) logs() error {

@@ -189,17 +189,17 @@ func TestDigestFollowsTheEnvironmentAndNotTheCode(t *testing.T) {
 
 func TestReach(t *testing.T) {
 	dir := inFolder(t, map[string]string{
-		"repo/.devcontainer/devcontainer.json": `{"build": {"dockerfile": "Dockerfile", "context": "../../shared", "args": {"A": "${localEnv:TOKEN}"}},
+		"repo/.devcontainer/devcontainer.json": `{"build": {"dockerfile": "Dockerfile", "context": "../../sibling", "args": {"A": "${localEnv:TOKEN}"}},
 			"name": "${localEnv:NEVER_READ}", "features": {"./linked": {}, "registry.test/feature:1": {}}}`,
 		"repo/.devcontainer/Dockerfile": "->../../Dockerfile", "repo/.devcontainer/linked": "->../../feature",
-		"repo/inside.tar": "", "repo/linked.tar": "->../outside.tar", "outside.tar": "", "shared/file": "",
+		"repo/inside.tar": "", "repo/linked.tar": "->../outside.tar", "outside.tar": "", "sibling/file": "",
 		"feature/devcontainer-feature.json": `{"dependsOn": {"registry.test/needed": {}}}`,
 		"Dockerfile":                        "FROM debian\nCOPY --from=../inside.tar a b\nCOPY --from=docker-archive:../linked.tar:tag a b\nCOPY --from=scratch a b",
 	})
 	plan, err := LoadDevcontainer("repo", Options{})
 	require.NoError(t, err)
 	assert.Equal(t, Reach{
-		Paths:     []string{dir + "/Dockerfile", dir + "/feature", dir + "/feature/devcontainer-feature.json", dir + "/outside.tar", dir + "/shared"},
+		Paths:     []string{dir + "/Dockerfile", dir + "/feature", dir + "/feature/devcontainer-feature.json", dir + "/outside.tar", dir + "/sibling"},
 		Images:    []string{"debian", "registry.test/feature:1", "registry.test/needed"},
 		Variables: []string{"TOKEN"},
 	}, plan.Reach("repo"))

@@ -88,8 +88,14 @@ func idleStdinHangsNothing(t *T) {
 	defer open.Close()
 	assert.Equal(t, api.Exit{}, t.converse(t.ctx, id, api.Exec{Command: []string{"true"}}, client.Streams{Stdin: silent}).wait())
 	assert.Empty(t, t.Sh(id, "cat"), "without stdin a command reads end of file")
-	unread := bytes.NewReader(bytes.Repeat(block(), 4))
-	assert.Equal(t, api.Exit{}, t.converse(t.ctx, id, api.Exec{Command: Script("read -r line")}, client.Streams{Stdin: unread}).wait())
+	unread := bytes.Repeat(block(), 4)
+	assert.Equal(t, api.Exit{}, t.converse(t.ctx, id, api.Exec{Command: Script("read -r line")}, client.Streams{Stdin: bytes.NewReader(unread)}).wait())
+	// The answer must arrive, and not a connection that was reset while the rest was on its way.
+	for range t.scaled(20) {
+		process, err := t.Client.Start(t.ctx, id, api.Exec{Command: Script("read -r line"), Stdin: true})
+		require.NoError(t, err)
+		require.NoError(t, t.Client.WriteStdin(t.ctx, id, process.ID, bytes.Repeat([]byte("x\n"), 1<<20), false))
+	}
 
 	reading := t.converse(t.ctx, id, api.Exec{Command: Script("echo ready; exec cat")}, client.Streams{Stdin: silent})
 	reading.expect("ready")
