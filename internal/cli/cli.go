@@ -38,9 +38,13 @@ func Main(args []string) int {
 			signal.Notify(signals, ending)
 		}
 	}
+	if !signal.Ignored(syscall.SIGHUP) {
+		// A closed terminal can send two, its own and that of a shell or of ssh. The second is nobody's impatience.
+		signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP)
+	}
 	go func() {
 		received := <-signals
-		// A second signal ends the program without cleaning up.
+		// A second interrupt ends the program without cleaning up.
 		signal.Stop(signals)
 		cancel(exitCode(128 + received.(syscall.Signal)))
 	}()

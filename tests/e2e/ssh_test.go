@@ -112,7 +112,11 @@ func TestSSH(t *testing.T) {
 		screen.shows("xterm in /workspace\r\n30 100")
 		screen.resize(40, 120)
 		screen.press(`until [ "$(stty size)" = "40 120" ]; do sleep 0.02; done; nohup sleep 901 >/dev/null 2>&1 &` + "\r")
-		await(t, "the background process", func() bool { return strings.Contains(s.godel("ps", id), " sleep 901") })
+		// Until nohup has become sleep, it may not ignore the hang-up yet.
+		await(t, "the background process", func() bool {
+			listed := s.godel("ps", id)
+			return strings.Contains(listed, " sleep 901") && !strings.Contains(listed, "nohup")
+		})
 		screen.hangUp()
 		await(t, "the shell to end", func() bool { return len(parse[[]api.SystemProcess](t, s.godel("ps", id, "--json"))) == 1 })
 		assert.Contains(t, s.godel("ps", id), "sleep 901")
